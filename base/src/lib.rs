@@ -1,0 +1,14 @@
+//! Process ids, secrets, settings and logging: what every other crate shares.
+
+#![forbid(unsafe_code)]
+
+mod id;
+pub mod log;
+mod secret;
+pub mod settings;
+
+pub use id::{JobId, NodeId, ProcessId, host_name};
+pub use secret::{Nonce, Proof, Secret};
+
+/// The release, as users see it.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

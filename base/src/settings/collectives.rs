@@ -1,0 +1,3 @@
+//! Settings for collective operations.
+
+settings! {}

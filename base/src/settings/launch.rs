@@ -1,0 +1,3 @@
+//! Settings for launching and dynamic processes.
+
+settings! {}

@@ -1,0 +1,3 @@
+//! Settings for one-sided communication.
+
+settings! {}

@@ -1,0 +1,3 @@
+//! Settings for the verbs transport.
+
+settings! {}

@@ -1,0 +1,1 @@
+//! Microbenchmarks and the comparison with other MPIs.

@@ -1,0 +1,1 @@
+//! Memory layouts, and packing that can resume at any byte.

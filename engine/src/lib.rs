@@ -1,0 +1,1 @@
+//! Peers, matching, protocols and progress.

@@ -1,0 +1,1 @@
+//! C and Fortran entry points.

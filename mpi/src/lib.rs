@@ -1,0 +1,19 @@
+//! MPI as a safe Rust API.
+
+pub mod attribute;
+pub mod collective;
+pub mod comm;
+pub mod datatype;
+pub mod dynamic;
+pub mod error;
+pub mod file;
+pub mod group;
+pub mod info;
+pub mod memory;
+pub mod op;
+pub mod p2p;
+pub mod request;
+pub mod runtime;
+pub mod session;
+pub mod topology;
+pub mod window;

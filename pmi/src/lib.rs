@@ -1,0 +1,1 @@
+//! What a process learns from its launcher.

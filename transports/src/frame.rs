@@ -1,0 +1,84 @@
+//! The seam between the transports and the engine.
+
+use std::io;
+use std::ops::ControlFlow;
+
+/// The engine's name for a connection: a small index, reused after the link is detached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinkId(pub u32);
+
+impl LinkId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The 16 bytes in front of every frame. Only the length means anything to a transport.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Header {
+    pub words: [u32; 3],
+    kind_and_len: u32,
+}
+
+impl Header {
+    pub const SIZE: usize = size_of::<Self>();
+    pub const MAX_LEN: usize = (1 << 24) - 1;
+
+    #[inline]
+    pub fn new(kind: u8, words: [u32; 3], len: usize) -> Self {
+        debug_assert!(len <= Self::MAX_LEN);
+        Self { words, kind_and_len: (len as u32) << 8 | u32::from(kind) }
+    }
+
+    #[inline]
+    pub fn kind(self) -> u8 {
+        self.kind_and_len as u8
+    }
+
+    /// Bytes of payload after this header.
+    #[inline]
+    pub fn payload_len(self) -> usize {
+        (self.kind_and_len >> 8) as usize
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Self::SIZE] {
+        let [a, b, c] = self.words.map(u128::from);
+        (a | b << 32 | c << 64 | u128::from(self.kind_and_len) << 96).to_le_bytes()
+    }
+
+    #[inline]
+    pub fn from_bytes(bytes: [u8; Self::SIZE]) -> Self {
+        let bits = u128::from_le_bytes(bytes);
+        let word = |i: u32| (bits >> (32 * i)) as u32;
+        Self { words: [word(0), word(1), word(2)], kind_and_len: word(3) }
+    }
+}
+
+/// There is no room now. Nothing was sent; poll, then try again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry;
+
+/// Where a transport delivers what it finds while it is polled.
+pub trait Sink {
+    /// A frame arrived; `payload` is valid only during the call. `Break` asks the transport to
+    /// return soon, because a caller can go on; a transport may still finish its batch.
+    fn frame(&mut self, link: LinkId, header: Header, payload: &[u8]) -> ControlFlow<()>;
+
+    /// The remote memory access that was started with `token` is complete.
+    fn transferred(&mut self, link: LinkId, token: u64);
+
+    /// The link is broken for good. Its transfers will not complete, nor touch memory again.
+    fn failed(&mut self, link: LinkId, cause: io::Error);
+}
+
+/// Payload bytes that one transport moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub sent: u64,
+    pub received: u64,
+    /// Those of the above that went through a buffer of ours.
+    pub copied: u64,
+}

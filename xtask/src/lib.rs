@@ -1,0 +1,1 @@
+//! Chores: building the installed tree, running the tests.
