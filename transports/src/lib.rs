@@ -5,6 +5,10 @@
 //! than a trait, because the engine picks among them with a `match`, never a `dyn` call.
 
 mod frame;
+mod link_map;
+pub mod shm;
+pub mod tcp;
+#[path = "no_rdma.rs"]
 pub mod verbs;
 
 pub use frame::{Header, LinkId, Retry, Sink, Traffic};

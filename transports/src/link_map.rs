@@ -1,0 +1,41 @@
+//! A transport's state for each of its links.
+
+use std::ops::{Index, IndexMut};
+
+use crate::LinkId;
+
+/// An array by link id. Links of other transports cost one word each.
+pub(crate) struct LinkMap<T>(Vec<Option<Box<T>>>);
+
+impl<T> LinkMap<T> {
+    pub fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn insert(&mut self, id: LinkId, link: T) {
+        if self.0.len() <= id.index() {
+            self.0.resize_with(id.index() + 1, || None);
+        }
+        self.0[id.index()] = Some(Box::new(link));
+    }
+
+    pub fn remove(&mut self, id: LinkId) -> Box<T> {
+        self.0[id.index()].take().expect("the link is attached")
+    }
+}
+
+impl<T> Index<LinkId> for LinkMap<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, id: LinkId) -> &T {
+        self.0[id.index()].as_ref().expect("the link is attached")
+    }
+}
+
+impl<T> IndexMut<LinkId> for LinkMap<T> {
+    #[inline]
+    fn index_mut(&mut self, id: LinkId) -> &mut T {
+        self.0[id.index()].as_mut().expect("the link is attached")
+    }
+}

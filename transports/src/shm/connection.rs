@@ -1,0 +1,164 @@
+//! Sets up the memory that two neighbours share: a page of signals, then a ring each way.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ferrule_base::Nonce;
+
+use super::bell::{Bell, Parking};
+use super::ring::{Place, Ring};
+use super::{Segment, barrier};
+
+/// The start of a pair's segment. Index 0 is the end that made it. Written only to park.
+#[repr(C, align(128))]
+pub(super) struct Signals {
+    /// Each end's wait for a frame.
+    pub for_frame: [Parking; 2],
+    /// Each end's wait for room.
+    pub for_room: [Parking; 2],
+    /// Where each end has `nonce` mapped, to test kernel copies against.
+    pub nonce_address: [AtomicU64; 2],
+    pub nonce: [u8; 16],
+}
+
+#[repr(C, align(4096))]
+struct Head {
+    signals: Signals,
+    rings: [Ring; 2],
+}
+
+/// Bulk areas shrink as a process gains neighbours, which bounds the total.
+fn bulk_len(neighbours: usize) -> usize {
+    match neighbours {
+        0..16 => 256 << 10,
+        16..64 => 64 << 10,
+        _ => 16 << 10,
+    }
+}
+
+/// A process's bell, in memory that its neighbours map.
+pub(super) struct SharedBell(Segment);
+
+impl SharedBell {
+    fn map(descriptor: OwnedFd) -> io::Result<Self> {
+        let segment = Segment::map(descriptor)?;
+        if segment.len() < size_of::<Bell>() {
+            return Err(malformed());
+        }
+        Ok(Self(segment))
+    }
+
+    #[inline]
+    pub fn get(&self) -> &Bell {
+        // SAFETY: the segment is page-aligned and large enough, and any bytes are a valid `Bell`.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
+
+fn malformed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the peer's shared memory has the wrong size")
+}
+
+/// Makes connections, on the thread that does handshakes.
+#[derive(Clone)]
+pub struct Connector {
+    pub(super) bell: Arc<SharedBell>,
+}
+
+impl Connector {
+    /// Best called before the process starts any thread.
+    pub fn new() -> io::Result<Self> {
+        barrier::register();
+        Ok(Self { bell: Arc::new(SharedBell(Segment::create(size_of::<Bell>())?)) })
+    }
+
+    /// Whether this process can spare its neighbours a fence on every send.
+    pub fn has_membarrier(&self) -> bool {
+        barrier::register()
+    }
+
+    /// Goes to every neighbour.
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.0.descriptor().expect("our own bell stays open")
+    }
+
+    /// Makes the pair's segment. `asymmetric` says that both ends use `membarrier`.
+    pub fn create(&self, peer_bell: OwnedFd, asymmetric: bool) -> io::Result<Connection> {
+        // Every connection holds a clone of our bell.
+        let neighbours = Arc::strong_count(&self.bell);
+        let segment = Segment::create(size_of::<Head>() + 2 * bulk_len(neighbours))?;
+        // SAFETY: the segment starts with a `Head`, which nobody else can see yet.
+        unsafe { (*segment.as_ptr().cast::<Head>()).signals.nonce = Nonce::random().0 };
+        self.connection(segment, 0, peer_bell, asymmetric)
+    }
+
+    /// Maps the segment that the other end made.
+    pub fn join(
+        &self,
+        segment: OwnedFd,
+        peer_bell: OwnedFd,
+        asymmetric: bool,
+    ) -> io::Result<Connection> {
+        self.connection(Segment::map(segment)?, 1, peer_bell, asymmetric)
+    }
+
+    fn connection(
+        &self,
+        segment: Segment,
+        end: usize,
+        peer_bell: OwnedFd,
+        asymmetric: bool,
+    ) -> io::Result<Connection> {
+        let bulk_len = segment.len().saturating_sub(size_of::<Head>()) / 2;
+        let bulk_len = u32::try_from(bulk_len).ok().filter(|len| len.is_power_of_two());
+        let connection = Connection {
+            bulk_len: bulk_len.ok_or_else(malformed)?,
+            peer_bell: SharedBell::map(peer_bell)?,
+            _own_bell: self.bell.clone(),
+            segment,
+            end,
+            asymmetric,
+        };
+        let signals = connection.signals();
+        signals.nonce_address[end].store(signals.nonce.as_ptr() as u64, Relaxed);
+        Ok(connection)
+    }
+}
+
+/// One end of a pair's segment, ready to be attached.
+pub struct Connection {
+    segment: Segment,
+    pub(super) peer_bell: SharedBell,
+    _own_bell: Arc<SharedBell>,
+    pub(super) bulk_len: u32,
+    pub(super) end: usize,
+    pub(super) asymmetric: bool,
+}
+
+impl Connection {
+    pub fn segment(&mut self) -> &mut Segment {
+        &mut self.segment
+    }
+
+    #[inline]
+    pub(super) fn signals(&self) -> &Signals {
+        // SAFETY: the segment starts with `Signals`, whose one plain field is never written again.
+        unsafe { &*self.segment.as_ptr().cast() }
+    }
+
+    /// The ring that `end` writes.
+    pub(super) fn ring_from(&self, end: usize) -> Place {
+        let base = self.segment.as_ptr();
+        // SAFETY: the segment's length was checked to hold a `Head` and two bulk areas.
+        unsafe {
+            let ring = &raw mut (*base.cast::<Head>()).rings[end];
+            let bulk = base.add(size_of::<Head>() + end * self.bulk_len as usize);
+            let (ring, bulk) = (NonNull::new_unchecked(ring), NonNull::new_unchecked(bulk));
+            Place { ring, bulk, bulk_len: self.bulk_len }
+        }
+    }
+}

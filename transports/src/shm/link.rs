@@ -1,0 +1,137 @@
+//! One neighbour: a ring each way, and the socket that wakes it and carries descriptors.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::bell::Parking;
+use super::ring::{Reader, Writer};
+use super::{Connection, Header, Neighbour, Retry, barrier, passing};
+
+pub(super) struct Link {
+    writer: Writer,
+    reader: Reader,
+    pub connection: Connection,
+    pub socket: Arc<OwnedFd>,
+    /// A frame arrived since the last sweep for idle links.
+    pub heard: bool,
+    /// The ring was full at some time since we last slept.
+    pub was_full: bool,
+    neighbour: OnceCell<Option<Neighbour>>,
+    descriptors_sent: u64,
+    descriptors_received: u64,
+    /// Received, by number, and not asked for yet.
+    descriptors: HashMap<u64, OwnedFd>,
+}
+
+impl Link {
+    pub fn new(connection: Connection, socket: Arc<OwnedFd>) -> Self {
+        let end = connection.end;
+        Self {
+            // SAFETY: the link owns the connection, which keeps the rings mapped, and each end
+            // writes only the ring of its own index.
+            writer: unsafe { Writer::new(connection.ring_from(end)) },
+            // SAFETY: likewise, each end reads only the other's ring.
+            reader: unsafe { Reader::new(connection.ring_from(end ^ 1)) },
+            connection,
+            socket,
+            heard: true,
+            was_full: false,
+            neighbour: OnceCell::new(),
+            descriptors_sent: 0,
+            descriptors_received: 0,
+            descriptors: HashMap::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn try_send(&mut self, header: Header, fill: impl FnOnce(&mut [u8])) -> Result<(), Retry> {
+        self.writer.try_push(header, fill).inspect_err(|_| self.was_full = true)?;
+        self.nudge();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn has_frame(&self) -> bool {
+        self.reader.has_frame()
+    }
+
+    /// Call [`Self::made_room`] after the last of a batch.
+    #[inline(always)]
+    pub fn try_receive<R>(&mut self, take: impl FnOnce(Header, &[u8]) -> R) -> Option<R> {
+        self.reader.try_pop(take)
+    }
+
+    #[inline(always)]
+    pub fn nudge(&self) {
+        self.signal(&self.connection.signals().for_frame);
+    }
+
+    #[inline(always)]
+    pub fn made_room(&self) {
+        self.signal(&self.connection.signals().for_room);
+    }
+
+    #[inline(always)]
+    fn signal(&self, parkings: &[Parking; 2]) {
+        let theirs = &parkings[!self.connection.end & 1];
+        barrier::light(self.connection.asymmetric);
+        if theirs.is_taken() {
+            self.ring(theirs);
+        }
+    }
+
+    #[cold]
+    fn ring(&self, parking: &Parking) {
+        if parking.ring(self.connection.peer_bell.get()) {
+            // A full socket wakes its reader already, and a closed one has none.
+            let _ = passing::send(&self.socket, &[0], &[]);
+        }
+    }
+
+    pub fn parking_for_frame(&self) -> &Parking {
+        &self.connection.signals().for_frame[self.connection.end]
+    }
+
+    pub fn parking_for_room(&self) -> &Parking {
+        &self.connection.signals().for_room[self.connection.end]
+    }
+
+    pub fn neighbour(&self) -> Option<Neighbour> {
+        *self.neighbour.get_or_init(|| {
+            let signals = self.connection.signals();
+            let address = signals.nonce_address[self.connection.end ^ 1].load(Relaxed);
+            Neighbour::verify(&self.socket, address, signals.nonce)
+        })
+    }
+
+    pub fn send_descriptor(&mut self, descriptor: BorrowedFd) -> io::Result<u64> {
+        passing::send(&self.socket, &[0], &[descriptor])?;
+        self.descriptors_sent += 1;
+        Ok(self.descriptors_sent)
+    }
+
+    pub fn take_descriptor(&mut self, number: u64) -> Option<OwnedFd> {
+        self.read_socket();
+        self.descriptors.remove(&number)
+    }
+
+    /// Throws wake-up bytes away and keeps descriptors.
+    pub fn read_socket(&mut self) {
+        loop {
+            let mut arrived = Vec::new();
+            match passing::receive(&self.socket, &mut [0; 64], &mut arrived) {
+                Ok(1..) if arrived.is_empty() => continue,
+                Ok(1..) => {}
+                // The descriptor is lost, but still counts.
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {}
+                Ok(0) | Err(_) => return,
+            }
+            self.descriptors_received += 1;
+            self.descriptors.extend(arrived.pop().map(|fd| (self.descriptors_received, fd)));
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Shared memory between processes on one node.
+//!
+//! Invariant: every link is either *watched*, and then polled on each pass, or *parked*, and then
+//! its peer rings our bell when it writes. So a pass costs nothing for idle neighbours.
+
+mod barrier;
+mod bell;
+mod connection;
+mod kernel_copy;
+mod link;
+pub mod passing;
+mod ring;
+mod segment;
+mod sync;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+
+pub use self::connection::{Connection, Connector};
+pub use self::kernel_copy::Neighbour;
+use self::link::Link;
+pub use self::segment::Segment;
+use crate::link_map::LinkMap;
+use crate::{Header, LinkId, Retry, Sink, Traffic};
+
+/// Frames taken from one ring in one pass, so that a flood cannot starve the other links.
+const BATCH: usize = 64;
+
+/// This many links are polled for less than it costs to park one.
+const ALWAYS_WATCHED: usize = 4;
+
+pub struct Shm {
+    links: LinkMap<Link>,
+    watched: Vec<LinkId>,
+    parked: Vec<LinkId>,
+    connector: Connector,
+    /// The links' sockets, which become readable to wake us.
+    sockets: Epoll,
+    traffic: Traffic,
+}
+
+/// Links share the 64 bits of the bell.
+fn bell_bit(id: LinkId) -> u64 {
+    1 << (id.0 % 64)
+}
+
+impl Shm {
+    pub fn new(connector: Connector) -> io::Result<Self> {
+        Ok(Self {
+            links: LinkMap::new(),
+            watched: Vec::new(),
+            parked: Vec::new(),
+            connector,
+            sockets: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            traffic: Traffic::default(),
+        })
+    }
+
+    pub fn attach(
+        &mut self,
+        id: LinkId,
+        connection: Connection,
+        socket: Arc<OwnedFd>,
+    ) -> io::Result<()> {
+        self.sockets.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id.0.into()))?;
+        self.links.insert(id, Link::new(connection, socket));
+        self.watched.push(id);
+        Ok(())
+    }
+
+    pub fn detach(&mut self, id: LinkId) {
+        self.sockets.delete(&self.links.remove(id).socket).expect("attach added the socket");
+        self.watched.retain(|&other| other != id);
+        self.parked.retain(|&other| other != id);
+    }
+
+    /// Leaves room for the writer to fill one frame while the reader empties another.
+    #[inline]
+    pub fn max_payload(&self, id: LinkId) -> usize {
+        self.links[id].connection.bulk_len as usize / 4
+    }
+
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        id: LinkId,
+        header: Header,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Retry> {
+        self.links[id].try_send(header, fill)?;
+        self.traffic.sent += header.payload_len() as u64;
+        Ok(())
+    }
+
+    /// Whether any frame arrived.
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        if self.connector.bell.get().is_rung() {
+            self.answer_bell();
+        }
+        let mut found = false;
+        for &id in &self.watched {
+            let link = &mut self.links[id];
+            if link.has_frame() {
+                self.traffic.received += receive_batch(id, link, sink);
+                found = true;
+            }
+        }
+        found
+    }
+
+    /// Delivers all that a peer wrote before it left.
+    pub fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {
+        while self.links[id].has_frame() {
+            self.traffic.received += receive_batch(id, &mut self.links[id], sink);
+        }
+    }
+
+    #[cold]
+    fn answer_bell(&mut self) {
+        let rung = self.connector.bell.get().answer();
+        let rang = |&mut id: &mut LinkId| {
+            bell_bit(id) & rung != 0 && !self.links[id].parking_for_frame().is_taken()
+        };
+        self.watched.extend(self.parked.extract_if(.., rang));
+    }
+
+    /// Parks the links that were silent since the last call.
+    pub fn sweep(&mut self) {
+        if self.watched.len() <= ALWAYS_WATCHED {
+            return;
+        }
+        let silent = |&mut id: &mut LinkId| !std::mem::take(&mut self.links[id].heard);
+        let silent = Vec::from_iter(self.watched.extract_if(.., silent));
+        let parked = self.park(&silent);
+        for id in silent {
+            let link = &self.links[id];
+            if parked && !link.has_frame() {
+                self.parked.push(id);
+            } else {
+                link.parking_for_frame().leave();
+                self.watched.push(id);
+            }
+        }
+    }
+
+    /// After true, a frame that the caller does not find on these links will ring the bell.
+    fn park(&self, ids: &[LinkId]) -> bool {
+        for &id in ids {
+            self.links[id].parking_for_frame().park(bell_bit(id));
+        }
+        barrier::heavy(ids.iter().any(|&id| self.links[id].connection.asymmetric))
+    }
+
+    /// Prepares to sleep. After true, whatever one more poll or send does not find makes
+    /// [`Self::descriptor`] readable.
+    pub fn arm(&mut self) -> bool {
+        // The barrier covers only watched links, and we may be waiting for room on a parked one.
+        self.watched.extend(self.parked.extract_if(.., |&mut id| self.links[id].was_full));
+        for &id in &self.watched {
+            if std::mem::take(&mut self.links[id].was_full) {
+                self.links[id].parking_for_room().park(bell_bit(id));
+            }
+        }
+        let bell = self.connector.bell.get();
+        bell.set_asleep(true);
+        self.park(&self.watched) && !bell.is_rung()
+    }
+
+    pub fn disarm(&mut self) {
+        self.connector.bell.get().set_asleep(false);
+        for &id in &self.watched {
+            self.links[id].parking_for_frame().leave();
+            self.links[id].parking_for_room().leave();
+        }
+        let mut events = [EpollEvent::empty(); 16];
+        let ready = self.sockets.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        for event in &events[..ready] {
+            self.links[LinkId(event.data() as u32)].read_socket();
+        }
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.sockets.0.as_fd()
+    }
+
+    /// Wakes the peer, as a frame would, after a store to other memory that it shares with us.
+    #[inline]
+    pub fn nudge(&self, id: LinkId) {
+        self.links[id].nudge();
+    }
+
+    /// The peer's address space, if the kernel lets us into it.
+    pub fn neighbour(&self, id: LinkId) -> Option<Neighbour> {
+        self.links[id].neighbour()
+    }
+
+    /// Returns the number by which the peer can take the descriptor.
+    pub fn send_descriptor(&mut self, id: LinkId, descriptor: BorrowedFd) -> io::Result<u64> {
+        self.links[id].send_descriptor(descriptor)
+    }
+
+    /// `None` if it was lost to our descriptor limit.
+    pub fn take_descriptor(&mut self, id: LinkId, number: u64) -> Option<OwnedFd> {
+        self.links[id].take_descriptor(number)
+    }
+
+    /// What went through the rings, all of it copied.
+    pub fn traffic(&self) -> Traffic {
+        Traffic { copied: self.traffic.sent + self.traffic.received, ..self.traffic }
+    }
+}
+
+/// Returns the payload bytes received.
+#[inline(always)]
+fn receive_batch(id: LinkId, link: &mut Link, sink: &mut impl Sink) -> u64 {
+    let mut bytes = 0;
+    for _ in 0..BATCH {
+        let flow = link.try_receive(|header, payload| {
+            bytes += payload.len() as u64;
+            sink.frame(id, header, payload)
+        });
+        if flow.is_none_or(|flow| flow.is_break()) {
+            break;
+        }
+    }
+    link.heard = true;
+    link.made_room();
+    bytes
+}

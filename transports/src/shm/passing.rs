@@ -1,0 +1,36 @@
+//! Bytes and descriptors over a socket, without blocking.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+
+/// Sends as many of `bytes` as fit. `descriptors` go with the first, and need a Unix socket.
+pub fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd]) -> io::Result<usize> {
+    let raw = Vec::from_iter(descriptors.iter().map(AsRawFd::as_raw_fd));
+    let rights = (!raw.is_empty()).then_some(ControlMessage::ScmRights(&raw));
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+    let socket = socket.as_fd().as_raw_fd();
+    Ok(sendmsg::<()>(socket, &[IoSlice::new(bytes)], rights.as_slice(), flags, None)?)
+}
+
+/// Reads into `bytes`, and appends the descriptors that came with them: at most two.
+pub fn receive(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    descriptors: &mut Vec<OwnedFd>,
+) -> io::Result<usize> {
+    let mut control = nix::cmsg_space!([RawFd; 2]);
+    let mut slices = [IoSliceMut::new(bytes)];
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
+    let message =
+        recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut slices, Some(&mut control), flags)?;
+    // The kernel drops descriptors that do not fit under the limit, and says only "truncated".
+    for control in message.cmsgs().map_err(|_| io::Error::from_raw_os_error(libc::EMFILE))? {
+        if let ControlMessageOwned::ScmRights(raw) = control {
+            // SAFETY: the kernel has just opened these for us alone.
+            descriptors.extend(raw.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }));
+        }
+    }
+    Ok(message.bytes)
+}

@@ -1,0 +1,200 @@
+//! A queue of frames from one writer to one reader, in memory that both have mapped.
+//!
+//! Each frame takes one slot, a cache line that holds the stamp that the reader polls, the header
+//! and a short payload. So a short frame costs one line transfer, and no payload byte can ever be
+//! mistaken for a stamp. A longer payload goes into the bulk area, at a place that both ends work
+//! out from the lengths alone.
+//!
+//! Invariant: the writer owns a slot and its bulk bytes until it stamps the slot; the reader then
+//! owns them until it stores a `consumed` position beyond them.
+
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::sync::{AtomicU32, AtomicU64, SLOTS, UnsafeCell};
+use super::{Header, Retry};
+
+const LINE: usize = 64;
+
+/// The longest payload that travels in its slot.
+pub const INLINE: usize = LINE - Header::SIZE - size_of::<u32>();
+
+/// All zeros is an empty ring.
+#[repr(C)]
+pub struct Ring {
+    pub consumed: Consumed,
+    pub slots: [Slot; SLOTS],
+}
+
+/// The reader's `Position`. Processors fetch lines in pairs, so it has a pair to itself.
+#[repr(C, align(128))]
+pub struct Consumed(pub AtomicU64);
+
+#[repr(C, align(64))]
+pub struct Slot {
+    pub body: UnsafeCell<Body>,
+    /// The number of frames written, this one included.
+    pub stamp: AtomicU32,
+}
+
+#[repr(C)]
+pub struct Body {
+    pub payload: [u8; INLINE],
+    pub header: Header,
+}
+
+/// Frames and bulk bytes since the start. Both wrap.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    frames: u32,
+    bulk: u32,
+}
+
+impl Position {
+    #[inline]
+    fn to_bits(self) -> u64 {
+        u64::from(self.bulk) << 32 | u64::from(self.frames)
+    }
+
+    #[inline]
+    fn from_bits(bits: u64) -> Self {
+        Self { frames: bits as u32, bulk: (bits >> 32) as u32 }
+    }
+}
+
+/// Where a ring lies in this process.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub ring: NonNull<Ring>,
+    pub bulk: NonNull<u8>,
+    /// A power of two.
+    pub bulk_len: u32,
+}
+
+// SAFETY: a `Place` is only addresses; `Writer::new` and `Reader::new` say who may use them.
+unsafe impl Send for Place {}
+
+/// What the writer and the reader have in common.
+struct End {
+    place: Place,
+    at: Position,
+}
+
+impl End {
+    #[inline]
+    fn ring(&self) -> &Ring {
+        // SAFETY: whoever made this end keeps the ring mapped, and its fields are all cells.
+        unsafe { self.place.ring.as_ref() }
+    }
+
+    #[inline]
+    fn slot(&self) -> &Slot {
+        &self.ring().slots[self.at.frames as usize % SLOTS]
+    }
+
+    /// Where the next frame's bulk payload lies, if it has one, and the position after the frame.
+    #[inline]
+    fn next(&self, len: usize) -> (Option<NonNull<u8>>, Position) {
+        let frames = self.at.frames.wrapping_add(1);
+        if len <= INLINE {
+            return (None, Position { frames, ..self.at });
+        }
+        let size = self.place.bulk_len;
+        assert!(len <= size as usize / 2, "a payload takes at most half of the bulk area");
+        let span = len.next_multiple_of(LINE) as u32;
+        let offset = self.at.bulk & (size - 1);
+        // A payload is never split: one that would pass the end starts over.
+        let (offset, skipped) = if offset + span > size { (0, size - offset) } else { (offset, 0) };
+        // SAFETY: `offset + len` is within the bulk area.
+        let start = unsafe { self.place.bulk.add(offset as usize) };
+        (Some(start), Position { frames, bulk: self.at.bulk.wrapping_add(skipped + span) })
+    }
+}
+
+pub struct Writer {
+    end: End,
+    /// The reader's position when we last looked, which we do only when the ring seems full.
+    consumed: Position,
+}
+
+impl Writer {
+    /// # Safety
+    /// `place` is an empty ring that outlives the result and has no other writer.
+    pub unsafe fn new(place: Place) -> Self {
+        Self { end: End { place, at: Position::default() }, consumed: Position::default() }
+    }
+
+    /// `fill` gets room for exactly the payload that `header` announces.
+    #[inline(always)]
+    pub fn try_push(&mut self, header: Header, fill: impl FnOnce(&mut [u8])) -> Result<(), Retry> {
+        let len = header.payload_len();
+        let (bulk, next) = self.end.next(len);
+        if !self.has_room_up_to(next) {
+            self.consumed = Position::from_bits(self.end.ring().consumed.0.load(Acquire));
+            if !self.has_room_up_to(next) {
+                return Err(Retry);
+            }
+        }
+        let slot = self.end.slot();
+        slot.body.with_mut(|body| {
+            // SAFETY: we saw, with Acquire, that the reader has left this slot, and it stays out
+            // until it sees the stamp stored below.
+            let body = unsafe { &mut *body };
+            match bulk {
+                None => fill(&mut body.payload[..len]),
+                // SAFETY: the same holds for the bulk bytes up to `next`.
+                Some(start) => fill(unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) }),
+            }
+            body.header = header;
+        });
+        slot.stamp.store(next.frames, Release);
+        self.end.at = next;
+        Ok(())
+    }
+
+    #[inline]
+    fn has_room_up_to(&self, next: Position) -> bool {
+        next.frames.wrapping_sub(self.consumed.frames) as usize <= SLOTS
+            && next.bulk.wrapping_sub(self.consumed.bulk) <= self.end.place.bulk_len
+    }
+}
+
+pub struct Reader(End);
+
+impl Reader {
+    /// # Safety
+    /// `place` is a ring that outlives the result and has never had another reader.
+    pub unsafe fn new(place: Place) -> Self {
+        Self(End { place, at: Position::default() })
+    }
+
+    #[inline]
+    pub fn has_frame(&self) -> bool {
+        self.0.slot().stamp.load(Acquire) == self.0.at.frames.wrapping_add(1)
+    }
+
+    /// Shows the oldest frame to `take`, then frees it.
+    #[inline(always)]
+    pub fn try_pop<R>(&mut self, take: impl FnOnce(Header, &[u8]) -> R) -> Option<R> {
+        if !self.has_frame() {
+            return None;
+        }
+        let (result, next) = self.0.slot().body.with(|body| {
+            // SAFETY: we saw the slot's stamp with Acquire, and the writer stays out until it sees
+            // the position stored below.
+            let body = unsafe { &*body };
+            let len = body.header.payload_len();
+            let (bulk, next) = self.0.next(len);
+            let payload = match bulk {
+                None => &body.payload[..len],
+                // SAFETY: the same holds for the frame's bulk bytes.
+                Some(start) => unsafe { slice::from_raw_parts(start.as_ptr(), len) },
+            };
+            (take(body.header, payload), next)
+        });
+        self.0.at = next;
+        self.0.ring().consumed.0.store(next.to_bits(), Release);
+        Some(result)
+    }
+}

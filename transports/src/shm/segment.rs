@@ -1,0 +1,53 @@
+//! Memory that neighbours can map.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use memmap2::MmapRaw;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+/// A mapped `memfd`, zeroed at first. It has no name, so a killed job leaves nothing behind.
+#[derive(Debug)]
+pub struct Segment {
+    map: MmapRaw,
+    file: Option<File>,
+}
+
+impl Segment {
+    pub fn create(len: usize) -> io::Result<Self> {
+        let file = File::from(memfd_create(c"ferrule", MFdFlags::MFD_CLOEXEC)?);
+        file.set_len(len as u64)?;
+        Ok(Self { map: MmapRaw::map_raw(&file)?, file: Some(file) })
+    }
+
+    /// Maps a neighbour's segment, and closes its descriptor.
+    pub fn map(descriptor: OwnedFd) -> io::Result<Self> {
+        Ok(Self { map: MmapRaw::map_raw(&File::from(descriptor))?, file: None })
+    }
+
+    /// What a neighbour needs to map the segment, unless it has been closed.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.file.as_ref().map(File::as_fd)
+    }
+
+    /// Frees the descriptor once every neighbour has been sent it. The memory stays.
+    pub fn close_descriptor(&mut self) {
+        self.file = None;
+    }
+
+    /// Aligned to a page.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.map.as_mut_ptr()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}

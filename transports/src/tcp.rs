@@ -1,0 +1,245 @@
+//! Frames over a stream socket: the transport that always works.
+//!
+//! Large payloads are written from the sender's buffer and read into the receiver's, so a link
+//! keeps no more than the start of one short frame.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::socket::{self, MsgFlags};
+
+use crate::link_map::LinkMap;
+use crate::{Header, LinkId, Retry, Sink, Traffic};
+
+/// Payloads up to this long always reach [`Sink::frame`] in one piece.
+pub const ALWAYS_WHOLE: usize = 1 << 10;
+
+/// How far a read goes past the current frame, which bounds what is copied of a large payload.
+const READ_AHEAD: usize = 8 << 10;
+
+const SCRATCH: usize = 64 << 10;
+
+/// With this few links, trying each socket takes fewer system calls than asking `epoll` first.
+const READ_BLINDLY: usize = 2;
+
+/// A sink that can take a long payload as it comes.
+pub trait StreamSink: Sink {
+    /// Stands for [`Sink::frame`]; the payload follows through the other methods.
+    fn begin(&mut self, link: LinkId, header: Header);
+
+    fn piece(&mut self, link: LinkId, bytes: &[u8]);
+
+    /// Where the next bytes of the payload belong, if that is one stretch of memory.
+    fn landing(&mut self, link: LinkId) -> Option<&mut [u8]>;
+
+    /// `len` bytes were read to the start of the landing.
+    fn landed(&mut self, link: LinkId, len: usize);
+}
+
+struct Link {
+    socket: Arc<OwnedFd>,
+    /// How much the socket has taken of the frame that is being sent.
+    written: usize,
+    /// The last write was cut short, so `epoll` also reports room.
+    blocked: bool,
+    /// The start of a frame that is too short to deliver yet.
+    partial: Vec<u8>,
+    /// Bytes still to come of a payload that is delivered in pieces.
+    expected: usize,
+}
+
+pub struct Tcp {
+    links: LinkMap<Link>,
+    ids: Vec<LinkId>,
+    epoll: Epoll,
+    scratch: Vec<u8>,
+    traffic: Traffic,
+}
+
+impl Tcp {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            links: LinkMap::new(),
+            ids: Vec::new(),
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            scratch: Vec::new(),
+            traffic: Traffic::default(),
+        })
+    }
+
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        !self.ids.is_empty()
+    }
+
+    pub fn attach(&mut self, id: LinkId, socket: Arc<OwnedFd>) -> io::Result<()> {
+        self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id.0.into()))?;
+        self.scratch.resize(SCRATCH, 0);
+        let partial = Vec::new();
+        self.links.insert(id, Link { socket, written: 0, blocked: false, partial, expected: 0 });
+        self.ids.push(id);
+        Ok(())
+    }
+
+    pub fn detach(&mut self, id: LinkId) {
+        self.epoll.delete(&self.links.remove(id).socket).expect("attach added the socket");
+        self.ids.retain(|&other| other != id);
+    }
+
+    /// After `Retry` a part may have gone out, so the caller must come back with the same frame.
+    pub fn send(&mut self, id: LinkId, header: Header, payload: &[u8]) -> Result<(), Retry> {
+        let link = &mut self.links[id];
+        let (header, len) = (header.to_bytes(), Header::SIZE + payload.len());
+        let mut rest = if payload.len() <= ALWAYS_WHOLE {
+            // The kernel takes one short buffer faster than two.
+            self.scratch[..Header::SIZE].copy_from_slice(&header);
+            self.scratch[Header::SIZE..len].copy_from_slice(payload);
+            &mut [IoSlice::new(&self.scratch[..len])][..]
+        } else {
+            &mut [IoSlice::new(&header), IoSlice::new(payload)][..]
+        };
+        IoSlice::advance_slices(&mut rest, link.written);
+        link.written += link.write(rest);
+        let blocked = link.written < len;
+        if std::mem::replace(&mut link.blocked, blocked) != blocked {
+            let room = if blocked { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
+            let mut interest = EpollEvent::new(EpollFlags::EPOLLIN | room, id.0.into());
+            self.epoll.modify(&link.socket, &mut interest).expect("attach added the socket");
+        }
+        if blocked {
+            return Err(Retry);
+        }
+        link.written = 0;
+        self.traffic.sent += payload.len() as u64;
+        Ok(())
+    }
+
+    /// Whether the peer's kernel has all that we sent, so that closing cannot lose any of it.
+    pub fn is_flushed(&self, id: LinkId) -> bool {
+        let mut queued: libc::c_int = 0;
+        // SAFETY: on a socket, TIOCOUTQ stores one `int`.
+        unsafe { libc::ioctl(self.links[id].socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
+        queued == 0
+    }
+
+    /// Whether any byte moved.
+    pub fn poll(&mut self, sink: &mut impl StreamSink) -> bool {
+        let mut moved = false;
+        if self.ids.len() <= READ_BLINDLY {
+            for index in 0..self.ids.len() {
+                moved |= self.receive(self.ids[index], sink);
+            }
+            return moved;
+        }
+        let mut events = [EpollEvent::empty(); 32];
+        let ready = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        for event in events[..ready].iter().filter(|event| event.events() != EpollFlags::EPOLLOUT) {
+            moved |= self.receive(LinkId(event.data() as u32), sink);
+        }
+        moved
+    }
+
+    /// Delivers all that a peer wrote before it left.
+    pub fn drain(&mut self, id: LinkId, sink: &mut impl StreamSink) {
+        while let Ok(true) = self.read(id, sink) {}
+    }
+
+    fn receive(&mut self, id: LinkId, sink: &mut impl StreamSink) -> bool {
+        self.read(id, sink).unwrap_or_else(|cause| {
+            sink.failed(id, cause);
+            true
+        })
+    }
+
+    /// Reads once, and again for as long as a payload keeps coming.
+    fn read(&mut self, id: LinkId, sink: &mut impl StreamSink) -> io::Result<bool> {
+        let link = &mut self.links[id];
+        let mut moved = false;
+        while !moved || link.expected > 0 {
+            if link.expected >= READ_AHEAD
+                && let Some(landing) = sink.landing(id)
+            {
+                let room = landing.len().min(link.expected);
+                let Some(len) = link.read(&mut landing[..room])? else { break };
+                link.expected -= len;
+                self.traffic.received += len as u64;
+                sink.landed(id, len);
+            } else {
+                let kept = link.partial.len();
+                let end = (kept + link.expected + READ_AHEAD).min(self.scratch.len());
+                let Some(len) = link.read(&mut self.scratch[kept..end])? else { break };
+                self.scratch[..kept].copy_from_slice(&link.partial);
+                let delivered = link.deliver(id, &self.scratch[..kept + len], sink);
+                self.traffic.received += delivered;
+                self.traffic.copied += delivered;
+            }
+            moved = true;
+        }
+        Ok(moved)
+    }
+
+    /// Readable when a poll would find something, or a link that was full has room.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+}
+
+impl Link {
+    /// A broken socket takes nothing; reading it tells why.
+    fn write(&self, slices: &[IoSlice]) -> usize {
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        match slices {
+            [only] => socket::send(self.socket.as_raw_fd(), only, flags),
+            _ => socket::sendmsg::<()>(self.socket.as_raw_fd(), slices, &[], flags, None),
+        }
+        .unwrap_or(0)
+    }
+
+    fn read(&self, into: &mut [u8]) -> io::Result<Option<usize>> {
+        match socket::recv(self.socket.as_raw_fd(), into, MsgFlags::MSG_DONTWAIT) {
+            Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection")),
+            Ok(len) => Ok(Some(len)),
+            Err(Errno::EAGAIN | Errno::EINTR) => Ok(None),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// Cuts `bytes` into frames, and returns how many were payload.
+    fn deliver(&mut self, id: LinkId, mut bytes: &[u8], sink: &mut impl StreamSink) -> u64 {
+        let mut delivered = 0;
+        while !bytes.is_empty() {
+            if self.expected > 0 {
+                let piece;
+                (piece, bytes) = bytes.split_at(self.expected.min(bytes.len()));
+                self.expected -= piece.len();
+                delivered += piece.len();
+                sink.piece(id, piece);
+                continue;
+            }
+            let Some((&header, rest)) = bytes.split_first_chunk() else { break };
+            let header = Header::from_bytes(header);
+            if let Some((payload, rest)) = rest.split_at_checked(header.payload_len()) {
+                // What has been read cannot wait, whatever the sink would prefer.
+                let _ = sink.frame(id, header, payload);
+                delivered += payload.len();
+                bytes = rest;
+            } else if header.payload_len() > ALWAYS_WHOLE {
+                sink.begin(id, header);
+                self.expected = header.payload_len();
+                bytes = rest;
+            } else {
+                break;
+            }
+        }
+        self.partial.clear();
+        self.partial.extend_from_slice(bytes);
+        delivered as u64
+    }
+}

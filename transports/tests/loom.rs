@@ -1,0 +1,137 @@
+//! Runs the shared-memory ring and its wake-up protocol through every interleaving.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::SeqCst;
+
+use ferrule_transports::{Header, Retry};
+use loom::sync::Arc;
+use loom::sync::atomic::fence;
+use loom::thread;
+
+use self::bell::{Bell, Parking};
+use self::ring::{Body, Consumed, INLINE, Place, Reader, Ring, Slot, Writer};
+
+#[path = "../src/shm/bell.rs"]
+mod bell;
+#[path = "../src/shm/ring.rs"]
+mod ring;
+
+mod sync {
+    pub use loom::cell::UnsafeCell;
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64};
+
+    pub const SLOTS: usize = 2;
+}
+
+const BULK: usize = 256;
+
+/// Runs `test` on the two ends of a new ring. It must join the threads that it starts.
+fn with_ring(test: fn(Writer, Reader)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let slot = |_| Slot {
+            body: sync::UnsafeCell::new(Body { payload: [0; INLINE], header: Header::default() }),
+            stamp: sync::AtomicU32::new(0),
+        };
+        let consumed = Consumed(sync::AtomicU64::new(0));
+        let ring = Box::new(Ring { consumed, slots: std::array::from_fn(slot) });
+        let mut bulk = [0; BULK];
+        let bulk = NonNull::from(&mut bulk).cast();
+        let place = Place { ring: NonNull::from(&*ring), bulk, bulk_len: BULK as u32 };
+        // SAFETY: the ring is new, gets one end of each kind, and outlives the test.
+        let (writer, reader) = unsafe { (Writer::new(place), Reader::new(place)) };
+        test(writer, reader);
+    });
+}
+
+fn push(writer: &mut Writer, len: usize) -> Result<(), Retry> {
+    writer.try_push(Header::new(0, [0; 3], len), |room| room.fill(len as u8))
+}
+
+/// What the end that changed a ring does next. True if it has to wake the other.
+fn signal(parking: &Parking, bell: &Bell) -> bool {
+    fence(SeqCst);
+    parking.is_taken() && parking.ring(bell)
+}
+
+#[test]
+fn frames_arrive_whole_and_in_order_while_slots_and_bulk_wrap() {
+    const LENS: [usize; 4] = [100, 8, 60, 120];
+    with_ring(|mut writer, mut reader| {
+        let sender = thread::spawn(move || {
+            for len in LENS {
+                while push(&mut writer, len).is_err() {
+                    thread::yield_now();
+                }
+            }
+        });
+        for len in LENS {
+            let check = |_, payload: &[u8]| assert_eq!(payload, vec![len as u8; len]);
+            while reader.try_pop(check).is_none() {
+                thread::yield_now();
+            }
+        }
+        sender.join().unwrap();
+    });
+}
+
+#[test]
+fn a_reader_that_goes_to_sleep_sees_the_frame_or_is_woken() {
+    with_ring(|mut writer, reader| {
+        let shared = Arc::new((Parking::default(), Bell::default()));
+        let theirs = shared.clone();
+        let sender = thread::spawn(move || {
+            push(&mut writer, 8).unwrap();
+            signal(&theirs.0, &theirs.1)
+        });
+        let (parking, bell) = &*shared;
+        bell.set_asleep(true);
+        parking.park(1);
+        fence(SeqCst);
+        let seen = reader.has_frame();
+        assert!(sender.join().unwrap() || seen);
+    });
+}
+
+#[test]
+fn a_frame_on_a_link_parked_long_ago_rings_the_bell_or_wakes() {
+    with_ring(|mut writer, reader| {
+        let shared = Arc::new((Parking::default(), Bell::default()));
+        let (parking, bell) = &*shared;
+        parking.park(4);
+        let theirs = shared.clone();
+        let sender = thread::spawn(move || {
+            push(&mut writer, 8).unwrap();
+            signal(&theirs.0, &theirs.1)
+        });
+        bell.set_asleep(true);
+        fence(SeqCst);
+        let rung = bell.is_rung();
+        if rung {
+            assert_eq!(bell.answer(), 4);
+            assert!(!parking.is_taken() && reader.has_frame());
+        }
+        assert!(sender.join().unwrap() || rung);
+    });
+}
+
+#[test]
+fn a_writer_that_goes_to_sleep_finds_room_or_is_woken() {
+    with_ring(|mut writer, mut reader| {
+        while push(&mut writer, 8).is_ok() {}
+        let shared = Arc::new((Parking::default(), Bell::default()));
+        let theirs = shared.clone();
+        let receiver = thread::spawn(move || {
+            reader.try_pop(|_, _| ()).unwrap();
+            signal(&theirs.0, &theirs.1)
+        });
+        let (parking, bell) = &*shared;
+        parking.park(1);
+        bell.set_asleep(true);
+        fence(SeqCst);
+        let sent = push(&mut writer, 8).is_ok();
+        assert!(receiver.join().unwrap() || sent || bell.is_rung());
+        parking.leave();
+    });
+}
