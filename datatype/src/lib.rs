@@ -1,1 +1,21 @@
 //! Memory layouts, and packing that can resume at any byte.
+//!
+//! A [`Layout`] is a type map as MPI's constructors describe it. Committing compiles it into a
+//! [`Plan`], which keeps only where the bytes are. A [`Buffer`] is a plan at an address: the
+//! one thing that the rest of the library copies from and to.
+//!
+//! The *packed* form of some data is its bytes in type-map order, without gaps or padding.
+
+mod buffer;
+mod copy;
+mod error;
+pub mod external32;
+mod layout;
+mod plan;
+mod primitive;
+
+pub use buffer::Buffer;
+pub use error::Error;
+pub use layout::{Block, Bounds, Distribution, Layout, MAX_DEPTH, Order, Share, Slice};
+pub use plan::Plan;
+pub use primitive::{Element, Primitive};
