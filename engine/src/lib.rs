@@ -1,1 +1,49 @@
-//! Peers, matching, protocols and progress.
+//! Tagged messages between the processes of any number of jobs.
+//!
+//! [`Engine`] is the whole interface. Behind its one lock is a `Core`: the transports, and the
+//! `Protocol` state that they deliver frames to. A second thread, in `connect`, only makes
+//! connections and watches them for signs of death.
+//!
+//! A message is *eager* if it is sent before its receive is known, and otherwise *offered* and
+//! then fetched by `rendezvous`.
+
+mod card;
+mod connect;
+mod context;
+mod core;
+mod engine;
+mod error;
+mod farewell;
+mod lifecycle;
+mod lock;
+mod loopback;
+mod matching;
+mod members;
+mod packet;
+mod patience;
+mod peer;
+mod progress;
+mod receive;
+mod rendezvous;
+mod request;
+mod send;
+mod sharing;
+mod stats;
+mod unexpected;
+mod wire;
+
+pub use ferrule_transports::shm::Segment;
+
+pub use self::card::Card;
+pub use self::connect::Endpoint;
+pub use self::context::{Binding, ContextId, Slots};
+pub use self::engine::{Engine, Options};
+pub use self::error::{Error, Loss};
+pub use self::lock::{Guard, Lock, allow_threads, serialize_threads};
+pub use self::matching::Pattern;
+pub use self::members::{Directory, Job, Members};
+pub use self::progress::{Handler, Progress, Task};
+pub use self::request::{Envelope, Outcome, Request};
+pub use self::send::SendMode;
+pub use self::stats::Stats;
+pub use self::unexpected::Message;

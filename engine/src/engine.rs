@@ -1,0 +1,321 @@
+//! The engine's interface.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use ferrule_base::ProcessId;
+use ferrule_base::settings::engine::{KERNEL_COPY, TRANSPORTS, Transport, UNEXPECTED_LIMIT};
+use ferrule_datatype::Buffer;
+use parking_lot::Mutex;
+
+use crate::connect::{self, Command, Mailbox};
+use crate::core::{Core, Protocol};
+use crate::error::explain;
+use crate::peer::{Connection, MYSELF};
+use crate::progress::Waiters;
+use crate::wire::Wire;
+use crate::{
+    Binding, ContextId, Endpoint, Envelope, Error, Handler, Job, Lock, Members, Message, Outcome,
+    Pattern, Request, SendMode,
+};
+
+/// The default follows the user's settings.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The node has more ranks than cores.
+    pub crowded: bool,
+    pub transports: Vec<Transport>,
+    pub unexpected_limit: usize,
+    pub kernel_copy: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            crowded: false,
+            transports: TRANSPORTS.get().clone(),
+            unexpected_limit: UNEXPECTED_LIMIT.get().0,
+            kernel_copy: *KERNEL_COPY.get(),
+        }
+    }
+}
+
+/// One process's share of message passing. Ranks are indices into a context's peers, and must be
+/// in range.
+pub struct Engine {
+    pub(crate) core: Lock<Core>,
+    pub(crate) mailbox: Arc<Mailbox>,
+    pub(crate) waiters: Waiters,
+    me: ProcessId,
+    world: Arc<Job>,
+    service: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Engine {
+    pub fn start(
+        endpoint: Endpoint,
+        world: Arc<Job>,
+        rank: u32,
+        options: Options,
+    ) -> Result<Self, Error> {
+        let me = ProcessId { job: world.id(), rank };
+        world.remember(rank, endpoint.card());
+        let start = || {
+            let mailbox = Arc::new(Mailbox::new()?);
+            let core = Core {
+                protocol: Protocol::new(me, options.unexpected_limit),
+                wire: Wire::new(endpoint.shm.clone())?,
+                mailbox: mailbox.clone(),
+                tasks: Vec::new(),
+                sleepers: 0,
+                armed: false,
+                kernel_copy: options.kernel_copy,
+                kernel_copied: Default::default(),
+            };
+            let service =
+                Mutex::new(Some(connect::start(endpoint, me, &options, mailbox.clone())?));
+            let waiters = Waiters::new(options.crowded);
+            Ok(Self { core: Lock::new(core), mailbox, waiters, me, world, service })
+        };
+        start().map_err(|error| Error::system(format!("cannot start: {}", explain(&error))))
+    }
+
+    /// Finishes all sends, and takes leave of every process that we are still connected to.
+    pub fn finalize(&self) {
+        let connected = self.with(Core::start_leaving);
+        self.wait_until(|| self.with(|core| core.has_left(&connected)).then_some(()));
+        self.stop_service();
+    }
+
+    fn stop_service(&self) {
+        if let Some(service) = self.service.lock().take() {
+            self.mailbox.command(Command::Stop);
+            service.join().expect("the service thread does not panic");
+        }
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.me
+    }
+
+    /// The reverse of [`Members::encode`].
+    pub fn decode_members(&self, bytes: &[u8]) -> Result<Members, Error> {
+        Members::decode(bytes, &self.world)
+    }
+
+    /// Messages may arrive from now on. The first contexts are 0, 1, 2 and so on.
+    pub fn open_context(&self) -> ContextId {
+        self.with(|core| core.protocol.contexts.open())
+    }
+
+    pub fn bind_context(&self, id: ContextId, binding: Binding) {
+        self.with(|core| core.protocol.bind_context(id, binding));
+    }
+
+    /// Operations that are under way still finish.
+    pub fn close_context(&self, id: ContextId) {
+        drop(self.with(|core| {
+            core.protocol.close_context(id);
+            if !core.protocol.peers.backlog.is_empty() {
+                core.attend();
+            }
+            std::mem::take(&mut core.protocol.spent_handlers)
+        }));
+    }
+
+    /// Has `handler` called whenever messages have arrived unexpected in the context.
+    pub fn serve(&self, id: ContextId, handler: Handler) {
+        self.with(|core| {
+            core.protocol.contexts[id].handler = Some(handler);
+            core.protocol.to_serve.push(id);
+        });
+    }
+
+    /// Connects to one member of each other job in a context, so that the job's death fails our
+    /// operations. A barrier must follow, lest that member leave first.
+    pub fn watch(&self, id: ContextId) -> Result<(), Error> {
+        let binding = self.with(|core| core.protocol.contexts[id].binding.clone());
+        let jobs = binding.map(|binding| binding.peers.jobs()).unwrap_or_default();
+        jobs.into_iter().filter(|(job, _)| *job != self.me.job).try_for_each(|(_, ranks)| {
+            // Spread over the members, so that none is called by everyone.
+            self.connect(id, ranks.start + self.me.rank % (ranks.end - ranks.start)).map(drop)
+        })
+    }
+
+    /// Waits for a link to a peer, and says what it runs on: `None` for ourselves.
+    pub fn connect(&self, id: ContextId, rank: u32) -> Result<Option<Transport>, Error> {
+        self.wait_until(|| {
+            self.with(|core| {
+                let peer = core.protocol.route(id, rank).peer;
+                core.dial(peer);
+                match &core.protocol.peers[peer].connection {
+                    _ if peer == MYSELF => Some(Ok(None)),
+                    Connection::Open(link) if !link.farewell.is_unused() => {
+                        Some(Ok(Some(link.transport)))
+                    }
+                    Connection::Failed(loss) => Some(Err(loss.clone())),
+                    _ => None,
+                }
+            })
+        })
+    }
+
+    /// Sends a short message straight into the transport. On false, nothing has happened.
+    #[inline(always)]
+    pub fn try_send(&self, id: ContextId, rank: u32, tag: i32, bytes: &[u8]) -> bool {
+        self.with(|core| {
+            core.try_send(id, rank, tag, bytes.len(), |room| room.copy_from_slice(bytes))
+        })
+    }
+
+    #[inline(always)]
+    pub fn start_send(
+        &self,
+        id: ContextId,
+        rank: u32,
+        tag: i32,
+        buffer: Buffer,
+        mode: SendMode,
+    ) -> Request {
+        self.with(|core| {
+            let pack = |room: &mut [u8]| buffer.pack(0, room);
+            if mode == SendMode::Standard && core.try_send(id, rank, tag, buffer.len(), pack) {
+                return Request::DONE;
+            }
+            core.start_send(id, rank, tag, buffer, mode)
+        })
+    }
+
+    #[inline(always)]
+    pub fn send(
+        &self,
+        id: ContextId,
+        rank: u32,
+        tag: i32,
+        buffer: Buffer,
+        mode: SendMode,
+    ) -> Result<(), Error> {
+        match self.start_send(id, rank, tag, buffer, mode) {
+            Request::DONE => Ok(()),
+            request => self.wait(request).into_result().map(drop),
+        }
+    }
+
+    #[inline(always)]
+    pub fn start_receive(&self, id: ContextId, pattern: Pattern, buffer: Buffer) -> Request {
+        self.with(|core| {
+            let receive = core.protocol.start_receive(id, pattern, buffer);
+            core.kick();
+            Request(receive)
+        })
+    }
+
+    #[inline(always)]
+    pub fn receive(&self, id: ContextId, pattern: Pattern, buffer: Buffer) -> Outcome {
+        self.wait(self.start_receive(id, pattern, buffer))
+    }
+
+    /// The oldest message that matches. Like `claim`, it makes no progress.
+    pub fn probe(&self, id: ContextId, pattern: Pattern) -> Result<Option<Envelope>, Error> {
+        Ok(self.look(id, pattern, false)?.map(|(_, envelope)| envelope))
+    }
+
+    pub fn claim(
+        &self,
+        id: ContextId,
+        pattern: Pattern,
+    ) -> Result<Option<(Message, Envelope)>, Error> {
+        self.look(id, pattern, true)
+    }
+
+    fn look(
+        &self,
+        id: ContextId,
+        pattern: Pattern,
+        take: bool,
+    ) -> Result<Option<(Message, Envelope)>, Error> {
+        self.with(|core| {
+            let Protocol { contexts, matcher, unexpected, .. } = &mut core.protocol;
+            let context = &mut contexts[id];
+            let found = match take {
+                true => matcher.take_message(&mut context.queues, pattern),
+                false => matcher.peek_message(&mut context.queues, pattern),
+            };
+            match (found, &context.broken) {
+                (None, Some(loss)) => Err((**loss).clone()),
+                _ => Ok(found.map(|message| (Message(message), unexpected.envelope(message)))),
+            }
+        })
+    }
+
+    pub fn start_receive_claimed(&self, message: Message, buffer: Buffer) -> Request {
+        self.with(|core| {
+            let receive = core.protocol.requests.add(buffer);
+            core.protocol.deliver(message.0, receive);
+            core.kick();
+            Request(receive)
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_done(&self, request: &Request) -> bool {
+        *request == Request::DONE || self.core.lock().protocol.requests.is_done(request.0)
+    }
+
+    pub fn peek(&self, request: &Request) -> Option<Outcome> {
+        let requests = &self.core.lock().protocol.requests;
+        requests.is_done(request.0).then(|| requests.outcome(request.0))
+    }
+
+    /// For a request that is done.
+    #[inline(always)]
+    pub fn finish(&self, request: Request) -> Outcome {
+        if request == Request::DONE {
+            return Outcome::default();
+        }
+        let requests = &mut self.core.lock().protocol.requests;
+        assert!(requests.is_done(request.0));
+        requests.remove(request.0)
+    }
+
+    #[inline(always)]
+    pub fn wait(&self, request: Request) -> Outcome {
+        self.wait_for(&request);
+        self.finish(request)
+    }
+
+    /// The one copy of the waiting loop that short messages go through.
+    #[inline(never)]
+    pub fn wait_for(&self, request: &Request) {
+        self.wait_until(|| self.is_done(request).then_some(()));
+    }
+
+    /// Lets the operation finish unobserved.
+    pub fn detach(&self, request: Request) {
+        let requests = &mut self.core.lock().protocol.requests;
+        if requests.is_done(request.0) {
+            requests.remove(request.0);
+        } else {
+            requests[request.0].detached = true;
+        }
+    }
+
+    /// The request still has to finish, and its outcome says whether this came in time.
+    pub fn cancel(&self, request: &Request) {
+        self.with(|core| {
+            if core.protocol.requests.is_done(request.0) {
+            } else if core.protocol.unpost(request.0) {
+                core.protocol.cancelled(request.0);
+            } else {
+                core.cancel_send(request.0);
+            }
+        });
+    }
+}
+
+impl Drop for Engine {
+    /// Without `finalize`, peers take this for a crash.
+    fn drop(&mut self) {
+        self.stop_service();
+    }
+}

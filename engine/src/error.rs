@@ -1,0 +1,43 @@
+//! Why an operation failed.
+
+use std::sync::Arc;
+
+use ferrule_base::ProcessId;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("a message of {sent} bytes does not fit the receive buffer of {room} bytes")]
+    Truncated { sent: usize, room: usize },
+    #[error(transparent)]
+    PeerLost(Arc<Loss>),
+    /// The system refused a resource, or another process sent nonsense.
+    #[error("{0}")]
+    System(Arc<str>),
+}
+
+impl Error {
+    pub(crate) fn system(message: impl std::fmt::Display) -> Self {
+        Self::System(message.to_string().into())
+    }
+}
+
+/// A peer that died or cannot be reached.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("lost {peer}{}: {cause}", host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default())]
+pub struct Loss {
+    pub peer: ProcessId,
+    /// Known once we have spoken to it.
+    pub host: Option<String>,
+    pub cause: String,
+}
+
+/// An I/O error in words, with the fix where there is a usual one.
+pub(crate) fn explain(error: &std::io::Error) -> String {
+    use nix::sys::resource::{Resource, getrlimit};
+    match (error.raw_os_error(), getrlimit(Resource::RLIMIT_NOFILE)) {
+        (Some(libc::EMFILE), Ok((limit, _))) => format!(
+            "the process has used up its {limit} file descriptors; raise the limit with `ulimit -n`"
+        ),
+        _ => error.to_string(),
+    }
+}

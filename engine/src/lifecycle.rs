@@ -1,0 +1,287 @@
+//! When links open and close, and what fails when one breaks.
+//!
+//! A link is wanted while a context names the peer's job, or while something is under way on it.
+//! Another job fails as a whole, since its launcher ends the rest of it: so one link to it is
+//! enough to learn that no receive from any of its members will ever complete.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrule_base::JobId;
+
+use crate::connect::{self, Command, Event};
+use crate::core::{Core, Protocol};
+use crate::error::explain;
+use crate::farewell::Farewell;
+use crate::packet::Control;
+use crate::peer::{Connection, Link, MYSELF, PeerId};
+use crate::request::Stage;
+use crate::{Error, Loss};
+
+/// When a rank of our own job dies, the launcher knows why, and should be the one to say so.
+const LAUNCHER_FIRST: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+struct JobUse {
+    contexts: u32,
+    loss: Option<Error>,
+}
+
+/// The other jobs that our contexts name.
+#[derive(Default)]
+pub struct Jobs {
+    used: HashMap<JobId, JobUse>,
+    /// We are finalizing, and want no link any more.
+    leaving: bool,
+    /// A rank of our own job has been lost.
+    bereaved: bool,
+}
+
+impl Jobs {
+    pub fn loss(&self, job: JobId) -> Option<Error> {
+        self.used.get(&job)?.loss.clone()
+    }
+}
+
+impl Protocol {
+    /// Returns the job's failure, if it has failed.
+    pub fn start_using_job(&mut self, job: JobId) -> Option<Error> {
+        if job != self.me.job {
+            let usage = self.jobs.used.entry(job).or_default();
+            usage.contexts += 1;
+            if usage.contexts == 1 {
+                self.reconsider(job);
+            }
+        }
+        self.jobs.loss(job)
+    }
+
+    pub fn stop_using_job(&mut self, job: JobId) {
+        if let Some(usage) = self.jobs.used.get_mut(&job) {
+            usage.contexts -= 1;
+            if usage.contexts == 0 {
+                self.jobs.used.remove(&job);
+                self.reconsider(job);
+            }
+        }
+    }
+
+    fn reconsider(&mut self, job: JobId) {
+        for peer in self.peers.find_all(|peer| peer.id.job == job) {
+            self.peers.add_to_backlog(peer);
+        }
+    }
+
+    fn uses(&self, job: JobId) -> bool {
+        !self.jobs.leaving && (job == self.me.job || self.jobs.used.contains_key(&job))
+    }
+
+    /// Fails all that depends on a peer whose link is gone.
+    fn lose(&mut self, id: PeerId, loss: Error) {
+        let process = self.peers[id].id;
+        let foreign = process.job != self.me.job;
+        if !foreign && !self.jobs.leaving && !std::mem::replace(&mut self.jobs.bereaved, true) {
+            std::thread::sleep(LAUNCHER_FIRST);
+        }
+        self.abandon(id, &loss);
+        if let Some(usage) = self.jobs.used.get_mut(&process.job) {
+            usage.loss.get_or_insert(loss.clone());
+        }
+        for (_, context) in self.contexts.bound() {
+            let affected = context.binding.as_ref().is_some_and(|binding| match foreign {
+                true => binding.peers.jobs().iter().any(|(job, _)| *job == process.job),
+                false => binding.peers.position(process).is_some(),
+            });
+            if affected {
+                context.broken.get_or_insert(Box::new(loss.clone()));
+            }
+        }
+        let doomed =
+            |stage| matches!(stage, Stage::Posted(it, _) if self.contexts[it].broken.is_some());
+        for receive in self.requests.find_all(|operation| doomed(operation.stage)) {
+            self.unpost(receive);
+            self.fail(receive, loss.clone());
+        }
+    }
+
+    /// Fails what is under way with this one peer.
+    fn abandon(&mut self, id: PeerId, loss: &Error) {
+        for request in self.requests.find_all(|operation| operation.peer() == Some(id)) {
+            self.fail(request, loss.clone());
+        }
+        self.unexpected.lose(id, loss);
+        let peer = self.peers.add_to_backlog(id);
+        (peer.connection, peer.inbound, peer.offers) = (Connection::Failed(loss.clone()), None, 0);
+        (peer.stalled, peer.notices, peer.messages) = Default::default();
+    }
+
+    fn loss_of(&self, id: PeerId, cause: String) -> Error {
+        let peer = &self.peers[id];
+        Error::PeerLost(Arc::new(Loss { peer: peer.id, host: peer.host.clone(), cause }))
+    }
+}
+
+impl Core {
+    pub fn dial(&mut self, id: PeerId) {
+        let peer = &mut self.protocol.peers[id];
+        let (Connection::None, Some(job), false) = (&peer.connection, &peer.job, id == MYSELF)
+        else {
+            return;
+        };
+        match job.card(peer.id.rank) {
+            Ok(card) => {
+                peer.connection = Connection::Dialing;
+                self.mailbox.command(Command::Dial(peer.id, card));
+            }
+            Err(error) => self.protocol.lose(id, error),
+        }
+    }
+
+    /// Moves a peer of the backlog towards the link that it should have, and says whether it
+    /// needs looking at again in the next pass.
+    pub fn review(&mut self, id: PeerId) -> bool {
+        let used = self.protocol.uses(self.protocol.peers[id].id.job);
+        let peer = &mut self.protocol.peers[id];
+        let sending = peer.stalled.is_some() || !peer.messages.is_empty();
+        let Connection::Open(link) = &mut peer.connection else {
+            if sending {
+                self.dial(id);
+            }
+            return false;
+        };
+        // A stalled farewell is no reason to take it back.
+        let sending = !peer.messages.is_empty() || sending && !link.farewell.is_unused();
+        if let Some(word) = link.farewell.next_word(used || sending || peer.offers > 0) {
+            self.protocol.notify(id, Control::Farewell(word), None);
+            self.flush(id);
+            return self.review(id);
+        }
+        let Link { transport, farewell, throttled, .. } = *link;
+        if farewell.is_complete() && peer.stalled.is_none() && peer.notices.is_empty() {
+            // Closing dials anew if messages wait.
+            return !self.wire.is_flushed(transport, id) || self.close_link(id);
+        }
+        let settled = !peer.has_queued() && (used || farewell.is_unused());
+        peer.direct = (settled && !throttled && !farewell.is_unused()).then_some(transport);
+        !settled
+    }
+
+    /// Returns true, since the entry now needs another review.
+    fn close_link(&mut self, id: PeerId) -> bool {
+        let peer = self.protocol.peers.add_to_backlog(id);
+        if let Connection::Open(link) = std::mem::replace(&mut peer.connection, Connection::None) {
+            tracing::info!(peer = %peer.id, "link closed");
+            (peer.stalled, peer.notices) = Default::default();
+            self.wire.detach(link.transport, id);
+            self.mailbox.command(Command::Close(link.serial));
+        }
+        true
+    }
+
+    pub fn close_ended_links(&mut self) -> bool {
+        let any = !self.protocol.ended.is_empty();
+        while !self.protocol.ended.is_empty() {
+            let (id, cause) = self.protocol.ended.remove(0);
+            self.end_link(id, &cause);
+            self.protocol.ended.retain(|&(other, _)| other != id);
+        }
+        any
+    }
+
+    fn end_link(&mut self, id: PeerId, cause: &io::Error) {
+        let Some(&mut Link { transport, .. }) = self.protocol.peers[id].link() else { return };
+        self.wire.drain(transport, id, &mut self.protocol);
+        self.do_chores();
+        let peer = &mut self.protocol.peers[id];
+        let farewell = peer.link().map(|link| link.farewell).unwrap_or_default();
+        let cut_short = !farewell.is_unused()
+            && (peer.offers > 0 || peer.stalled.is_some() || !peer.messages.is_empty());
+        self.close_link(id);
+        if !farewell.peer_may_leave() {
+            self.protocol.lose(id, self.protocol.loss_of(id, explain(cause)));
+        } else if cut_short {
+            let loss = self.protocol.loss_of(id, "it has finalized or disconnected".to_owned());
+            self.protocol.abandon(id, &loss);
+        }
+    }
+
+    pub fn take_event(&mut self, event: Event) {
+        match event {
+            Event::Connected(connection) => self.open_link(*connection),
+            Event::Unreachable(process, cause) => {
+                if let Some(id) = self.protocol.peers.find(process)
+                    && matches!(self.protocol.peers[id].connection, Connection::Dialing)
+                {
+                    self.protocol.lose(id, self.protocol.loss_of(id, cause));
+                }
+            }
+            Event::HungUp(process, serial, cause) => {
+                if let Some(id) = self.protocol.peers.find(process)
+                    && self.protocol.peers[id].link().is_some_and(|link| link.serial == serial)
+                {
+                    self.protocol.ended.push((id, cause));
+                    self.close_ended_links();
+                }
+            }
+        }
+    }
+
+    fn open_link(&mut self, connection: connect::Connection) {
+        let connect::Connection { peer: process, host, serial, socket, channel } = connection;
+        let id = self.protocol.peers.find_or_add(process);
+        let peer = self.protocol.peers.add_to_backlog(id);
+        if !matches!(peer.connection, Connection::None | Connection::Dialing) || id == MYSELF {
+            return self.mailbox.command(Command::Close(serial));
+        }
+        peer.host = Some(host);
+        match self.wire.attach(id, channel, socket) {
+            Ok(transport) => {
+                tracing::info!(peer = %process, ?transport, "link open");
+                let farewell = Farewell::default();
+                let link =
+                    Link { transport, serial, farewell, throttled: false, throttling: false };
+                peer.connection = Connection::Open(link);
+            }
+            Err(error) => {
+                self.mailbox.command(Command::Close(serial));
+                self.protocol.lose(id, self.protocol.loss_of(id, explain(&error)));
+            }
+        }
+    }
+
+    /// Gives up every context and link. Returns the jobs that we are still connected to.
+    pub fn start_leaving(&mut self) -> Vec<JobId> {
+        let protocol = &mut self.protocol;
+        let connected = protocol.jobs.used.keys().copied().chain([protocol.me.job]).collect();
+        protocol.jobs.leaving = true;
+        for peer in protocol.peers.find_all(|_| true) {
+            protocol.peers.add_to_backlog(peer);
+        }
+        for receive in protocol.requests.find_all(|it| matches!(it.stage, Stage::Posted(..))) {
+            protocol.unpost(receive);
+            protocol.cancelled(receive);
+        }
+        for id in Vec::from_iter(protocol.contexts.bound().map(|(id, _)| id)) {
+            protocol.close_context(id);
+        }
+        connected
+    }
+
+    /// A job that has disconnected may never call MPI again, so it only has to get our frames.
+    pub fn has_left(&mut self, connected: &[JobId]) -> bool {
+        self.protocol.peers.find_all(|_| true).into_iter().all(|id| {
+            let peer = &self.protocol.peers[id];
+            match &peer.connection {
+                _ if peer.has_queued() => false,
+                Connection::Open(link) => {
+                    !connected.contains(&peer.id.job)
+                        && link.farewell.is_unused()
+                        && self.wire.is_flushed(link.transport, id)
+                }
+                Connection::None | Connection::Dialing | Connection::Failed(_) => true,
+            }
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! A first-in, first-out queue that is searched by tag.
+//!
+//! It is a doubly linked list in a shared arena, so an empty one owns no memory. Once a search has
+//! to walk far, the queue also threads its nodes through hash buckets, until it is empty again.
+
+use slab::Slab;
+
+/// A search that passes this many nodes builds the index.
+const WALK_LIMIT: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeId(u32);
+
+const NONE: NodeId = NodeId(u32::MAX);
+
+/// The two lists that a node can be on.
+const BY_AGE: usize = 0;
+const BY_TAG: usize = 1;
+
+/// A node's neighbours, or a list's ends: its first node is `next` and its last `previous`.
+#[derive(Clone, Copy)]
+struct Links {
+    next: NodeId,
+    previous: NodeId,
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self { next: NONE, previous: NONE }
+    }
+}
+
+struct Node<T> {
+    tag: i32,
+    links: [Links; 2],
+    value: T,
+}
+
+pub struct Arena<T>(Slab<Node<T>>);
+
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
+        Self(Slab::new())
+    }
+}
+
+impl<T> Arena<T> {
+    #[inline]
+    fn node(&mut self, id: NodeId) -> &mut Node<T> {
+        &mut self.0[id.0 as usize]
+    }
+
+    #[inline]
+    pub fn value(&mut self, id: NodeId) -> &mut T {
+        &mut self.node(id).value
+    }
+
+    /// The neighbour's links, or the list's where there is no neighbour.
+    #[inline]
+    fn links_or<'a>(&'a mut self, id: NodeId, which: usize, list: &'a mut Links) -> &'a mut Links {
+        if id == NONE { list } else { &mut self.node(id).links[which] }
+    }
+
+    #[inline]
+    fn append(&mut self, list: &mut Links, which: usize, id: NodeId) {
+        let last = std::mem::replace(&mut list.previous, id);
+        self.node(id).links[which] = Links { next: NONE, previous: last };
+        self.links_or(last, which, list).next = id;
+    }
+
+    #[inline]
+    fn unlink(&mut self, list: &mut Links, which: usize, Links { next, previous }: Links) {
+        self.links_or(previous, which, list).next = next;
+        self.links_or(next, which, list).previous = previous;
+    }
+
+    #[inline]
+    fn walk(&self, list: Links, which: usize) -> impl Iterator<Item = (NodeId, i32)> {
+        let mut at = list.next;
+        std::iter::from_fn(move || {
+            let node = (at != NONE).then(|| &self.0[at.0 as usize])?;
+            Some((std::mem::replace(&mut at, node.links[which].next), node.tag))
+        })
+    }
+}
+
+struct Index {
+    /// Their number is a power of two.
+    buckets: Vec<Links>,
+}
+
+impl Index {
+    /// Consecutive tags get consecutive buckets, which keeps deep queues in cache order.
+    fn bucket(&mut self, tag: i32) -> &mut Links {
+        let (tag, bits) = (tag as u32, self.buckets.len().ilog2());
+        let scattered = (tag >> bits).wrapping_mul(0x9E37_79B1) >> (u32::BITS - bits);
+        &mut self.buckets[(tag.wrapping_add(scattered) & ((1 << bits) - 1)) as usize]
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    by_age: Links,
+    len: u32,
+    index: Option<Box<Index>>,
+}
+
+impl Queue {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn push<T>(&mut self, arena: &mut Arena<T>, tag: i32, value: T) -> NodeId {
+        let id = NodeId(arena.0.insert(Node { tag, links: Default::default(), value }) as u32);
+        arena.append(&mut self.by_age, BY_AGE, id);
+        self.len += 1;
+        match &mut self.index {
+            None => {}
+            Some(index) if self.len as usize > 2 * index.buckets.len() => self.build_index(arena),
+            Some(index) => arena.append(index.bucket(tag), BY_TAG, id),
+        }
+        id
+    }
+
+    #[inline]
+    pub fn remove<T>(&mut self, arena: &mut Arena<T>, id: NodeId) -> T {
+        let node = arena.0.remove(id.0 as usize);
+        arena.unlink(&mut self.by_age, BY_AGE, node.links[BY_AGE]);
+        self.len -= 1;
+        match &mut self.index {
+            None => {}
+            Some(_) if self.len == 0 => self.index = None,
+            Some(index) => arena.unlink(index.bucket(node.tag), BY_TAG, node.links[BY_TAG]),
+        }
+        node.value
+    }
+
+    /// The oldest node whose tag and value are `wanted`, found by walking.
+    pub fn oldest_where<T>(
+        &self,
+        arena: &Arena<T>,
+        wanted: impl Fn(i32, &T) -> bool,
+    ) -> Option<NodeId> {
+        let wanted = |&(id, tag): &(NodeId, i32)| wanted(tag, &arena.0[id.0 as usize].value);
+        arena.walk(self.by_age, BY_AGE).find(wanted).map(|(id, _)| id)
+    }
+
+    /// The oldest node with either tag. `age` orders two nodes.
+    #[inline]
+    pub fn oldest_with<T>(
+        &mut self,
+        arena: &mut Arena<T>,
+        tags: [i32; 2],
+        age: fn(&T) -> u64,
+    ) -> Option<NodeId> {
+        let (front, tag) = arena.walk(self.by_age, BY_AGE).next()?;
+        if tags.contains(&tag) { Some(front) } else { self.search(arena, tags, age) }
+    }
+
+    #[inline(never)]
+    fn search<T>(
+        &mut self,
+        arena: &mut Arena<T>,
+        tags: [i32; 2],
+        age: fn(&T) -> u64,
+    ) -> Option<NodeId> {
+        if self.index.is_none() {
+            let near = arena
+                .walk(self.by_age, BY_AGE)
+                .take(WALK_LIMIT)
+                .find(|(_, tag)| tags.contains(tag));
+            if near.is_some() || self.len as usize <= WALK_LIMIT {
+                return near.map(|(id, _)| id);
+            }
+            self.build_index(arena);
+        }
+        let index = self.index.as_mut()?;
+        let oldest_with = |tag| arena.walk(*index.bucket(tag), BY_TAG).find(|node| node.1 == tag);
+        let found = tags.into_iter().filter_map(oldest_with).map(|(id, _)| id);
+        found.min_by_key(|id| age(&arena.0[id.0 as usize].value))
+    }
+
+    #[cold]
+    fn build_index<T>(&mut self, arena: &mut Arena<T>) {
+        let buckets = vec![Links::default(); (self.len as usize).next_power_of_two().max(2)];
+        let index = self.index.insert(Box::new(Index { buckets }));
+        let mut at = self.by_age.next;
+        while at != NONE {
+            let Node { tag, links, .. } = *arena.node(at);
+            arena.append(index.bucket(tag), BY_TAG, at);
+            at = links[BY_AGE].next;
+        }
+    }
+}

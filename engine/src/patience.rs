@@ -1,0 +1,98 @@
+//! What a waiter does after a pass that found nothing: spin, yield, or sleep.
+//!
+//! How long a yield takes tells who else wants the core. Nobody: spin on. Other ranks, which soon
+//! hand it back: yield at once from now on. Someone who keeps it: sleep, because the kernel runs
+//! a thread that is woken much sooner than one that has yielded.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// Passes between yields on a core of our own.
+pub const SPINS: u32 = 1024;
+
+/// A `pause` can take as long as a message, so the first passes go without.
+const KEEN_SPINS: u32 = 256;
+
+/// A yield that took longer let another thread run.
+const BARE_YIELD: Duration = Duration::from_nanos(1500);
+
+/// A yield that took longer let a thread run that is not waiting.
+const BRIEF_YIELD: Duration = Duration::from_micros(700);
+
+const UNTIL_SLEEP: Duration = Duration::from_millis(1);
+
+const MOST_SKIPPED_YIELDS: u32 = 256;
+
+/// What past yields have shown. Threads share it without care, since it is only a guess.
+pub struct Company {
+    spins: AtomicU32,
+    yields_to_skip: AtomicU32,
+    /// Doubles with each long yield in a row.
+    penalty: AtomicU32,
+}
+
+impl Company {
+    pub fn new(crowded: bool) -> Self {
+        let spins = if crowded { 0 } else { SPINS };
+        Self { spins: spins.into(), yields_to_skip: 0.into(), penalty: 1.into() }
+    }
+
+    #[inline]
+    pub fn spins(&self) -> u32 {
+        self.spins.load(Relaxed)
+    }
+
+    /// Yields, unless that is unwise. Returns when it began.
+    pub fn give_way(&self) -> Option<Instant> {
+        if let Some(rest) = self.yields_to_skip.load(Relaxed).checked_sub(1) {
+            self.yields_to_skip.store(rest, Relaxed);
+            return None;
+        }
+        let start = Instant::now();
+        std::thread::yield_now();
+        let (took, penalty) = (start.elapsed(), self.penalty.load(Relaxed));
+        let hogged = took > BRIEF_YIELD;
+        self.spins.store(if hogged || took <= BARE_YIELD { SPINS } else { 0 }, Relaxed);
+        self.yields_to_skip.store(if hogged { penalty } else { 0 }, Relaxed);
+        let penalty = if hogged { 2 * penalty } else { penalty - penalty / 8 };
+        self.penalty.store(penalty.min(MOST_SKIPPED_YIELDS), Relaxed);
+        Some(start)
+    }
+}
+
+pub enum Next {
+    Spin,
+    Yielded,
+    Sleep,
+}
+
+/// One stretch of waiting in which nothing moves.
+#[derive(Default)]
+pub struct Patience {
+    spins: u32,
+    first_yield: Option<Instant>,
+}
+
+impl Patience {
+    #[inline(always)]
+    pub fn pause(&mut self, company: &Company) -> Next {
+        if self.spins >= company.spins() {
+            return self.stop_spinning(company);
+        }
+        self.spins += 1;
+        if self.spins > KEEN_SPINS {
+            std::hint::spin_loop();
+        }
+        Next::Spin
+    }
+
+    #[cold]
+    fn stop_spinning(&mut self, company: &Company) -> Next {
+        self.spins = 0;
+        match company.give_way() {
+            Some(now) if now - *self.first_yield.get_or_insert(now) < UNTIL_SLEEP => Next::Yielded,
+            _ => Next::Sleep,
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Passes, callbacks and waiting.
+//!
+//! Any number of threads may wait. Each spins for itself; of those that sleep, the first arms the
+//! transports and waits in the kernel, and the others wait for it. Whoever changes something
+//! while any of them sleeps wakes them all.
+
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, poll};
+use parking_lot::{Condvar, Mutex};
+
+use crate::Engine;
+use crate::connect::signal;
+use crate::core::Core;
+use crate::patience::{Company, Next, Patience};
+
+/// A sleeper looks at its condition again after this many milliseconds, doubling each time,
+/// because it may depend on something that cannot wake us, such as the clock.
+const NAPS_MS: std::ops::RangeInclusive<u8> = 1..=128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Idle,
+    Moved,
+    Done,
+}
+
+/// Work that advances inside every call that waits or tests. It runs with no lock held.
+pub trait Task: Send {
+    fn advance(&mut self, engine: &Engine) -> Progress;
+}
+
+/// Looks at a context's unexpected messages. It runs with no lock held, and never twice at once.
+pub type Handler = Arc<dyn Fn(&Engine) + Send + Sync>;
+
+pub struct Waiters {
+    company: Company,
+    /// Counts the times that sleepers were woken.
+    wakings: Mutex<u64>,
+    woken: Condvar,
+    /// A thread is running tasks and handlers.
+    in_callbacks: AtomicBool,
+    idle_tests: AtomicU32,
+}
+
+impl Waiters {
+    pub fn new(crowded: bool) -> Self {
+        let (wakings, woken, in_callbacks, idle_tests) = Default::default();
+        Self { company: Company::new(crowded), wakings, woken, in_callbacks, idle_tests }
+    }
+}
+
+impl Engine {
+    /// Runs `action` under the lock.
+    #[inline(always)]
+    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Core) -> T) -> T {
+        let mut core = self.core.lock();
+        let result = action(&mut core);
+        if core.sleepers != 0 && std::mem::take(&mut core.protocol.stirred) {
+            self.wake_sleepers();
+        }
+        result
+    }
+
+    #[cold]
+    pub(crate) fn wake_sleepers(&self) {
+        signal(&self.mailbox.wake_engine);
+        self.wake_followers();
+    }
+
+    fn wake_followers(&self) {
+        *self.waiters.wakings.lock() += 1;
+        self.waiters.woken.notify_all();
+    }
+
+    /// Tells waiting threads that something their conditions look at has changed.
+    #[inline]
+    pub fn notify(&self) {
+        self.with(|core| core.protocol.stirred = true);
+    }
+
+    /// Whether anything moved.
+    #[inline(always)]
+    fn pass(&self) -> bool {
+        let (moved, has_callbacks) = self.with(|core| {
+            (core.poll(), !core.tasks.is_empty() | !core.protocol.to_serve.is_empty())
+        });
+        moved | (has_callbacks && self.run_callbacks())
+    }
+
+    #[inline(never)]
+    fn run_callbacks(&self) -> bool {
+        let Some((mut tasks, handlers)) = self.with(|core| {
+            // Under the lock, so this needs no read-modify-write.
+            (!self.waiters.in_callbacks.load(Relaxed)).then(|| {
+                self.waiters.in_callbacks.store(true, Relaxed);
+                let protocol = &mut core.protocol;
+                let due = protocol.to_serve.drain(..);
+                let handlers = due.filter_map(|id| protocol.contexts.get(id)?.handler.clone());
+                (std::mem::take(&mut core.tasks), Vec::from_iter(handlers))
+            })
+        }) else {
+            return false;
+        };
+        let mut moved = !handlers.is_empty();
+        handlers.into_iter().for_each(|handler| handler(self));
+        tasks.retain_mut(|task| {
+            let progress = task.advance(self);
+            moved |= progress != Progress::Idle;
+            progress != Progress::Done
+        });
+        self.with(|core| {
+            self.waiters.in_callbacks.store(false, Relaxed);
+            tasks.append(&mut core.tasks);
+            core.tasks = tasks;
+            core.protocol.stirred |= moved;
+        });
+        moved
+    }
+
+    /// One pass, for a caller that tests. One that keeps finding nothing gives way to others.
+    #[inline]
+    pub fn progress(&self) {
+        let Waiters { company, idle_tests, .. } = &self.waiters;
+        let mut idle = if self.pass() { 0 } else { idle_tests.load(Relaxed) + 1 };
+        if idle > company.spins() {
+            company.give_way();
+            idle = 0;
+        }
+        idle_tests.store(idle, Relaxed);
+    }
+
+    /// Makes progress until `ready` has a result. It is called with no lock held.
+    #[inline(always)]
+    pub fn wait_until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+        let mut patience = Patience::default();
+        loop {
+            if let Some(result) = ready() {
+                return result;
+            }
+            if self.pass() {
+                patience = Patience::default();
+                continue;
+            }
+            match patience.pause(&self.waiters.company) {
+                Next::Spin => {}
+                Next::Yielded => self.with(|core| core.wire.poll_sockets_always()),
+                Next::Sleep => {
+                    let mut result = None;
+                    if self.sleep(&mut || {
+                        result = ready();
+                        result.is_some()
+                    }) {
+                        patience = Patience::default();
+                    }
+                    if let Some(result) = result {
+                        return result;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns when woken, or `ready`, or with true when a pass has moved something.
+    #[cold]
+    fn sleep(&self, ready: &mut dyn FnMut() -> bool) -> bool {
+        let (leads, descriptors, wakings) = self.with(|core| {
+            core.protocol.stirred &= core.sleepers > 0;
+            core.sleepers += 1;
+            let leads = !std::mem::replace(&mut core.armed, true);
+            (leads, leads.then(|| core.wire.arm()).flatten(), *self.waiters.wakings.lock())
+        });
+        let mut nap = *NAPS_MS.start();
+        let moved = loop {
+            let moved = self.pass();
+            let woken = moved
+                || ready()
+                || match &descriptors {
+                    Some(descriptors) => self.nap_in_kernel(descriptors, nap),
+                    None => leads || self.nap_behind_leader(wakings, nap),
+                };
+            if woken {
+                break moved;
+            }
+            nap = nap.saturating_mul(2).min(*NAPS_MS.end());
+        };
+        self.with(|core| {
+            core.sleepers -= 1;
+            if leads {
+                core.armed = false;
+                core.wire.disarm();
+                self.wake_followers();
+            }
+        });
+        moved
+    }
+
+    fn nap_in_kernel(&self, descriptors: &[RawFd], nap_ms: u8) -> bool {
+        // SAFETY: the transports keep these open for as long as the engine lives.
+        let transports = descriptors.iter().map(|&raw| unsafe { BorrowedFd::borrow_raw(raw) });
+        let all = transports.chain([self.mailbox.wake_engine.as_fd()]);
+        let mut watched = Vec::from_iter(all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
+        let woken = poll(&mut watched, nap_ms) != Ok(0);
+        if watched.last().and_then(PollFd::any) == Some(true) {
+            // It fails only if the count is zero already.
+            let _ = self.mailbox.wake_engine.read();
+        }
+        woken
+    }
+
+    fn nap_behind_leader(&self, seen: u64, nap_ms: u8) -> bool {
+        let mut wakings = self.waiters.wakings.lock();
+        let nap = Duration::from_millis(nap_ms.into());
+        !self.waiters.woken.wait_while_for(&mut wakings, |now| *now == seen, nap).timed_out()
+    }
+
+    /// Runs `work`, which may block and must not use the engine, while this thread progresses.
+    pub fn run_blocking<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let finished = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(|| {
+                let result = work();
+                finished.store(true, SeqCst);
+                self.wake_sleepers();
+                result
+            });
+            self.wait_until(|| (finished.load(SeqCst) || worker.is_finished()).then_some(()));
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    pub fn spawn(&self, task: Box<dyn Task>) {
+        self.with(|core| {
+            core.tasks.push(task);
+            core.protocol.stirred = true;
+        });
+    }
+}

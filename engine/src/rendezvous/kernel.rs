@@ -1,0 +1,75 @@
+//! Rendezvous on one node: sender and receiver each have the kernel copy half.
+
+use ferrule_base::settings::engine::Transport;
+use ferrule_transports::shm::Neighbour;
+
+use crate::core::Core;
+use crate::packet::{Access, Control, Part};
+use crate::peer::PeerId;
+use crate::request::RequestId;
+
+/// Below this, a system call costs more than a second copy.
+const WORTH_A_CALL: usize = 32 << 10;
+
+const PAGE: usize = 4096;
+
+impl Core {
+    pub(super) fn kernel_access(&self, send: RequestId) -> Option<Access> {
+        let buffer = &self.protocol.requests[send].buffer;
+        let address = buffer.as_contiguous()? as u64;
+        (self.kernel_copy && buffer.len() >= WORTH_A_CALL).then_some(Access::Memory(address))
+    }
+
+    fn neighbour(&mut self, peer: PeerId) -> Option<Neighbour> {
+        let on_shm = self.protocol.peers[peer].link()?.transport == Transport::Shm;
+        (self.kernel_copy && on_shm).then(|| self.wire.shm.neighbour(peer))?
+    }
+
+    /// Returns what is left to ask for.
+    pub(super) fn fetch_by_kernel(
+        &mut self,
+        peer: PeerId,
+        send: RequestId,
+        whole: Part,
+        source: u64,
+    ) -> Option<Part> {
+        let target = self.protocol.requests[whole.receive].buffer.as_contiguous();
+        let (Some(target), Some(neighbour), WORTH_A_CALL..) =
+            (target, self.neighbour(peer), whole.len)
+        else {
+            return Some(whole);
+        };
+        let ours = Part { len: (whole.len / 2).next_multiple_of(PAGE), ..whole };
+        let part = Part { offset: ours.len, len: whole.len - ours.len, ..whole };
+        self.protocol.notify(peer, Control::Ask { send, part, address: Some(target as u64) }, None);
+        // The sender should start on its half before we start on ours.
+        self.flush(peer);
+        let into = self.protocol.requests[whole.receive].buffer.bytes_mut()?;
+        if neighbour.read(source, &mut into[..ours.len]).is_err() {
+            return Some(ours);
+        }
+        self.kernel_copied.received += ours.len as u64;
+        self.protocol.taken(peer, send, ours);
+        None
+    }
+
+    /// `target` is the start of the receiver's buffer.
+    pub(super) fn place_by_kernel(
+        &mut self,
+        peer: PeerId,
+        send: RequestId,
+        part: Part,
+        target: u64,
+    ) -> bool {
+        let neighbour = self.neighbour(peer);
+        let placed = neighbour.zip(self.protocol.requests[send].buffer.bytes()).is_some_and(
+            |(neighbour, bytes)| {
+                neighbour
+                    .write(target + part.offset as u64, &bytes[part.offset..][..part.len])
+                    .is_ok()
+            },
+        );
+        self.kernel_copied.sent += if placed { part.len as u64 } else { 0 };
+        placed
+    }
+}

@@ -1,0 +1,146 @@
+//! Sends and receives that are under way.
+
+use std::ops::{Index, IndexMut};
+
+use ferrule_datatype::Buffer;
+use slab::Slab;
+
+use crate::Error;
+use crate::context::ContextId;
+use crate::matching::Ticket;
+use crate::peer::PeerId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct RequestId(pub u32);
+
+/// The caller's hold on an operation. It must end in `finish`, `wait` or `detach`.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Request(pub(crate) RequestId);
+
+impl Request {
+    /// A send that was over at once. It takes no storage.
+    pub const DONE: Self = Self(RequestId(u32::MAX));
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    pub source: u32,
+    pub tag: i32,
+    /// In an [`Outcome`], the bytes that were stored.
+    pub len: usize,
+}
+
+/// How an operation ended. Only a receive fills in the envelope.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    pub envelope: Envelope,
+    pub cancelled: bool,
+    pub error: Option<Error>,
+}
+
+impl Outcome {
+    pub fn into_result(self) -> Result<Envelope, Error> {
+        self.error.map_or(Ok(self.envelope), Err)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    /// A receive that has no message yet.
+    Posted(ContextId, Ticket),
+    /// Bytes are to go to the peer, or come from it, with no answer needed.
+    Eager(PeerId),
+    /// A send that the peer must match in this context of its own.
+    Offered(PeerId, ContextId),
+    /// A receive that has matched an offer.
+    Fetching(PeerId),
+    Done,
+}
+
+pub struct Operation {
+    pub buffer: Buffer,
+    pub stage: Stage,
+    pub outcome: Outcome,
+    /// Bytes that have yet to be moved, or waived.
+    pub unsettled: usize,
+    /// Nobody will ask for the outcome.
+    pub detached: bool,
+}
+
+impl Operation {
+    pub fn peer(&self) -> Option<PeerId> {
+        match self.stage {
+            Stage::Eager(peer) | Stage::Offered(peer, _) | Stage::Fetching(peer) => Some(peer),
+            Stage::Posted(..) | Stage::Done => None,
+        }
+    }
+
+    /// Ties a receive to its message, and returns how many of its bytes fit.
+    #[inline]
+    pub fn accept(&mut self, envelope: Envelope) -> usize {
+        let room = self.buffer.len();
+        self.outcome.envelope = envelope;
+        if envelope.len > room {
+            std::hint::cold_path();
+            self.outcome.envelope.len = room;
+            self.outcome.error = Some(Error::Truncated { sent: envelope.len, room });
+        }
+        self.outcome.envelope.len
+    }
+}
+
+#[derive(Default)]
+pub struct Requests(Slab<Operation>);
+
+impl Requests {
+    /// The caller sets the stage.
+    #[inline]
+    pub fn add(&mut self, buffer: Buffer) -> RequestId {
+        let (unsettled, outcome) = (buffer.len(), Outcome::default());
+        let operation =
+            Operation { buffer, stage: Stage::Done, outcome, unsettled, detached: false };
+        RequestId(self.0.insert(operation) as u32)
+    }
+
+    /// For an id that came over the wire.
+    pub fn with_peer(&self, id: RequestId, peer: PeerId) -> Option<&Operation> {
+        self.0.get(id.0 as usize).filter(|operation| operation.peer() == Some(peer))
+    }
+
+    /// An id that is not in the table stands for [`Request::DONE`].
+    #[inline]
+    pub fn is_done(&self, id: RequestId) -> bool {
+        self.0.get(id.0 as usize).is_none_or(|operation| matches!(operation.stage, Stage::Done))
+    }
+
+    pub fn outcome(&self, id: RequestId) -> Outcome {
+        self.0.get(id.0 as usize).map(|operation| operation.outcome.clone()).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn remove(&mut self, id: RequestId) -> Outcome {
+        self.0.try_remove(id.0 as usize).map(|operation| operation.outcome).unwrap_or_default()
+    }
+
+    pub fn find_all(&self, mut wanted: impl FnMut(&Operation) -> bool) -> Vec<RequestId> {
+        let found = self.0.iter().filter(|(_, operation)| wanted(operation));
+        found.map(|(index, _)| RequestId(index as u32)).collect()
+    }
+}
+
+impl Index<RequestId> for Requests {
+    type Output = Operation;
+
+    #[inline]
+    fn index(&self, id: RequestId) -> &Operation {
+        &self.0[id.0 as usize]
+    }
+}
+
+impl IndexMut<RequestId> for Requests {
+    #[inline]
+    fn index_mut(&mut self, id: RequestId) -> &mut Operation {
+        &mut self.0[id.0 as usize]
+    }
+}

@@ -1,0 +1,220 @@
+//! Sending: straight into the transport where possible, and else through the peer's queue.
+//!
+//! Invariant: messages leave in the order in which they were started, and the `MORE` frames of one
+//! are never mixed with those of another.
+
+use std::ops::Range;
+
+use ferrule_base::settings::engine::Transport;
+use ferrule_datatype::Buffer;
+use ferrule_transports::{Header, Retry};
+
+use crate::context::ContextId;
+use crate::core::Core;
+use crate::packet::{Address, Control, MORE};
+use crate::peer::{Connection, MYSELF, PeerId};
+use crate::request::{Request, RequestId, Stage};
+use crate::wire::Wire;
+
+/// A sender that never has to wait still polls after this many bytes, a cache line for each
+/// message included.
+const POLL_PERIOD: usize = 1 << 20;
+const PER_MESSAGE: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    Standard,
+    /// Completes only once a receive has matched it.
+    Synchronous,
+}
+
+pub enum Outgoing {
+    /// Its protocol is chosen when its turn comes and the transport is known.
+    Message {
+        send: RequestId,
+        address: Address,
+        mode: SendMode,
+    },
+    /// A message in one frame.
+    Whole {
+        send: RequestId,
+        address: Address,
+    },
+    /// Bytes for `MORE` frames.
+    Bytes {
+        send: RequestId,
+        range: Range<usize>,
+    },
+    Control {
+        control: Control,
+        settles: Option<(RequestId, usize)>,
+    },
+}
+
+impl Outgoing {
+    pub fn control(control: Control) -> Self {
+        Self::Control { control, settles: None }
+    }
+}
+
+impl Core {
+    /// The small-message path: no request, no queue. On false, nothing has happened.
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        context: ContextId,
+        rank: u32,
+        tag: i32,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let context = &self.protocol.contexts[context];
+        let Some(route) = context.known_route(rank) else { return false };
+        let peer = &mut self.protocol.peers[route.peer];
+        let Some(transport) = peer.direct.filter(|_| len <= Wire::DIRECT) else { return false };
+        let Some(until_poll) = peer.until_poll.checked_sub(len + PER_MESSAGE) else { return false };
+        peer.until_poll = until_poll;
+        let header = Address { context: route.context, source: context.my_rank, tag }.header(len);
+        self.wire.try_send(transport, route.peer, header, fill).is_ok()
+    }
+
+    #[inline(never)]
+    pub fn start_send(
+        &mut self,
+        context: ContextId,
+        rank: u32,
+        tag: i32,
+        buffer: Buffer,
+        mode: SendMode,
+    ) -> Request {
+        let route = self.protocol.route(context, rank);
+        let source = self.protocol.contexts[context].my_rank;
+        let (id, address) = (route.peer, Address { context: route.context, source, tag });
+        let peer = &mut self.protocol.peers[id];
+        peer.until_poll = peer.until_poll.saturating_sub(buffer.len() + PER_MESSAGE);
+        if peer.until_poll == 0 {
+            peer.until_poll = POLL_PERIOD;
+            self.poll();
+        }
+        let send = self.protocol.requests.add(buffer);
+        self.protocol.requests[send].stage = Stage::Eager(id);
+        if id == MYSELF {
+            self.protocol.send_to_myself(send, address, mode);
+        } else if let Connection::Failed(loss) = &self.protocol.peers[id].connection {
+            self.protocol.fail(send, loss.clone());
+        } else {
+            let message = Outgoing::Message { send, address, mode };
+            self.protocol.peers.add_to_backlog(id).messages.push_back(message);
+            self.flush(id);
+            self.review(id);
+            self.protocol.stirred = true;
+        }
+        Request(send)
+    }
+
+    /// Sends what is queued for a peer until the transport is full. Whether anything went out.
+    pub fn flush(&mut self, id: PeerId) -> bool {
+        let mut moved = false;
+        loop {
+            let peer = &mut self.protocol.peers[id];
+            let Connection::Open(link) = &peer.connection else { return moved };
+            let (transport, unused) = (link.transport, link.farewell.is_unused());
+            let next = peer.stalled.take().or_else(|| peer.notices.pop_front());
+            let Some(next) = next.or_else(|| peer.messages.pop_front_if(|_| !unused)) else {
+                return moved;
+            };
+            if self.transmit(transport, id, &next).is_err() {
+                self.protocol.peers[id].stalled = Some(next);
+                return moved;
+            }
+            moved = true;
+        }
+    }
+
+    /// Sends one frame of `item`, or plans it, and puts what remains back at the queue's front.
+    fn transmit(&mut self, transport: Transport, id: PeerId, item: &Outgoing) -> Result<(), Retry> {
+        match *item {
+            Outgoing::Message { send, address, mode } => {
+                self.plan(transport, id, send, address, mode)
+            }
+            Outgoing::Whole { send, address } => {
+                let buffer = &self.protocol.requests[send].buffer;
+                self.wire.send_part(transport, id, address.header(buffer.len()), buffer, 0)?;
+                self.protocol.complete(send);
+            }
+            Outgoing::Bytes { send, range: Range { start, end } } => {
+                let buffer = &self.protocol.requests[send].buffer;
+                let len = self.wire.limits(transport, id, buffer).frame.min(end - start);
+                self.wire.send_part(
+                    transport,
+                    id,
+                    Header::new(MORE, [0; 3], len),
+                    buffer,
+                    start,
+                )?;
+                if start + len < end {
+                    let rest = Outgoing::Bytes { send, range: start + len..end };
+                    self.protocol.peers[id].messages.push_front(rest);
+                }
+                self.protocol.settle(send, len);
+            }
+            Outgoing::Control { ref control, settles } => {
+                let (header, payload) = control.encode();
+                self.wire.send(transport, id, header, &payload)?;
+                if let Some((request, bytes)) = settles {
+                    self.protocol.settle(request, bytes);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn plan(
+        &mut self,
+        transport: Transport,
+        id: PeerId,
+        send: RequestId,
+        address: Address,
+        mode: SendMode,
+    ) {
+        let buffer = &self.protocol.requests[send].buffer;
+        let (len, limits) = (buffer.len(), self.wire.limits(transport, id, buffer));
+        let throttled = self.protocol.peers[id].link().is_some_and(|link| link.throttled);
+        let first = if len > limits.eager || mode == SendMode::Synchronous || throttled {
+            Outgoing::control(Control::Offer(
+                address,
+                len,
+                self.offer(transport, id, send, address.context),
+            ))
+        } else if len > limits.frame {
+            self.protocol.peers[id].messages.push_front(Outgoing::Bytes { send, range: 0..len });
+            Outgoing::control(Control::Head(address, len))
+        } else {
+            Outgoing::Whole { send, address }
+        };
+        self.protocol.peers[id].messages.push_front(first);
+    }
+
+    /// A send can be taken back until it has left eagerly or been matched.
+    pub fn cancel_send(&mut self, id: RequestId) {
+        match self.protocol.requests[id].stage {
+            Stage::Offered(MYSELF, context) => self.protocol.withdraw_from_myself(context, id),
+            Stage::Offered(peer, context) => {
+                // Not a notice, since it must not overtake the offer.
+                let withdraw = Outgoing::control(Control::Withdraw(context, id));
+                self.protocol.peers.add_to_backlog(peer).messages.push_back(withdraw);
+                self.flush(peer);
+            }
+            Stage::Eager(peer) => {
+                let queue = &mut self.protocol.peers[peer].messages;
+                let is_it =
+                    |item: &Outgoing| matches!(item, Outgoing::Message { send, .. } if *send == id);
+                if let Some(index) = queue.iter().position(is_it) {
+                    queue.remove(index);
+                    self.protocol.cancelled(id);
+                }
+            }
+            Stage::Posted(..) | Stage::Fetching(_) | Stage::Done => {}
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Memory that processes on one node map together.
+
+use std::io::ErrorKind;
+
+use ferrule_base::settings::engine::Transport;
+use ferrule_datatype::Buffer;
+
+use crate::error::explain;
+use crate::{ContextId, Engine, Error, Pattern, Segment, SendMode};
+
+/// Descriptors are numbered from one.
+const NOT_SHARED: u64 = 0;
+
+impl Engine {
+    /// False if the peer is no neighbour. It calls [`Self::receive_segment`] either way.
+    pub fn send_segment(
+        &self,
+        id: ContextId,
+        rank: u32,
+        tag: i32,
+        segment: Option<&Segment>,
+    ) -> Result<bool, Error> {
+        let transport = self.connect(id, rank)?;
+        let number = match segment.and_then(Segment::descriptor) {
+            Some(descriptor) if transport == Some(Transport::Shm) => self.wait_until(|| {
+                self.with(|core| {
+                    let peer = core.protocol.route(id, rank).peer;
+                    match core.protocol.peers[peer]
+                        .link()
+                        .map(|_| core.wire.shm.send_descriptor(peer, descriptor))
+                    {
+                        Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => None,
+                        Some(Ok(number)) => Some(number),
+                        _ => Some(NOT_SHARED),
+                    }
+                })
+            }),
+            _ => NOT_SHARED,
+        };
+        // SAFETY: `number` outlives the blocking send, which only reads it.
+        let buffer =
+            unsafe { Buffer::contiguous((&raw const number).cast_mut().cast(), size_of::<u64>()) };
+        self.send(id, rank, tag, buffer, SendMode::Standard)?;
+        Ok(number != NOT_SHARED)
+    }
+
+    pub fn receive_segment(
+        &self,
+        id: ContextId,
+        rank: u32,
+        tag: i32,
+    ) -> Result<Option<Segment>, Error> {
+        let mut number = NOT_SHARED;
+        // SAFETY: `number` outlives the blocking receive, and nothing else touches it meanwhile.
+        let buffer = unsafe { Buffer::contiguous((&raw mut number).cast(), size_of::<u64>()) };
+        self.receive(id, Pattern { source: Some(rank), tag: Some(tag) }, buffer).into_result()?;
+        let descriptor = self.with(|core| {
+            let peer = core.protocol.route(id, rank).peer;
+            core.protocol.peers[peer].link().filter(|link| link.transport == Transport::Shm)?;
+            core.wire.shm.take_descriptor(peer, number)
+        });
+        let cannot_map =
+            |error| Error::system(format!("cannot map shared memory: {}", explain(&error)));
+        descriptor.map(Segment::map).transpose().map_err(cannot_map)
+    }
+
+    /// Wakes a neighbour that may be waiting for a store that we have made to a shared segment.
+    #[inline]
+    pub fn nudge(&self, id: ContextId, rank: u32) {
+        let core = &mut *self.core.lock();
+        let peer = core.protocol.route(id, rank).peer;
+        if core.protocol.peers[peer].link().is_some_and(|link| link.transport == Transport::Shm) {
+            core.wire.shm.nudge(peer);
+        }
+    }
+}
