@@ -1,1 +1,15 @@
-//! What a process learns from its launcher.
+//! What a process learns from its launcher, and the protocols between the two.
+//!
+//! A launcher is only a source of rank, size and a key-value store. [`Launcher::detect`] picks
+//! the way to reach it from the environment, so one build runs under every launcher.
+
+mod client;
+pub mod environment;
+mod error;
+pub mod framed;
+mod launcher;
+pub mod mapping;
+pub mod wire;
+
+pub use error::{Error, Result};
+pub use launcher::{Launcher, exit_status};

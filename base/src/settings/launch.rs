@@ -1,3 +1,19 @@
 //! Settings for launching and dynamic processes.
 
-settings! {}
+use std::path::PathBuf;
+
+settings! {
+    /// The command, with any options, by which `mpiexec` reaches other hosts outside Slurm.
+    SSH: String = "ssh";
+    /// Make programs under `mpiexec` load Ferrule even where their RPATH names another MPI.
+    REDIRECT: bool = "1";
+    /// The `mpiexec` that spawns under other launchers. Empty means the one installed with the
+    /// library, or else the one on `PATH`.
+    MPIEXEC: Option<PathBuf> = "";
+    /// The folder of published names. Empty means `.ferrule/names` in the home folder.
+    NAME_DIR: Option<PathBuf> = "";
+    /// The PMIx client library, opened under `srun --mpi=pmix` and Open MPI's `mpirun`.
+    PMIX_LIBRARY: PathBuf = "libpmix.so.2";
+    /// Slurm's PMI library, opened under `srun --mpi=none`.
+    PMI_LIBRARY: PathBuf = "libpmi.so.0";
+}

@@ -1,0 +1,90 @@
+//! PMI-1, as Hydra and Ferrule's `mpiexec` speak it.
+
+use std::net::TcpStream;
+use std::time::Duration;
+
+use ferrule_base::log;
+
+use super::socket::{PmiSocket, bad_variable, inherit};
+use super::{Client, Greeted, Place, ranked};
+use crate::environment::{PMI_FD, PMI_RANK, PMI_SIZE, read};
+use crate::wire::Command;
+use crate::{Result, mapping};
+
+struct Pmi1 {
+    socket: PmiSocket,
+    store: String,
+    /// The launcher is Ferrule's, which prints the reason for an abort itself.
+    takes_reason: bool,
+}
+
+pub(super) fn greet_inherited() -> Result<Greeted> {
+    let number = |name| read(name).ok_or_else(|| bad_variable(name));
+    greet(PmiSocket::new(inherit(PMI_FD)?), number(PMI_RANK)?, number(PMI_SIZE)?)
+}
+
+/// Greets a launcher that listens on a port, as `mpiexec.hydra -pmi-port` does.
+pub(super) fn greet_at(address: &str) -> Result<Greeted> {
+    let id: u32 = read("PMI_ID").ok_or_else(|| bad_variable("PMI_ID"))?;
+    let stream = TcpStream::connect(address).map_err(|_| bad_variable("PMI_PORT"))?;
+    let mut socket = PmiSocket::new(stream);
+    socket.order(Command::new("initack").with("pmiid", id))?;
+    let [size, rank, _debug] = [socket.receive()?, socket.receive()?, socket.receive()?];
+    let (rank, size) =
+        rank.field("rank").zip(size.field("size")).ok_or_else(|| bad_variable("PMI_PORT"))?;
+    greet(socket, rank, size)
+}
+
+fn greet(mut socket: PmiSocket, rank: u32, size: u32) -> Result<Greeted> {
+    let init = Command::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
+    let takes_reason = socket.ask(init, |answer| Some(answer.text("ferrule").is_some()))?;
+    let store = socket.ask_field(Command::new("get_my_kvsname"), "kvsname")?;
+    // Launchers answer -1 for what they do not know.
+    let app_num = socket.ask_field(Command::new("get_appnum"), "appnum").unwrap_or(0);
+    let universe_size = socket.ask_field(Command::new("get_universe_size"), "size").ok();
+    let place = Place { rank, size, app_num, universe_size };
+    Ok((place, Box::new(Pmi1 { socket, store, takes_reason })))
+}
+
+impl Pmi1 {
+    fn about(&self, command: &str, key: &str) -> Command {
+        Command::new(command).with("kvsname", &self.store).with("key", key)
+    }
+}
+
+impl Client for Pmi1 {
+    fn put(&mut self, own_rank: u32, key: &str, value: &str) -> Result<()> {
+        self.socket.order(self.about("put", &ranked(key, own_rank)).with("value", value))
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        self.socket.order(Command::new("barrier_in"))
+    }
+
+    fn get(&mut self, rank: u32, key: &str) -> Result<String> {
+        self.socket.ask_field(self.about("get", &ranked(key, rank)), "value")
+    }
+
+    fn nodes(&mut self, size: u32) -> Option<Vec<u32>> {
+        let text: String = self.socket.ask_field(self.about("get", mapping::KEY), "value").ok()?;
+        mapping::parse(&text, size)
+    }
+
+    fn abort(&mut self, code: i32, message: &str) {
+        let abort = Command::new("abort").with("exitcode", code);
+        if !self.takes_reason {
+            log::tell(message);
+            if self.socket.send(&abort).is_ok() {
+                self.socket.await_end(Duration::from_secs(1));
+            }
+        } else if self.socket.send(&abort.with("reason", hex::encode(message))).is_ok() {
+            self.socket.await_end(Duration::from_secs(5));
+        } else {
+            log::tell(message);
+        }
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        self.socket.order(Command::new("finalize"))
+    }
+}

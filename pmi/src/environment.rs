@@ -1,0 +1,45 @@
+//! The variables through which launchers speak to the processes that they start.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::str::FromStr;
+
+/// The descriptor of the PMI socket.
+pub const PMI_FD: &str = "PMI_FD";
+pub const PMI_RANK: &str = "PMI_RANK";
+pub const PMI_SIZE: &str = "PMI_SIZE";
+/// From Ferrule's `mpiexec`: the descriptor of the socket that takes spawn requests.
+pub const SPAWN_FD: &str = "FERRULE_INTERNAL_SPAWN_FD";
+/// From Ferrule's `mpiexec`: whether the node has more ranks than processors.
+pub const CROWDED: &str = "FERRULE_INTERNAL_CROWDED";
+/// From Ferrule's `mpiexec` to a spawned job: the port on which its parents wait.
+pub const PARENT_PORT: &str = "FERRULE_INTERNAL_PARENT_PORT";
+
+/// A variable's value, if it is set and parses.
+pub fn read<T: FromStr>(name: &str) -> Option<T> {
+    std::env::var(name).ok()?.trim().parse().ok()
+}
+
+/// Whether a variable describes one task of one launch, and so would mislead the next launch.
+pub fn belongs_to_task(name: &OsStr) -> bool {
+    const PREFIXES: &[&str] = &[
+        ferrule_base::settings::INTERNAL_PREFIX,
+        "PMI_",
+        "PMIX_",
+        "OMPI_COMM_WORLD_",
+        "MPI_LOCAL",
+        "SLURM_STEP",
+        "SLURM_PMI",
+        "SLURM_PTY_",
+        "SLURM_SRUN_COMM_",
+        "SLURM_CPU_BIND",
+        "SLURM_MEM_BIND",
+        "SLURM_DISTRIBUTION",
+        "SLURM_GTIDS",
+        "SLURM_LOCALID",
+        "SLURM_MPI_TYPE",
+        "SLURM_PROCID",
+        "SLURM_TASK_PID",
+    ];
+    PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+}

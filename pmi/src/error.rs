@@ -1,0 +1,35 @@
+//! Why a launcher could not be used.
+
+use std::io;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("lost the connection to the launcher: {0}")]
+    Connection(#[from] io::Error),
+    #[error("the launcher answered `{request}` with `{answer}`")]
+    Refused { request: String, answer: String },
+    #[error("{call} failed with code {code}")]
+    Call { call: &'static str, code: i32 },
+    #[error(
+        "{name}={value} does not lead to a launcher. Start this program with mpiexec or srun, \
+         through no wrapper that closes descriptors, or unset the PMI_* variables to run it alone"
+    )]
+    Variable { name: &'static str, value: String },
+    #[error(
+        "the launcher speaks PMIx, but its client library does not load ({0}). Install libpmix, \
+         name it in FERRULE_PMIX_LIBRARY, or use `srun --mpi=pmi2` or Ferrule's mpiexec"
+    )]
+    NoPmix(libloading::Error),
+    #[error(
+        "srun started {tasks} tasks without PMI, and Slurm's own PMI library does not load \
+         ({cause}). Add --mpi=pmi2 or --mpi=pmix to srun"
+    )]
+    NoSlurmPmi { tasks: u32, cause: libloading::Error },
+    #[error(
+        "{name}={tasks} says that this is one of several tasks, but their launcher offers neither \
+         PMI nor PMIx. Start the program with Ferrule's mpiexec, or unset {name} to run it alone"
+    )]
+    UnknownLauncher { name: &'static str, tasks: u32 },
+}
