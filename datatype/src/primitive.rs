@@ -46,6 +46,9 @@ pub enum Primitive {
 }
 
 impl Primitive {
+    /// The representation of C's `char` on this machine.
+    pub const CHAR: Self = if std::ffi::c_char::MIN == 0 { Self::U8 } else { Self::I8 };
+
     /// The representation of C's `long double` on this machine.
     pub const LONG_DOUBLE: Self = if cfg!(target_arch = "x86_64") { Self::F80 } else { Self::F128 };
 
