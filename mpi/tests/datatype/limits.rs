@@ -1,0 +1,70 @@
+//! What is refused, and with which class.
+
+use std::ptr::null_mut;
+
+use ferrule::datatype::{Constructor, CountWidth, Datatype, Predefined, TypeClass};
+use ferrule::error::{Class, Result};
+use ferrule_datatype::MAX_DEPTH;
+
+const DOUBLE: Datatype = Datatype::predefined(Predefined::Double);
+
+fn class<T>(result: Result<T>) -> Option<Class> {
+    result.err().map(|error| error.class())
+}
+
+#[test]
+fn sizes_that_overflow_are_count_errors() {
+    let huge = DOUBLE.contiguous(1 << 59).unwrap();
+    assert_eq!(huge.size(), 1 << 62);
+    for result in [huge.contiguous(2), DOUBLE.vector(3, 1, 1 << 60), DOUBLE.resized(1, isize::MAX)]
+    {
+        assert_eq!(class(result), Some(Class::Count));
+    }
+    for (datatype, count) in [(&DOUBLE, 1 << 60), (&huge, 4)] {
+        assert_eq!(class(datatype.size_of(count)), Some(Class::Count));
+        // SAFETY: no buffer comes of it.
+        assert_eq!(class(unsafe { datatype.buffer(&mut 0, count) }), Some(Class::Count));
+    }
+}
+
+#[test]
+fn buffers_need_a_committed_type_and_an_address() {
+    let pair = Constructor::Contiguous { item: DOUBLE, count: 2 };
+    let uncommitted = Datatype::new(pair, CountWidth::Int).unwrap();
+    // SAFETY: no buffer is used.
+    let refusal = |datatype: &Datatype, count| class(unsafe { datatype.buffer(null_mut(), count) });
+    assert_eq!(refusal(&uncommitted, 0), Some(Class::Type));
+    assert_eq!(refusal(&DOUBLE, 1), Some(Class::Buffer));
+    assert_eq!(refusal(&DOUBLE, 0), None);
+    let absolute = Constructor::HIndexed { item: DOUBLE, blocks: vec![(0x1000, 1)] };
+    assert_eq!(refusal(&absolute.commit().unwrap(), 1), None);
+}
+
+#[test]
+fn nesting_ends_in_an_error_before_it_exhausts_the_stack() {
+    let wrappers: [fn(Datatype) -> Constructor; 2] = [Constructor::Dup, |inner| {
+        Constructor::Struct { fields: vec![(16, 1, inner), (0, 1, DOUBLE)] }
+    }];
+    for wrap in wrappers {
+        let wrapped = |inner| Datatype::new(wrap(inner), CountWidth::Int);
+        let deepest = (0..MAX_DEPTH).try_fold(DOUBLE, |inner, _| wrapped(inner)).unwrap();
+        deepest.commit();
+        let mut memory = vec![7; deepest.extent() as usize];
+        // SAFETY: the memory is one extent long, and outlives the buffer.
+        let buffer = unsafe { deepest.buffer(memory.as_mut_ptr(), 1).unwrap() };
+        assert_eq!(buffer.to_vec(), vec![7; deepest.size()]);
+        assert_eq!(class(wrapped(deepest)), Some(Class::Type));
+    }
+}
+
+#[test]
+fn fortran_kinds_are_the_smallest_that_suffice() {
+    let real = |precision, range| Datatype::fortran_kind(TypeClass::Real, precision, range);
+    assert_eq!(real(Some(6), None).unwrap().uniform(), Some(Predefined::Real4));
+    assert_eq!(real(Some(6), Some(38)).unwrap().uniform(), Some(Predefined::Real8));
+    assert_eq!(real(None, Some(38)), real(None, Some(38)));
+    assert_eq!(class(real(Some(34), None)), Some(Class::Arg));
+    assert_eq!(class(real(None, None)), Some(Class::Arg));
+    assert_eq!(TypeClass::Complex.match_size(16), Ok(Predefined::Complex16));
+    assert_eq!(class(TypeClass::Integer.match_size(3)), Some(Class::Arg));
+}
