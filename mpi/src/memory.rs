@@ -1,1 +1,50 @@
-//! memory.
+//! Memory that MPI allocates for the program.
+
+use std::alloc::Layout;
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+
+use ferrule_engine::Lock;
+
+use crate::error::Result;
+use crate::info::Info;
+use crate::{bail, error};
+
+/// A cache line, so that two allocations never share one.
+const DEFAULT_ALIGNMENT: usize = 64;
+
+/// By address. It is what makes freeing a stranger's pointer an error and not a crash.
+static ALLOCATIONS: Lock<BTreeMap<usize, Layout>> = Lock::new(BTreeMap::new());
+
+/// The alignment that `info` asks for, or the default if that is stricter.
+pub fn alignment(info: &Info) -> Result<usize> {
+    const KEY: &str = "mpi_minimum_memory_alignment";
+    match info.parse::<usize>(KEY)? {
+        None | Some(0) => Ok(DEFAULT_ALIGNMENT),
+        Some(bytes) if bytes.is_power_of_two() => Ok(bytes.max(DEFAULT_ALIGNMENT)),
+        Some(bytes) => bail!(Arg, "the info key {KEY} is {bytes}, but must be a power of two"),
+    }
+}
+
+/// `len` bytes that are not initialised, until [`free`].
+pub fn allocate(len: usize, info: &Info) -> Result<NonNull<u8>> {
+    let refused = || error!(NoMem, "size is {len} bytes, which the system cannot provide");
+    let layout = Layout::from_size_align(len.max(1), alignment(info)?).map_err(|_| refused())?;
+    // SAFETY: the layout is not empty.
+    let base = NonNull::new(unsafe { std::alloc::alloc(layout) }).ok_or_else(refused)?;
+    ALLOCATIONS.lock().insert(base.addr().get(), layout);
+    Ok(base)
+}
+
+/// Gives back what [`allocate`] returned.
+///
+/// # Safety
+/// Nothing may use the memory afterwards.
+pub unsafe fn free(base: NonNull<u8>) -> Result<()> {
+    let Some(layout) = ALLOCATIONS.lock().remove(&base.addr().get()) else {
+        bail!(Base, "base is {base:p}, which is not from MPI_Alloc_mem, or was freed already");
+    };
+    // SAFETY: it was allocated with this layout, and has just left the table.
+    unsafe { std::alloc::dealloc(base.as_ptr(), layout) };
+    Ok(())
+}

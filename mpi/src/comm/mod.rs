@@ -1,20 +1,29 @@
 //! Communicators: a group, or two, and a matching context of their own.
+//!
+//! Every constructor goes the same way. Each member opens a context, the members tell each other
+//! its id, and each binds its context to the ids of its peers.
 
+mod properties;
 pub(crate) mod tags;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ferrule_engine::{Binding, ContextId, Engine, Lock, Members, Slots};
 
+use self::properties::Properties;
+use crate::attribute::Attributes;
 use crate::group::Group;
+use crate::object::{Alias, Likeness};
 use crate::runtime::engine;
+use crate::session::Session;
+use crate::topology::Topology;
 
 /// An intracommunicator or an intercommunicator. Clones are the same communicator.
 #[derive(Clone)]
 pub struct Comm(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
-    context: ContextId,
+    context: Context,
     rank: u32,
     size: u32,
     peer_count: u32,
@@ -22,34 +31,64 @@ pub(crate) struct Inner {
     peers: Members,
     /// An intercommunicator's own side.
     local: Option<Comm>,
-    name: Lock<String>,
+    /// The first peer's id for the context. Together they name the communicator everywhere.
+    first_slot: OnceLock<ContextId>,
+    session: OnceLock<Session>,
+    pub(crate) topology: OnceLock<Arc<Topology>>,
+    properties: Lock<Properties>,
+    attributes: Attributes<Comm>,
+    alias: Alias,
+}
+
+/// An open context of the engine's, which closes when this is dropped.
+struct Context(ContextId);
+
+impl Context {
+    fn open() -> Self {
+        Self(engine().open_context())
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        engine().close_context(self.0);
+    }
 }
 
 impl Comm {
     /// Every process opens these in the same order at its start, so their slots agree.
     pub(crate) fn predefined(engine: &Engine, members: Members, rank: u32, name: &str) -> Self {
-        let context = engine.open_context();
-        let binding = Binding { my_rank: rank, peers: members, slots: Slots::Same(context) };
-        let comm = Self::bind(engine, context, binding, None);
-        *comm.0.name.lock() = name.to_owned();
+        let comm = Self::unbound(Context(engine.open_context()), rank, members, None);
+        comm.bind(engine, Slots::Same(comm.context()));
+        comm.set_name(name);
         comm
     }
 
-    /// Takes over an open context, whose slots the members have exchanged.
-    pub(crate) fn bind(
-        engine: &Engine,
-        context: ContextId,
-        binding: Binding,
-        local: Option<Comm>,
-    ) -> Self {
-        let (rank, peers) = (binding.my_rank, binding.peers.clone());
-        engine.bind_context(context, binding);
-        let peer_count = peers.len();
-        let size = local.as_ref().map_or(peer_count, Comm::size);
-        let name = Lock::default();
-        Self(Arc::new(Inner { context, rank, size, peer_count, peers, local, name }))
+    /// It can receive, but must be bound before it sends.
+    fn unbound(context: Context, rank: u32, peers: Members, local: Option<Comm>) -> Self {
+        Self(Arc::new(Inner {
+            context,
+            rank,
+            size: local.as_ref().map_or(peers.len(), Comm::size),
+            peer_count: peers.len(),
+            peers,
+            local,
+            first_slot: OnceLock::new(),
+            session: OnceLock::new(),
+            topology: OnceLock::new(),
+            properties: Lock::default(),
+            attributes: Attributes::new(),
+            alias: Alias::new(),
+        }))
     }
 
+    fn bind(&self, engine: &Engine, slots: Slots) {
+        self.0.first_slot.get_or_init(|| slots.get(0));
+        let binding = Binding { my_rank: self.rank(), peers: self.peers().clone(), slots };
+        engine.bind_context(self.context(), binding);
+    }
+
+    /// This process's place in its own group.
     #[inline(always)]
     pub fn rank(&self) -> u32 {
         self.0.rank
@@ -67,27 +106,47 @@ impl Comm {
         self.0.peer_count
     }
 
+    /// `None` for an intracommunicator.
     pub fn remote_size(&self) -> Option<u32> {
         self.is_inter().then(|| self.peer_count())
     }
 
+    /// Whether it joins two groups.
     #[inline(always)]
     pub fn is_inter(&self) -> bool {
         self.0.local.is_some()
     }
 
+    /// This process's own group.
     pub fn group(&self) -> Group {
-        Group(self.members().clone())
+        Group::new(self.members().clone(), self.session().cloned())
     }
 
+    /// `None` for an intracommunicator.
     pub fn remote_group(&self) -> Option<Group> {
-        self.is_inter().then(|| Group(self.peers().clone()))
+        self.is_inter().then(|| Group::new(self.peers().clone(), self.session().cloned()))
+    }
+
+    /// The session that it stems from; `None` in the world model.
+    pub fn session(&self) -> Option<&Session> {
+        self.0.session.get()
+    }
+
+    /// Intercommunicators are as alike as the less alike of their two sides.
+    pub fn compare(&self, other: &Self) -> Likeness {
+        let remote = match (self.remote_group(), other.remote_group()) {
+            _ if self == other => return Likeness::Identical,
+            (None, None) => Likeness::Identical,
+            (Some(ours), Some(theirs)) => ours.compare(&theirs),
+            _ => Likeness::Unequal,
+        };
+        self.group().compare(&other.group()).max(remote).max(Likeness::Congruent)
     }
 
     #[doc(hidden)]
     #[inline(always)]
     pub fn context(&self) -> ContextId {
-        self.0.context
+        self.0.context.0
     }
 
     /// This process's own group as an intracommunicator, for the library's own traffic.
@@ -111,9 +170,3 @@ impl PartialEq for Comm {
 }
 
 impl Eq for Comm {}
-
-impl Drop for Inner {
-    fn drop(&mut self) {
-        engine().close_context(self.context);
-    }
-}
