@@ -23,7 +23,9 @@ pub use fortran::TypeClass;
 pub use pack::Representation;
 pub use predefined::{Family, Predefined};
 
+use crate::attribute::{Attributed, Attributes};
 use crate::error::{Error, Result};
+use crate::object::Alias;
 use crate::{bail, error};
 
 /// A description of data in memory. Clones are handles to the same datatype.
@@ -47,6 +49,8 @@ struct Inner {
     /// The predefined type that all the data consists of, if there is such a one.
     uniform: Option<Predefined>,
     name: Lock<String>,
+    attributes: Attributes<Datatype>,
+    alias: Alias,
 }
 
 static NAMED: LazyLock<[Inner; Predefined::COUNT]> = LazyLock::new(|| {
@@ -67,6 +71,8 @@ impl Inner {
             constructor,
             width,
             name: Lock::default(),
+            attributes: Attributes::new(),
+            alias: Alias::new(),
         }
     }
 }
@@ -231,6 +237,11 @@ impl Datatype {
         *self.inner().name.lock() = name.to_owned();
     }
 
+    /// What the bindings know it by.
+    pub fn alias(&self) -> &Alias {
+        &self.inner().alias
+    }
+
     #[inline(always)]
     fn dense_size(&self) -> Option<usize> {
         self.as_predefined()?.dense_size()
@@ -247,6 +258,12 @@ impl Datatype {
     #[cold]
     fn too_many(&self, count: usize) -> Error {
         error!(Count, "count is {count}, and that many of {self} do not fit in 63 bits of address")
+    }
+}
+
+impl Attributed for Datatype {
+    fn attributes(&self) -> &Attributes<Self> {
+        &self.inner().attributes
     }
 }
 
