@@ -1,6 +1,6 @@
 //! The variables through which launchers speak to the processes that they start.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 
@@ -8,8 +8,6 @@ use std::str::FromStr;
 pub const PMI_FD: &str = "PMI_FD";
 pub const PMI_RANK: &str = "PMI_RANK";
 pub const PMI_SIZE: &str = "PMI_SIZE";
-/// From Ferrule's `mpiexec`: the descriptor of the socket that takes spawn requests.
-pub const SPAWN_FD: &str = "FERRULE_INTERNAL_SPAWN_FD";
 /// From Ferrule's `mpiexec`: whether the node has more ranks than processors.
 pub const CROWDED: &str = "FERRULE_INTERNAL_CROWDED";
 /// From Ferrule's `mpiexec` to a spawned job: the port on which its parents wait.
@@ -20,8 +18,13 @@ pub fn read<T: FromStr>(name: &str) -> Option<T> {
     std::env::var(name).ok()?.trim().parse().ok()
 }
 
+/// This process's variables, less those that would mislead a process that it has started.
+pub fn inheritable() -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| !belongs_to_task(name))
+}
+
 /// Whether a variable describes one task of one launch, and so would mislead the next launch.
-pub fn belongs_to_task(name: &OsStr) -> bool {
+fn belongs_to_task(name: &OsStr) -> bool {
     const PREFIXES: &[&str] = &[
         ferrule_base::settings::INTERNAL_PREFIX,
         "PMI_",

@@ -1,6 +1,7 @@
 //! Why a launcher could not be used.
 
 use std::io;
+use std::path::PathBuf;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -32,4 +33,8 @@ pub enum Error {
          PMI nor PMIx. Start the program with Ferrule's mpiexec, or unset {name} to run it alone"
     )]
     UnknownLauncher { name: &'static str, tasks: u32 },
+    #[error("cannot run {path:?} to spawn: {cause}. Name Ferrule's mpiexec in FERRULE_MPIEXEC")]
+    NoMpiexec { path: PathBuf, cause: io::Error },
+    #[error("cannot tell the working folder, which spawned processes inherit: {0}")]
+    NoFolder(io::Error),
 }

@@ -1,11 +1,14 @@
 //! The one face that all launchers have for the library.
 
+use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
 use ferrule_base::log;
 use parking_lot::Mutex;
 
 use crate::client::{self, Client, Place};
+use crate::extension::{Channel, PEER_LOST};
+use crate::wire::Command;
 use crate::{Result, environment, mapping};
 
 /// This process's connection to whatever started it.
@@ -73,6 +76,21 @@ impl Launcher {
     /// Whether this node has more ranks than processors, if the launcher says.
     pub fn crowded(&self) -> Option<bool> {
         environment::read(environment::CROWDED)
+    }
+
+    /// A new socket to the launcher, if that is Ferrule's `mpiexec`.
+    pub fn open_channel(&self, channel: Channel) -> Result<Option<UnixStream>> {
+        let command = Command::new(channel.command());
+        let mut client = self.client.lock();
+        Ok(client.extended().map(|socket| socket.send_with_socket(&command)).transpose()?)
+    }
+
+    /// Tells Ferrule's `mpiexec` that a peer has died, so that it blames the peer, not this rank.
+    pub fn note_lost_peer(&self) {
+        if let Some(socket) = self.client.lock().extended() {
+            // If the launcher is gone, there is nobody to blame anyone.
+            let _ = socket.send(&Command::new(PEER_LOST));
+        }
     }
 
     /// Ends the whole job with `code`, and sees to it that the user reads `message`.

@@ -6,9 +6,11 @@
 mod client;
 pub mod environment;
 mod error;
+pub mod extension;
 pub mod framed;
 mod launcher;
 pub mod mapping;
+pub mod spawn;
 pub mod wire;
 
 pub use error::{Error, Result};

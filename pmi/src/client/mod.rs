@@ -55,6 +55,10 @@ pub(crate) trait Client: Send {
     /// Has `message` shown and the job ended. The caller exits next.
     fn abort(&mut self, code: i32, message: &str);
     fn finalize(&mut self) -> Result<()>;
+    /// The socket, if the launcher is Ferrule's and so takes the commands of `extension`.
+    fn extended(&mut self) -> Option<&mut socket::PmiSocket> {
+        None
+    }
 }
 
 pub(crate) type Greeted = (Place, Box<dyn Client>);

@@ -8,14 +8,15 @@ use ferrule_base::log;
 use super::socket::{PmiSocket, bad_variable, inherit};
 use super::{Client, Greeted, Place, ranked};
 use crate::environment::{PMI_FD, PMI_RANK, PMI_SIZE, read};
+use crate::extension::{GREETING, REASON};
 use crate::wire::Command;
 use crate::{Result, mapping};
 
 struct Pmi1 {
     socket: PmiSocket,
     store: String,
-    /// The launcher is Ferrule's, which prints the reason for an abort itself.
-    takes_reason: bool,
+    /// Ferrule's launcher prints the reason for an abort itself.
+    is_ferrule: bool,
 }
 
 pub(super) fn greet_inherited() -> Result<Greeted> {
@@ -37,13 +38,13 @@ pub(super) fn greet_at(address: &str) -> Result<Greeted> {
 
 fn greet(mut socket: PmiSocket, rank: u32, size: u32) -> Result<Greeted> {
     let init = Command::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
-    let takes_reason = socket.ask(init, |answer| Some(answer.text("ferrule").is_some()))?;
+    let is_ferrule = socket.ask(init, |answer| Some(answer.text(GREETING).is_some()))?;
     let store = socket.ask_field(Command::new("get_my_kvsname"), "kvsname")?;
     // Launchers answer -1 for what they do not know.
     let app_num = socket.ask_field(Command::new("get_appnum"), "appnum").unwrap_or(0);
     let universe_size = socket.ask_field(Command::new("get_universe_size"), "size").ok();
     let place = Place { rank, size, app_num, universe_size };
-    Ok((place, Box::new(Pmi1 { socket, store, takes_reason })))
+    Ok((place, Box::new(Pmi1 { socket, store, is_ferrule })))
 }
 
 impl Pmi1 {
@@ -72,12 +73,12 @@ impl Client for Pmi1 {
 
     fn abort(&mut self, code: i32, message: &str) {
         let abort = Command::new("abort").with("exitcode", code);
-        if !self.takes_reason {
+        if !self.is_ferrule {
             log::tell(message);
             if self.socket.send(&abort).is_ok() {
                 self.socket.await_end(Duration::from_secs(1));
             }
-        } else if self.socket.send(&abort.with("reason", hex::encode(message))).is_ok() {
+        } else if self.socket.send(&abort.with(REASON, hex::encode(message))).is_ok() {
             self.socket.await_end(Duration::from_secs(5));
         } else {
             log::tell(message);
@@ -86,5 +87,9 @@ impl Client for Pmi1 {
 
     fn finalize(&mut self) -> Result<()> {
         self.socket.order(Command::new("finalize"))
+    }
+
+    fn extended(&mut self) -> Option<&mut PmiSocket> {
+        self.is_ferrule.then_some(&mut self.socket)
     }
 }

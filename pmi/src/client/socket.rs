@@ -1,17 +1,18 @@
 //! Requests and answers on a PMI socket.
 
-use std::io::{self, BufReader};
-use std::os::fd::{FromRawFd, RawFd};
+use std::io::{self, BufReader, IoSlice};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::str::FromStr;
 
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use socket2::Socket;
 
 use crate::wire::{Command, Version};
 use crate::{Error, Result, environment};
 
 /// Takes over the socket whose descriptor the variable `name` holds. Call it once for a name.
-pub(crate) fn inherit(name: &'static str) -> Result<UnixStream> {
+pub(super) fn inherit(name: &'static str) -> Result<UnixStream> {
     let is_socket = |fd: &RawFd| {
         // SAFETY: `stat` is plain data, for which zeroes are valid, and `fstat` takes any number.
         unsafe {
@@ -32,7 +33,7 @@ pub(super) fn bad_variable(name: &'static str) -> Error {
     Error::Variable { name, value: environment::read(name).unwrap_or_default() }
 }
 
-pub(super) struct PmiSocket {
+pub(crate) struct PmiSocket {
     reader: BufReader<Socket>,
     pub version: Version,
 }
@@ -45,6 +46,20 @@ impl PmiSocket {
 
     pub fn send(&mut self, request: &Command) -> Result<()> {
         Ok(crate::framed::send_all(self.reader.get_ref(), request.encode(self.version).as_bytes())?)
+    }
+
+    /// Sends `request` with one end of a new socket, and returns the other end.
+    pub fn send_with_socket(&mut self, request: &Command) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let text = request.encode(self.version);
+        sendmsg::<()>(
+            self.reader.get_ref().as_raw_fd(),
+            &[IoSlice::new(text.as_bytes())],
+            &[ControlMessage::ScmRights(&[theirs.as_raw_fd()])],
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
+        Ok(ours)
     }
 
     pub fn receive(&mut self) -> io::Result<Command> {

@@ -1,0 +1,30 @@
+//! What Ferrule's library and its `mpiexec` add to PMI-1.
+
+/// A field in the answer to `init`, by which the library knows that it may use the rest.
+pub const GREETING: &str = "ferrule";
+/// A field of `abort`: the message for the user, in hexadecimal.
+pub const REASON: &str = "reason";
+/// A command without an answer: a peer has died, so this rank's own failure is no first cause.
+pub const PEER_LOST: &str = "ferrule_peer_lost";
+
+/// A command without an answer that hands `mpiexec` one end of a new socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    /// For one request of [`spawn`](crate::spawn).
+    Spawn,
+    /// `mpiexec` writes a byte to ask what the rank waits for, and reads one frame.
+    Inspection,
+}
+
+impl Channel {
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Spawn => "ferrule_spawn",
+            Self::Inspection => "ferrule_inspection",
+        }
+    }
+
+    pub fn from_command(name: &str) -> Option<Self> {
+        [Self::Spawn, Self::Inspection].into_iter().find(|channel| channel.command() == name)
+    }
+}
