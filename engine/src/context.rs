@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::core::{Chore, Protocol};
 use crate::matching::Queues;
 use crate::peer::{Connection, PeerId};
+use crate::request::Stage;
 use crate::{Error, Handler, Members};
 
 const SLOT_BITS: u32 = 24;
@@ -206,6 +207,21 @@ impl Protocol {
             self.stop_using_job(job);
         }
         self.spent_handlers.extend(handler);
+    }
+
+    /// It may count another context's operation, but only one that ends by itself.
+    pub fn has_detached(&self, id: ContextId) -> bool {
+        let routes = self.contexts[id].routes.iter().flatten();
+        let belongs = |stage| match stage {
+            Stage::Posted(context, _) => context == id,
+            Stage::Offered(peer, context) => {
+                routes.clone().any(|route| route.peer == peer && route.context == context)
+            }
+            Stage::Eager(peer) => routes.clone().any(|route| route.peer == peer),
+            Stage::Fetching(_) => true,
+            Stage::Done => false,
+        };
+        !self.requests.find_all(|it| it.detached && belongs(it.stage)).is_empty()
     }
 
     /// A posted receive has left the context's queues.

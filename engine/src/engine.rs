@@ -123,6 +123,11 @@ impl Engine {
         }));
     }
 
+    /// Waits for the operations of a context that were detached.
+    pub fn finish_detached(&self, id: ContextId) {
+        self.wait_until(|| (!self.with(|core| core.protocol.has_detached(id))).then_some(()));
+    }
+
     /// Has `handler` called whenever messages have arrived unexpected in the context.
     pub fn serve(&self, id: ContextId, handler: Handler) {
         self.with(|core| {

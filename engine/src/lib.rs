@@ -29,6 +29,7 @@ mod request;
 mod send;
 mod sharing;
 mod stats;
+mod thread;
 mod unexpected;
 mod wire;
 
@@ -46,4 +47,5 @@ pub use self::progress::{Handler, Progress, Task};
 pub use self::request::{Envelope, Outcome, Request};
 pub use self::send::SendMode;
 pub use self::stats::Stats;
+pub use self::thread::spawn_thread;
 pub use self::unexpected::Message;

@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use ferrule_base::ProcessId;
 use ferrule_transports::shm::passing;
-use socket2::{SockAddr, Socket, TcpKeepalive};
+use socket2::{SockAddr, Socket};
 
 use super::greeting::Transcript;
 use super::message::{Hello, MAX_LEN, Message};
 use super::negotiate::Prepared;
-use super::{Channel, peer_timeout};
+use super::{Channel, Endpoint};
 
 /// What a call waits for.
 pub enum Awaiting {
@@ -59,11 +59,7 @@ impl Call {
     pub fn new(socket: Socket, address: SockAddr, since: Instant) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         if !address.is_unix() {
-            socket.set_tcp_nodelay(true)?;
-            // This is how a node that vanishes without closing its sockets is noticed.
-            let sixth = (peer_timeout() / 6).max(std::time::Duration::from_secs(1));
-            let probes = TcpKeepalive::new().with_time(sixth).with_interval(sixth).with_retries(5);
-            socket.set_tcp_keepalive(&probes)?;
+            Endpoint::tune(&socket)?;
         }
         let (host, inbox, descriptors) = Default::default();
         Ok(Self { socket, address, host, since, inbox, descriptors })

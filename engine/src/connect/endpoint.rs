@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use ferrule_base::settings::engine::{INTERFACES, PORT_RANGE};
 use ferrule_base::{NodeId, Nonce, Secret};
@@ -9,8 +10,9 @@ use ferrule_transports::shm;
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
+use super::peer_timeout;
 use crate::error::explain;
 use crate::{Card, Error};
 
@@ -65,6 +67,21 @@ impl Endpoint {
         ports.into_iter().find_map(|port| listen_on(port).ok()).ok_or_else(|| {
             io::Error::other("every port in FERRULE_PORT_RANGE is taken; each rank needs its own")
         })
+    }
+
+    /// Sets a TCP socket's options. A listener passes them on to the sockets that it accepts.
+    pub fn tune(socket: &Socket) -> io::Result<()> {
+        socket.set_tcp_nodelay(true)?;
+        // This is how a node that vanishes without closing its sockets is noticed.
+        let sixth = (peer_timeout() / 6).max(Duration::from_secs(1));
+        let probes = TcpKeepalive::new().with_time(sixth).with_interval(sixth).with_retries(5);
+        socket.set_tcp_keepalive(&probes)
+    }
+
+    /// Whether `address` leads to this node.
+    pub fn is_own_address(address: IpAddr) -> io::Result<bool> {
+        let address = address.to_canonical();
+        Ok(address.is_loopback() || getifaddrs()?.any(|it| usable_address(&it) == Some(address)))
     }
 
     /// The addresses by which other nodes may reach this one, the most promising first.

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 use ferrule_base::settings::engine::Transport;
 use ferrule_base::{ProcessId, log};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use socket2::{SockAddr, SockRef, Socket, Type};
 
 use super::call::{Awaiting, Call};
@@ -20,8 +19,8 @@ use super::dial::Dial;
 use super::negotiate::Negotiator;
 use super::state::{Action, Input, State};
 use super::{Card, Channel, Command, Connection, Endpoint, Event, Mailbox, Serial, peer_timeout};
-use crate::Options;
 use crate::error::explain;
+use crate::{Options, spawn_thread};
 
 /// A caller must prove itself within this time.
 const UNPROVEN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,11 +78,7 @@ pub fn start(
         last_serial: FIXED,
         callers_wait: false,
     };
-    // The thread inherits our mask, and the program's signals are not for it.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = std::thread::Builder::new().name("ferrule".into()).spawn(|| service.run());
-    mask.thread_set_mask()?;
-    thread
+    spawn_thread("ferrule", || service.run())
 }
 
 impl Service {

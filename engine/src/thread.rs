@@ -1,0 +1,15 @@
+//! The library's own threads.
+
+use std::io;
+use std::thread::{Builder, JoinHandle};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn_thread(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    // A thread inherits its maker's mask.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = Builder::new().name(name.to_owned()).spawn(run);
+    mask.thread_set_mask()?;
+    thread
+}
