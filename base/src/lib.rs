@@ -4,10 +4,12 @@
 
 mod id;
 pub mod log;
+mod ranges;
 mod secret;
 pub mod settings;
 
 pub use id::{JobId, NodeId, ProcessId, host_name};
+pub use ranges::fold_ranges;
 pub use secret::{Nonce, Proof, Secret};
 
 /// The release, as users see it.

@@ -1,1 +1,3 @@
 //! mpiexec, the compiler wrappers and ferrule-info.
+
+pub mod mpiexec;

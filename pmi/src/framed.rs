@@ -12,13 +12,17 @@ pub const MAX_LEN: usize = 256 << 20;
 
 /// Waits until all of `value` is sent.
 pub fn send(socket: &impl AsFd, value: &impl Serialize) -> io::Result<()> {
+    send_all(socket, &encode(value)?)
+}
+
+pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(io::Error::other)?;
     let len = frame.len() - 4;
     if len > MAX_LEN {
         return Err(too_long());
     }
     frame[..4].copy_from_slice(&(len as u32).to_le_bytes());
-    send_all(socket, &frame)
+    Ok(frame)
 }
 
 /// Waits for one value. It reads nothing beyond it, and takes memory only for bytes that came.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 settings! {
     /// The command, with any options, by which `mpiexec` reaches other hosts outside Slurm.
-    SSH: String = "ssh";
+    SSH: String = "ssh -x -T -o BatchMode=yes";
     /// Make programs under `mpiexec` load Ferrule even where their RPATH names another MPI.
     REDIRECT: bool = "1";
     /// The `mpiexec` that spawns under other launchers. Empty means the one installed with the

@@ -1,0 +1,101 @@
+//! How a job can go wrong, in words and as an exit status.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::mpiexec::protocol::{Fate, Stage};
+use crate::mpiexec::signals;
+
+/// As `timeout` has it.
+const TIMED_OUT: u8 = 124;
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    /// `None` if the user knows already.
+    pub message: Option<String>,
+    pub status: u8,
+}
+
+/// What a rank's end means for its job, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    Success,
+    /// It failed after `MPI_Finalize`, which need not disturb the others.
+    Afterwards,
+    /// It succeeded without `MPI_Init`. That is a failure if another rank calls it.
+    Absence,
+    /// It failed after a peer had died.
+    Effect,
+    /// It exited with an error, without `MPI_Init`.
+    Exit,
+    Cause,
+}
+
+impl Weight {
+    pub fn of_cause(lost_peer: bool) -> Self {
+        if lost_peer { Self::Effect } else { Self::Cause }
+    }
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>, status: u8) -> Self {
+        Self { message: Some(message.into()), status }
+    }
+
+    pub fn of_fate(who: &str, fate: Fate) -> (Self, Weight) {
+        let (status, stage, lost_peer) = match fate {
+            Fate::NotStarted { cause, status } => return (Self::new(cause, status), Weight::Cause),
+            Fate::Ended { wait_status, stage, lost_peer } => {
+                (ExitStatus::from_raw(wait_status), stage, lost_peer)
+            }
+        };
+        let weight = match (stage, status.code()) {
+            (Stage::Finalized, Some(0)) => Weight::Success,
+            (Stage::Finalized, _) => Weight::Afterwards,
+            (Stage::BeforeInit, Some(0)) => Weight::Absence,
+            (Stage::BeforeInit, Some(_)) => Weight::Exit,
+            _ => Weight::of_cause(lost_peer),
+        };
+        let Some(code) = status.code() else {
+            let signal = status.signal().unwrap_or_default();
+            let core = if status.core_dumped() { " and dumped core" } else { "" };
+            let message = format!("{who} was killed by {}{core}", signals::describe(signal));
+            return (Self::new(message, 128 + signal as u8), weight);
+        };
+        let when = match stage {
+            Stage::BeforeInit => " without calling MPI_Init",
+            Stage::Running => " without calling MPI_Finalize",
+            Stage::Finalized => "",
+        };
+        (Self::new(format!("{who} exited with status {code}{when}"), code.max(1) as u8), weight)
+    }
+
+    pub fn of_abort(who: &str, code: i32, reason: Option<String>) -> Self {
+        let reason = reason.unwrap_or_else(|| format!("aborted with code {code}"));
+        Self::new(format!("{who}: {reason}"), ferrule_pmi::exit_status(code))
+    }
+
+    pub fn of_signal(signal: Signal) -> Self {
+        Self::new(format!("ended the job on {signal}"), 128 + signal as u8)
+    }
+
+    pub fn of_timeout(limit: Duration) -> Self {
+        Self::new(
+            format!("ended the job at its time limit of {} s", limit.as_secs_f64()),
+            TIMED_OUT,
+        )
+    }
+
+    pub fn of_output(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => {
+                Self { message: None, status: 128 + Signal::SIGPIPE as u8 }
+            }
+            _ => Self::new(format!("cannot write the job's output: {error}"), 1),
+        }
+    }
+}

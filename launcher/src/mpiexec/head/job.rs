@@ -1,0 +1,131 @@
+//! What the head knows of one job: who still runs, the fence, and the likeliest cause of failure.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::failure::{Failure, Weight};
+use super::node::NodeIndex;
+use super::spawning::Asker;
+use crate::mpiexec::protocol::Entries;
+
+/// How long a failure that may be an effect waits for its cause to be reported.
+const WAIT_FOR_CAUSE: Duration = Duration::from_millis(500);
+
+pub struct Job {
+    /// The node of each rank that still runs.
+    running: BTreeMap<u32, NodeIndex>,
+    nodes: Vec<NodeIndex>,
+    fence: Entries,
+    nodes_in_fence: usize,
+    uses_mpi: bool,
+    /// The weightiest failure so far, the first among equals, and when it came.
+    suspect: Option<(Failure, Weight, Instant)>,
+    is_spawned: bool,
+    /// The parent, while it waits for the job to connect.
+    pub asker: Option<Asker>,
+    /// The failure that the parent was told of.
+    pub refusal: Option<Failure>,
+    pub is_ending: bool,
+}
+
+impl Job {
+    /// `nodes` has an entry for each rank.
+    pub fn new(mut nodes: Vec<NodeIndex>) -> Self {
+        let running = (0..).zip(nodes.iter().copied()).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        Self {
+            running,
+            nodes,
+            fence: Vec::new(),
+            nodes_in_fence: 0,
+            uses_mpi: false,
+            suspect: None,
+            is_spawned: false,
+            asker: None,
+            refusal: None,
+            is_ending: false,
+        }
+    }
+
+    /// A spawned job must call `MPI_Init`, since its parent waits for it.
+    pub fn spawned_by(&mut self, asker: Asker) {
+        (self.is_spawned, self.asker, self.uses_mpi) = (true, Some(asker), true);
+    }
+
+    pub fn uses_mpi(&mut self) {
+        self.uses_mpi = true;
+    }
+
+    pub fn nodes(&self) -> &[NodeIndex] {
+        &self.nodes
+    }
+
+    pub fn running_on(&self, node: NodeIndex) -> u32 {
+        self.running.values().filter(|&&place| place == node).count() as u32
+    }
+
+    /// "rank 3 on node1"
+    pub fn name(&self, rank: u32, host: &str) -> String {
+        format!("{}rank {rank} on {host}", if self.is_spawned { "spawned " } else { "" })
+    }
+
+    /// Counts one node in. After the last, returns what all have put.
+    pub fn reach_fence(&mut self, entries: Entries) -> Option<Entries> {
+        self.fence.extend(entries);
+        self.nodes_in_fence = (self.nodes_in_fence + 1) % self.nodes.len();
+        (self.nodes_in_fence == 0).then(|| std::mem::take(&mut self.fence))
+    }
+
+    pub fn lose_rank(&mut self, rank: u32, failure: Failure, weight: Weight) {
+        self.running.remove(&rank);
+        self.blame(failure, weight);
+    }
+
+    pub fn lose_node(&mut self, node: NodeIndex, cause: &str) {
+        if self.running_on(node) > 0 {
+            self.running.retain(|_, place| *place != node);
+            self.blame(Failure::new(cause, 1), Weight::Cause);
+        }
+        self.asker.take_if(|(parent, _)| *parent == node);
+    }
+
+    pub fn blame(&mut self, failure: Failure, weight: Weight) {
+        let outweighs = self.suspect.as_ref().is_none_or(|(_, other, _)| weight > *other);
+        if weight >= Weight::Absence && outweighs && !self.is_ending {
+            self.suspect = Some((failure, weight, Instant::now()));
+        }
+    }
+
+    /// When the present suspect will be found guilty.
+    pub fn deadline(&self) -> Option<Instant> {
+        let (_, weight, since) = self.suspect.as_ref()?;
+        match weight {
+            Weight::Absence => self.uses_mpi.then_some(*since),
+            Weight::Effect => Some(*since + WAIT_FOR_CAUSE),
+            // Let the others of a plain program say their piece too.
+            Weight::Exit if !self.uses_mpi && !self.running.is_empty() => {
+                Some(*since + WAIT_FOR_CAUSE)
+            }
+            _ => Some(*since),
+        }
+    }
+
+    /// The weight of the job's failure, once no better cause can be expected.
+    pub fn decided(&self) -> Option<Weight> {
+        let (_, weight, _) = self.suspect.as_ref()?;
+        (self.deadline()? <= Instant::now()).then_some(*weight)
+    }
+
+    pub fn take_failure(&mut self) -> Option<Failure> {
+        self.suspect.take().map(|(failure, ..)| failure)
+    }
+
+    pub fn end(&mut self) {
+        (self.is_ending, self.suspect) = (true, None);
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.running.is_empty() && self.asker.is_none() && self.deadline().is_none()
+    }
+}

@@ -1,0 +1,173 @@
+//! Starting an agent on another host, by `srun` inside a Slurm allocation and by `ssh` elsewhere.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use ferrule_base::VERSION;
+use ferrule_base::settings::launch::SSH;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use crate::mpiexec::link::{self, Receiver, Sender};
+use crate::mpiexec::protocol::{Order, Report};
+use crate::mpiexec::{AGENT_FLAG, signals};
+
+/// What `srun` needs to find its job. The rest of Slurm's variables would act as options.
+const FOR_SRUN: [&str; 5] =
+    ["SLURM_JOB_ID", "SLURM_JOBID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTER_NAME"];
+const SRUN_OPTIONS: [&str; 7] = [
+    "--overlap",
+    "--mpi=none",
+    "--cpu-bind=none",
+    "--nodes=1",
+    "--ntasks=1",
+    "--export=ALL",
+    "--quiet",
+];
+
+/// How long `ssh` or `srun` gets to end once its agent has.
+const TIME_TO_HANG_UP: Duration = Duration::from_millis(500);
+
+/// How hosts are reached.
+pub struct Reach {
+    by_slurm: HashSet<String>,
+    ssh: String,
+}
+
+impl Reach {
+    pub fn new(by_slurm: HashSet<String>, ssh: Option<String>) -> Self {
+        Self { by_slurm, ssh: ssh.unwrap_or_else(|| SSH.get().clone()) }
+    }
+
+    /// The command that runs an agent on `host`. This program has the same path there.
+    pub fn command(&self, host: &str) -> io::Result<Command> {
+        let program = std::env::current_exe()?;
+        let short = host.split('.').next().unwrap_or(host);
+        let mut command;
+        if let Some(node) = self.by_slurm.get(host).or(self.by_slurm.get(short)) {
+            command = Command::new("srun");
+            command.args(SRUN_OPTIONS).arg(format!("--nodelist={node}")).arg(program);
+            let is_option = |name: &OsString| {
+                [&b"SLURM_"[..], b"SRUN_"].iter().any(|prefix| name.as_bytes().starts_with(prefix))
+                    && !FOR_SRUN.iter().any(|needed| name == needed)
+            };
+            for name in std::env::vars_os().map(|(name, _)| name).filter(is_option) {
+                command.env_remove(name);
+            }
+        } else {
+            let mut words = self.ssh.split_whitespace();
+            command = Command::new(words.next().unwrap_or("ssh"));
+            command.args(words).arg(host).arg("exec").arg(quoted(&program));
+        }
+        command.arg(AGENT_FLAG);
+        Ok(command)
+    }
+}
+
+/// One word for the remote shell. Nothing else of the user's passes through it.
+fn quoted(path: &Path) -> OsString {
+    let pieces = Vec::from_iter(path.as_os_str().as_bytes().split(|&byte| byte == b'\''));
+    OsString::from_vec([b"'", &pieces.join(&b"'\\''"[..])[..], b"'"].concat())
+}
+
+/// A running `ssh` or `srun`, as the head holds it.
+#[derive(Clone)]
+pub struct Call {
+    group: Pid,
+    is_ringing: Arc<AtomicBool>,
+}
+
+/// The same, as the thread that listens to it holds it.
+pub struct Line {
+    host: String,
+    call: Call,
+    child: Child,
+    reports: Receiver<Report>,
+    complaints: ChildStderr,
+}
+
+impl Call {
+    pub fn dial(host: &str, mut command: Command) -> io::Result<(Self, Sender<Order>, Line)> {
+        signals::detach(&mut command);
+        let started =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = started.map_err(|error| {
+            io::Error::other(format!("cannot run {:?}: {error}", command.get_program()))
+        })?;
+        let (Some(input), Some(output), Some(complaints)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            unreachable!("all three are pipes");
+        };
+        let mut orders = Sender::new(input);
+        // If this fails, the listener learns why.
+        let _ = orders.send(Some(&Order::Patience(link::patience())));
+        let call =
+            Self { group: Pid::from_raw(child.id() as i32), is_ringing: Arc::new(true.into()) };
+        let reports = Receiver::new(output, Some(link::patience()));
+        Ok((call.clone(), orders, Line { host: host.to_owned(), call, child, reports, complaints }))
+    }
+
+    /// Hangs up, unless the agent has answered.
+    pub fn give_up(&self) {
+        if self.is_ringing.load(Ordering::Relaxed) {
+            let _ = killpg(self.group, Signal::SIGTERM);
+        }
+    }
+}
+
+impl Line {
+    /// Lets `listen` read the agent's reports until they end, and returns why they did.
+    pub fn converse(self, listen: impl FnOnce(&mut Receiver<Report>) -> io::Error) -> String {
+        let Self { host, call, mut child, mut reports, complaints } = self;
+        let (sender, last_complaint) = mpsc::channel();
+        std::thread::spawn(move || drop(sender.send(last_line(complaints))));
+        let version = reports.agent_version();
+        call.is_ringing.store(false, Ordering::Relaxed);
+        let (what, error) = match version {
+            Ok(version) if version == VERSION => ("lost", listen(&mut reports)),
+            Ok(version) => (
+                "cannot use",
+                io::Error::other(format!("it has Ferrule {version}, and this host has {VERSION}")),
+            ),
+            Err(error) => ("cannot reach", error),
+        };
+        let has_hung_up = error.kind() == io::ErrorKind::UnexpectedEof;
+        let complaint =
+            has_hung_up.then(|| last_complaint.recv_timeout(TIME_TO_HANG_UP).ok()?).flatten();
+        let _ = killpg(call.group, Signal::SIGKILL);
+        let _ = child.wait();
+        let cause = match has_hung_up {
+            true => complaint.unwrap_or("the agent of mpiexec there has ended".to_owned()),
+            false => error.to_string(),
+        };
+        format!("{what} {host}: {cause}")
+    }
+}
+
+fn last_line(stream: ChildStderr) -> Option<String> {
+    let lines = BufReader::new(stream).split(b'\n').map_while(Result::ok);
+    let lines = lines.map(|line| String::from_utf8_lossy(&line).trim().to_owned());
+    lines.filter(|line| !line.is_empty()).last()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_odd_path_survives_a_shell() {
+        let path = "/a b/it's/$HOME/`x`/\"q\"\\";
+        let mut script = OsString::from("printf %s ");
+        script.push(quoted(Path::new(path)));
+        let output = Command::new("sh").arg("-c").arg(script).output().unwrap();
+        assert_eq!(output.stdout, path.as_bytes());
+    }
+}
