@@ -1,0 +1,25 @@
+//! Generates the constants, and the entry points of the ABIs whose features are on.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::Result;
+use ferrule_generator::{Abi, Api, entry, rust_constants};
+
+fn main() -> Result<()> {
+    println!("cargo::rerun-if-changed=api");
+    println!("cargo::rerun-if-changed=abi/constants.txt");
+    let api = Api::load(Path::new("."))?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("constants.rs"), rust_constants::module(&api))?;
+    for area in &api.areas {
+        let abis = Abi::ALL.into_iter().filter(|&abi| is_enabled(abi));
+        let modules: String = abis.map(|abi| entry::module(area, abi)).collect();
+        fs::write(out.join(format!("{}.rs", area.name)), modules)?;
+    }
+    Ok(())
+}
+
+fn is_enabled(abi: Abi) -> bool {
+    env::var_os(format!("CARGO_FEATURE_{}", abi.name().to_uppercase())).is_some()
+}

@@ -1,0 +1,42 @@
+//! Writes what turns the one static library into a shared library per ABI.
+//!
+//! The static library has the entry points of all ABIs under private names, so the bodies are
+//! compiled once. A linker script gives one ABI's their public names, and the linker drops the rest.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use crate::constant::Value;
+use crate::function::Function;
+use crate::{Abi, Api};
+
+pub(crate) fn internal_name(function: &Function, abi: Abi) -> String {
+    format!("ferrule_{}_{}", abi.name(), function.name)
+}
+
+/// `MPI_x` and `PMPI_x` are the same code, which calls neither. So a profiler that defines
+/// `MPI_x` sees each of the program's calls once, and nothing else.
+pub fn linker_script(api: &Api, abi: Abi) -> String {
+    let alias = |function: &Function| {
+        let (name, target) = (&function.name, internal_name(function, abi));
+        format!("EXTERN({target})\n{name} = {target};\nP{name} = {target};\n")
+    };
+    api.functions(abi).map(alias).collect()
+}
+
+/// The C part of a library, which includes that ABI's `mpi.h`.
+pub fn c_source(api: &Api, abi: Abi) -> Result<String> {
+    let definitions = api.constants.iter().filter_map(|constant| {
+        let (name, c_type) = (&constant.name, &constant.c_type);
+        Some(match constant.value(abi)? {
+            Value::Variable(n) => (name, format!("{c_type} const {name} = ({c_type}){n};\n")),
+            Value::Object { symbol, .. } => {
+                (symbol, format!("OBJECT({symbol}, {});\n", constant.object()?.bytes))
+            }
+            Value::Number(_) | Value::Function(_) => return None,
+        })
+    });
+    let definitions: String = definitions.collect::<BTreeMap<_, _>>().into_values().collect();
+    Ok(api.fragment("common.c")? + &api.fragment(&format!("{}.c", abi.name()))? + &definitions)
+}

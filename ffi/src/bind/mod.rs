@@ -1,0 +1,11 @@
+//! One module for each table in `api`: its entry points, and what its rows call besides `ferrule`.
+
+/// Includes the entry points of a table. Its rows see all that the including module does.
+macro_rules! entry_points {
+    ($table:literal) => {
+        include!(concat!(env!("OUT_DIR"), "/", $table, ".rs"));
+    };
+}
+
+mod environment;
+mod interoperation;

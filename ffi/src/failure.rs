@@ -1,0 +1,110 @@
+//! Takes an error to the right error handler.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use ferrule::comm::Comm;
+use ferrule::errhandler::ErrorHandler;
+use ferrule::error::{Error, Result};
+use ferrule::{error, runtime};
+
+use crate::abi::Abi;
+use crate::code;
+use crate::handle::{self, Kind, Object};
+
+/// A handler, and the handle that it is called with.
+type Recipient = (ErrorHandler, usize);
+
+/// The object whose error handler hears of a failure. It is looked up only then, so it may be stale.
+#[derive(Clone, Copy)]
+pub struct Owner {
+    handle: usize,
+    find: fn(usize) -> Option<Recipient>,
+}
+
+thread_local! {
+    static BLAMED: Cell<Option<Owner>> = const { Cell::new(None) };
+}
+
+impl Owner {
+    pub const NOBODY: Self = Self { handle: 0, find: |_| None };
+
+    #[inline(always)]
+    pub fn of<A: Abi, T: Object>(handle: usize) -> Self {
+        let find = |handle| match handle::get::<A, T>("", handle) {
+            Ok(object) => Some((object.error_handler()?, handle)),
+            Err(_) => Some((T::default_error_handler()?, A::null(T::KIND))),
+        };
+        Self { handle, find }
+    }
+
+    pub fn null<A: Abi, T: Object>() -> Self {
+        Self::of::<A, T>(A::null(T::KIND))
+    }
+
+    /// For a call that makes a `T`, and is given the handler for it.
+    pub fn unborn<A: Abi, T: Object>(errhandler: usize) -> Self {
+        let find = |errhandler| {
+            let handler = handle::get::<A, ErrorHandler>("", errhandler).ok()?;
+            Some((handler.clone(), A::null(T::KIND)))
+        };
+        Self { handle: errhandler, find }
+    }
+
+    /// Has the error that this call is about to return go here. It is for calls that take an array
+    /// of requests, whose row cannot tell.
+    #[cold]
+    pub fn blame(self) {
+        BLAMED.set(Some(self));
+    }
+}
+
+/// What an entry point returns.
+#[inline(always)]
+pub fn conclude<A: Abi>(function: &'static str, owner: Owner, result: Result<()>) -> c_int {
+    match result {
+        Ok(()) => A::SUCCESS,
+        Err(error) => raise::<A>(function, owner, error),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn raise<A: Abi>(function: &str, owner: Owner, error: Error) -> c_int {
+    let (code, detail) = (code::of::<A>(&error), format!("{function}: {error}"));
+    code::remember(code, &detail);
+    let owner = BLAMED.take().unwrap_or(owner);
+    let (handler, handle) = (owner.find)(owner.handle).unwrap_or_else(last_resort::<A>);
+    invoke::<A>(&handler, handle, code, &detail);
+    code
+}
+
+/// Calls `handler`, which belongs to `handle`. `detail` is shown if that ends the job.
+pub fn invoke<A: Abi>(handler: &ErrorHandler, handle: usize, code: c_int, detail: &str) {
+    match handler {
+        ErrorHandler::Fatal | ErrorHandler::Abort => {
+            // An exit status has 8 bits, and must not read as success.
+            let status = u8::try_from(code).unwrap_or(u8::MAX).max(1);
+            runtime::abort(status.into(), &format!("{detail} ({})", code::label::<A>(code)))
+        }
+        ErrorHandler::Return => {}
+        ErrorHandler::User(user) => user.call(handle, code),
+    }
+}
+
+/// Errors that concern no object go to `MPI_COMM_SELF` since MPI 4.0, and went to `MPI_COMM_WORLD`
+/// before. Programs of either age have set the handler of the one that they expect.
+fn last_resort<A: Abi>() -> Recipient {
+    let [_null, world, this] = A::named(Kind::Comm) else { unreachable!("there are three") };
+    let mut handlers = [this, world].into_iter().filter_map(|named| {
+        Some((handle::get::<A, Comm>("", named.bits()).ok()?.error_handler(), named.bits()))
+    });
+    let chosen = handlers.find(|(handler, _)| !matches!(handler, ErrorHandler::Fatal));
+    chosen.unwrap_or((ErrorHandler::Fatal, this.bits()))
+}
+
+/// The error of a function that is only exported.
+#[cold]
+pub fn missing() -> Error {
+    error!(UnsupportedOperation, "Ferrule does not implement this function")
+}
