@@ -1,1 +1,263 @@
-//! request.
+//! Operations that are under way, and waiting for them.
+//!
+//! A request for one message is the engine's request and nothing more, so starting and finishing
+//! it allocates nothing. Everything else is an [`Operation`].
+
+mod generalized;
+mod operation;
+mod status;
+
+pub use self::generalized::{Callbacks, Generalized};
+pub use self::operation::Operation;
+use self::operation::{Polled, Tracked};
+pub use self::status::{Completion, Peer, Status};
+use crate::bail;
+use crate::error::Result;
+use crate::runtime::engine;
+
+/// An operation that has been started, or a persistent one that can be.
+///
+/// It ends in [`wait`](Self::wait), [`finish`](Self::finish) or [`free`](Self::free).
+#[must_use = "an operation must be waited for, or freed"]
+pub struct Request(Kind);
+
+enum Kind {
+    Send(ferrule_engine::Request),
+    Receive(ferrule_engine::Request),
+    /// A receive from [`Peer::Null`].
+    FromNobody,
+    Tracked(Box<Tracked>),
+    Generalized(Box<Generalized>),
+}
+
+impl Request {
+    /// Complete from the start, with an empty status.
+    pub const DONE: Self = Self(Kind::Send(ferrule_engine::Request::DONE));
+    pub(crate) const FROM_NOBODY: Self = Self(Kind::FromNobody);
+
+    /// For an operation that is running.
+    pub fn new(operation: impl Operation) -> Self {
+        Self(Kind::Tracked(Box::new(Tracked::new(Box::new(operation), false))))
+    }
+
+    /// For an operation that runs each time the request is started.
+    pub fn persistent(operation: impl Operation) -> Self {
+        Self(Kind::Tracked(Box::new(Tracked::new(Box::new(operation), true))))
+    }
+
+    /// For a running operation that only needs [`Operation::poll`].
+    pub fn polling(poll: impl FnMut() -> Option<Result<Status>> + Send + 'static) -> Self {
+        Self::new(Polled(poll))
+    }
+
+    /// For an operation that is over already.
+    pub fn ready(result: Result<Status>) -> Self {
+        let mut result = Some(result);
+        Self::polling(move || result.take())
+    }
+
+    /// For an operation that the program carries out. See [`Self::as_generalized`].
+    pub fn generalized(callbacks: impl Callbacks + 'static) -> Self {
+        Self(Kind::Generalized(Box::new(Generalized::new(Box::new(callbacks)))))
+    }
+
+    #[inline]
+    pub(crate) fn of_send(request: ferrule_engine::Request) -> Self {
+        Self(Kind::Send(request))
+    }
+
+    #[inline]
+    pub(crate) fn of_receive(request: ferrule_engine::Request) -> Self {
+        Self(Kind::Receive(request))
+    }
+
+    /// Whether this is [`Self::DONE`], which needs neither storage nor waiting.
+    #[inline]
+    pub fn is_trivial(&self) -> bool {
+        matches!(self.0, Kind::Send(ferrule_engine::Request::DONE))
+    }
+
+    /// Whether it outlives its completion.
+    #[inline]
+    pub fn is_persistent(&self) -> bool {
+        matches!(&self.0, Kind::Tracked(tracked) if tracked.persistent)
+    }
+
+    /// False for a persistent request between its rounds.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        !matches!(&self.0, Kind::Tracked(tracked) if !tracked.is_active())
+    }
+
+    /// Whether waiting would return at once. It makes no progress.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        match &self.0 {
+            Kind::Send(request) | Kind::Receive(request) => engine().is_done(request),
+            Kind::FromNobody => true,
+            Kind::Tracked(tracked) => tracked.is_done(),
+            Kind::Generalized(generalized) => generalized.is_done(),
+        }
+    }
+
+    /// As [`Self::is_done`], after one pass of progress if that is needed.
+    #[inline]
+    pub fn test(&self) -> bool {
+        test_once(|| self.is_done().then_some(())).is_some()
+    }
+
+    /// Returns once the request is done.
+    #[inline]
+    pub fn wait_until_done(&self) {
+        match &self.0 {
+            Kind::Send(ferrule_engine::Request::DONE) => {}
+            Kind::Send(request) | Kind::Receive(request) => engine().wait_for(request),
+            _ => self.poll_until_done(),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_until_done(&self) {
+        wait_until(|| self.is_done().then_some(()));
+    }
+
+    /// How a request that is done has ended. It stays as it is.
+    pub fn peek(&self) -> Completion {
+        match &self.0 {
+            Kind::Send(request) => Completion::of_send(engine().peek(request).unwrap_or_default()),
+            Kind::Receive(request) => {
+                Completion::of_receive(engine().peek(request).unwrap_or_default())
+            }
+            Kind::FromNobody => Status::FROM_NOBODY.into(),
+            Kind::Tracked(tracked) => tracked.peek(),
+            Kind::Generalized(generalized) => generalized.peek(),
+        }
+    }
+
+    /// Ends a request that is done.
+    #[inline]
+    pub fn finish(self) -> Completion {
+        match self.0 {
+            Kind::Send(request) => Completion::of_send(engine().finish(request)),
+            Kind::Receive(request) => Completion::of_receive(engine().finish(request)),
+            other => Self(other).finish_other(),
+        }
+    }
+
+    #[inline(never)]
+    fn finish_other(self) -> Completion {
+        match &self.0 {
+            Kind::Generalized(generalized) => generalized.finish(),
+            _ => self.finish_round(),
+        }
+    }
+
+    /// Makes a persistent request that is done inactive.
+    pub fn finish_round(&self) -> Completion {
+        match &self.0 {
+            Kind::Tracked(tracked) => tracked.finish(),
+            _ => self.peek(),
+        }
+    }
+
+    /// Waits for the operation, and ends the request.
+    #[inline]
+    pub fn wait(self) -> Result<Status> {
+        self.wait_until_done();
+        self.finish().into_result()
+    }
+
+    /// Waits for a persistent request, which can then be started again.
+    pub fn wait_round(&self) -> Result<Status> {
+        self.wait_until_done();
+        self.finish_round().into_result()
+    }
+
+    /// Starts a round of a persistent request.
+    pub fn start(&self) -> Result<()> {
+        match &self.0 {
+            Kind::Tracked(tracked) if tracked.persistent => tracked.start(),
+            _ => bail!(Request, "the request is not persistent; only an `_init` call makes one"),
+        }
+    }
+
+    /// Asks the operation to end early. Its status says whether that came in time.
+    pub fn cancel(&self) -> Result<()> {
+        match &self.0 {
+            Kind::Send(request) | Kind::Receive(request) => engine().cancel(request),
+            Kind::FromNobody => {}
+            Kind::Tracked(tracked) => tracked.cancel()?,
+            Kind::Generalized(generalized) => generalized.cancel()?,
+        }
+        Ok(())
+    }
+
+    /// Lets the operation finish unobserved.
+    pub fn free(self) -> Result<()> {
+        match self.0 {
+            Kind::Send(request) | Kind::Receive(request) => engine().detach(request),
+            Kind::FromNobody => {}
+            Kind::Tracked(tracked) => tracked.detach(),
+            Kind::Generalized(generalized) => generalized.free()?,
+        }
+        Ok(())
+    }
+
+    /// As [`Self::free`], and drops `memory` when the operation is over.
+    pub(crate) fn free_keeping(self, memory: impl Send + 'static) {
+        if self.is_done() {
+            return drop(self.finish());
+        }
+        let mut pending = Some((self, memory));
+        let poll = move || {
+            let (request, _memory) = pending.take_if(|(request, _)| request.is_done())?;
+            Some(request.finish().into_result())
+        };
+        Tracked::new(Box::new(Polled(poll)), false).detach();
+    }
+
+    /// What completes a generalized request.
+    pub fn as_generalized(&self) -> Option<&Generalized> {
+        match &self.0 {
+            Kind::Generalized(generalized) => Some(generalized),
+            _ => None,
+        }
+    }
+
+    /// Runs `action` on the operation, if it is an `O`, and tells it whether that is active.
+    pub fn with_operation<O: Operation, T>(
+        &self,
+        action: impl FnOnce(&mut O, bool) -> T,
+    ) -> Option<T> {
+        match &self.0 {
+            Kind::Tracked(tracked) => tracked.with(action),
+            _ => None,
+        }
+    }
+}
+
+/// One pass of progress on every operation.
+#[inline]
+pub fn progress() {
+    engine().progress();
+}
+
+/// Asks `ready`, and if it has no result yet asks again after one pass of progress.
+#[inline]
+pub fn test_once<T>(mut ready: impl FnMut() -> Option<T>) -> Option<T> {
+    ready().or_else(|| {
+        progress();
+        ready()
+    })
+}
+
+/// Makes progress until `ready` has a result.
+#[inline]
+pub fn wait_until<T>(ready: impl FnMut() -> Option<T>) -> T {
+    engine().wait_until(ready)
+}
+
+/// Waits for every request, even after one has failed, and returns their statuses in order.
+pub fn wait_all(requests: impl IntoIterator<Item = Request>) -> Result<Vec<Status>> {
+    Vec::from_iter(requests.into_iter().map(Request::wait)).into_iter().collect()
+}
