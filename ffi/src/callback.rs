@@ -7,7 +7,7 @@ use ferrule::error::Result;
 
 use crate::abi::Abi;
 
-type Handle<A> = <A as Abi>::Handle;
+pub type Handle<A> = <A as Abi>::Handle;
 
 pub type UserFunction<A> = unsafe extern "C" fn(*mut u8, *mut u8, *mut c_int, *mut Handle<A>);
 pub type UserFunctionC<A> = unsafe extern "C" fn(*mut u8, *mut u8, *mut i64, *mut Handle<A>);

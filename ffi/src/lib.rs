@@ -14,4 +14,5 @@ pub mod callback;
 pub mod code;
 pub mod failure;
 pub mod handle;
+pub mod keyval;
 pub mod status;

@@ -2,16 +2,20 @@
 //!
 //! They may be used before MPI starts and after it ends, by any thread, so the lock is a real one.
 
+use std::env;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use ferrule_base::host_name;
 use parking_lot::Mutex;
 
 use crate::error::Result;
-use crate::{bail, error};
+use crate::{bail, error, runtime};
 
 /// The kinds of memory that buffers may be in, as the key `mpi_memory_alloc_kinds` lists them.
 pub(crate) const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+
+static ENVIRONMENT: OnceLock<Info> = OnceLock::new();
 
 /// Keys with values, in the order in which they were first set. Clones share their content.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +25,39 @@ impl Info {
     /// An empty one, which also stands for `MPI_INFO_NULL` wherever hints are optional.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// How the program was started, if `arguments` is its command line. With none, ours is taken.
+    pub fn of_command(arguments: &[String]) -> Self {
+        let ours = Vec::from_iter(env::args_os().map(|word| word.to_string_lossy().into_owned()));
+        let arguments = if arguments.is_empty() { &ours } else { arguments };
+        let info = Self::from_iter([("host", host_name()), ("arch", env::consts::ARCH)]);
+        if let [command, rest @ ..] = arguments {
+            info.set("command", command);
+            if !rest.is_empty() {
+                info.set("argv", rest.join(" "));
+            }
+        }
+        if let Ok(folder) = env::current_dir() {
+            info.set("wdir", folder.display());
+        }
+        info
+    }
+
+    /// `MPI_INFO_ENV`: as [`Self::of_command`], with what the launcher and `MPI_Init` have settled.
+    pub fn environment() -> &'static Self {
+        let info = ENVIRONMENT.get_or_init(|| Self::of_command(&[]));
+        if runtime::is_initialized() {
+            let level = format!("MPI_THREAD_{:?}", runtime::thread_level()).to_uppercase();
+            info.set("maxprocs", runtime::world().size());
+            info.set("thread_level", level);
+        }
+        info
+    }
+
+    /// Whether it is [`Self::environment`].
+    pub fn is_environment(&self) -> bool {
+        ENVIRONMENT.get().is_some_and(|info| Arc::ptr_eq(&info.0, &self.0))
     }
 
     /// A copy that changes independently.

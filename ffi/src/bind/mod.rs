@@ -7,5 +7,10 @@ macro_rules! entry_points {
     };
 }
 
+mod attribute;
 mod environment;
+mod errhandler;
+mod group;
+mod info;
 mod interoperation;
+mod session;

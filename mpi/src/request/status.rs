@@ -107,6 +107,7 @@ impl From<Status> for Completion {
 impl From<Result<Status>> for Completion {
     #[inline]
     fn from(result: Result<Status>) -> Self {
-        result.map_or_else(|error| Self { status: Status::default(), error: Some(error) }, Self::from)
+        result
+            .map_or_else(|error| Self { status: Status::default(), error: Some(error) }, Self::from)
     }
 }

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 use self::process::Process;
 pub use self::process::abort;
+use crate::attribute::Attributed;
 use crate::bail;
 use crate::comm::Comm;
 use crate::error::Result;
@@ -72,6 +73,9 @@ pub unsafe fn init(level: ThreadLevel) -> Result<()> {
 /// Ends the world model. It is collective over all connected processes.
 pub fn finalize() -> Result<()> {
     check_world_model()?;
+    // First, so that their delete functions find all of MPI working.
+    this().delete_attributes()?;
+    world().delete_attributes()?;
     // A hook may add hooks.
     for hook in std::iter::from_fn(|| HOOKS.lock().pop()) {
         hook()?;
