@@ -17,7 +17,7 @@ pub fn module(area: &Area, abi: Abi) -> String {
          #[allow(clippy::undocumented_unsafe_blocks)]\n\
          mod {module} {{\n\
          use super::*;\n\
-         use crate::abi::{{Constants as _, Raw as _}};\n\
+         use crate::abi::{{Abi as _, Constants as _, Raw as _}};\n\
          type A = crate::abi::{abi};\n\
          {functions}}}\n",
         module = abi.name(),
