@@ -1,0 +1,3 @@
+//! Tests that run real jobs: a module for each area, all in one binary so that it links once.
+
+mod wrappers;

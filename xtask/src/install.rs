@@ -1,0 +1,53 @@
+//! Writes the installed tree. Nothing in it names the prefix, so it works wherever it is moved.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::build::Build;
+use crate::shell;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Each program, with its other names.
+const PROGRAMS: &[(&str, &[&str])] =
+    &[("mpicc", &["mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "mpicc_abi", "mpicxx_abi"])];
+
+/// The names of each pkg-config package, its headers' folder, and its libraries.
+const PACKAGES: &[(&[&str], &str, &str)] = &[
+    (&["ferrule", "mpi", "mpi-c", "mpi-cxx", "mpich"], "include", "-lmpi"),
+    (&["mpi-fort"], "include", "-lmpifort -lmpi"),
+    (&["mpi_abi"], "include/abi", "-lmpi_abi"),
+];
+
+pub fn install(build: &Build, prefix: &Path) -> Result<()> {
+    programs(build, &prefix.join("bin"))?;
+    pkg_config(&prefix.join("lib/pkgconfig"))?;
+    let module = prefix.join("share/modulefiles/ferrule").join(VERSION);
+    shell::copy(build.root.join("packaging/modulefile"), module)?;
+    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        shell::copy(build.root.join(licence), prefix.join("share/doc/ferrule").join(licence))?;
+    }
+    Ok(())
+}
+
+fn programs(build: &Build, bin: &Path) -> Result<()> {
+    let names = PROGRAMS.iter().flat_map(|(name, _)| ["--bin", name]);
+    shell::run(build.cargo("build").arg("--workspace").args(names))?;
+    for (name, aliases) in PROGRAMS {
+        shell::copy(build.artifacts().join(name), bin.join(name))?;
+        aliases.iter().try_for_each(|alias| shell::symlink(name, bin.join(alias)))?;
+    }
+    Ok(())
+}
+
+fn pkg_config(folder: &Path) -> Result<()> {
+    for (names, include, libraries) in PACKAGES {
+        let text = include_str!("../../packaging/mpi.pc")
+            .replace("@VERSION@", VERSION)
+            .replace("@INCLUDE@", include)
+            .replace("@LIBRARIES@", libraries);
+        names.iter().try_for_each(|name| shell::write(folder.join(format!("{name}.pc")), &text))?;
+    }
+    Ok(())
+}

@@ -1,1 +1,0 @@
-//! Chores: building the installed tree, running the tests.
