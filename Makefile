@@ -37,4 +37,4 @@ stage: build-tools
 	cargo xtask install --prefix "$(STAGE)"
 
 build-tools:
-	@scripts/need gcc libc6-dev cmake pkg-config libclang-dev libhwloc-dev
+	@scripts/need gcc libc6-dev cmake pkg-config libclang-dev libhwloc-dev libudev-dev

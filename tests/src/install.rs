@@ -21,7 +21,7 @@ pub(crate) fn work_folder(name: &str) -> PathBuf {
 
 /// The install in `MPI_PREFIX`, or else a fresh one with only MPICH's ABI, which is quick to make.
 pub fn prefix() -> &'static Path {
-    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| install("mpich-abi", &[]));
+    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| install("mpich-abi", &["--abi", "mpich"]));
     &PREFIX
 }
 

@@ -5,13 +5,16 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::build::Build;
+use crate::library::{self, Abi};
 use crate::shell;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Each program, with its other names.
-const PROGRAMS: &[(&str, &[&str])] =
-    &[("mpicc", &["mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "mpicc_abi", "mpicxx_abi"])];
+const PROGRAMS: &[(&str, &[&str])] = &[
+    ("mpiexec", &["mpirun"]),
+    ("mpicc", &["mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "mpicc_abi", "mpicxx_abi"]),
+];
 
 /// The names of each pkg-config package, its headers' folder, and its libraries.
 const PACKAGES: &[(&[&str], &str, &str)] = &[
@@ -20,7 +23,8 @@ const PACKAGES: &[(&[&str], &str, &str)] = &[
     (&["mpi_abi"], "include/abi", "-lmpi_abi"),
 ];
 
-pub fn install(build: &Build, prefix: &Path) -> Result<()> {
+pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
+    library::install(build, abis, prefix)?;
     programs(build, &prefix.join("bin"))?;
     pkg_config(&prefix.join("lib/pkgconfig"))?;
     let module = prefix.join("share/modulefiles/ferrule").join(VERSION);

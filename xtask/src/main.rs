@@ -2,6 +2,7 @@
 
 mod build;
 mod install;
+mod library;
 mod shell;
 mod test;
 
@@ -12,6 +13,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::build::{Build, Profile};
+use crate::library::Abi;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -22,6 +24,9 @@ enum Chore {
         prefix: PathBuf,
         #[arg(long, default_value = "release")]
         profile: Profile,
+        /// Only these of mpich, standard and openmpi
+        #[arg(long = "abi", value_delimiter = ',')]
+        abis: Vec<Abi>,
     },
     /// Runs every test and counts the results
     Test,
@@ -29,8 +34,9 @@ enum Chore {
 
 fn main() -> Result<ExitCode> {
     match Chore::parse() {
-        Chore::Install { prefix, profile } => {
-            install::install(&Build::new(profile), &std::path::absolute(prefix)?)?;
+        Chore::Install { prefix, profile, abis } => {
+            let abis = if abis.is_empty() { &Abi::ALL[..] } else { &abis };
+            install::install(&Build::new(profile), abis, &std::path::absolute(prefix)?)?;
         }
         Chore::Test => return test::run_all(),
     }

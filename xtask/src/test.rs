@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::build::{Build, Profile};
 use crate::install::install;
+use crate::library::Abi;
 
 /// A test that cannot run here prints a line that starts with this, and returns.
 const SKIP_MARK: &str = "skipped: ";
@@ -16,7 +17,7 @@ const SKIP_MARK: &str = "skipped: ";
 pub fn run_all() -> Result<ExitCode> {
     let build = Build::new(Profile::Dev);
     let prefix = build.root.join("target/tests/all-abis");
-    install(&build, &prefix)?;
+    install(&build, &Abi::ALL, &prefix)?;
 
     let mut tally = Tally::default();
     tally.nextest(&build, &prefix)?;
