@@ -93,6 +93,16 @@ impl Buffer {
         self
     }
 
+    /// Some bytes of a contiguous buffer, if it has them.
+    #[inline]
+    pub fn slice(&self, range: std::ops::Range<usize>) -> Option<Self> {
+        (self.plan.is_none() && range.start <= range.end && range.end <= self.len).then(|| Self {
+            address: self.address + range.start,
+            len: range.len(),
+            plan: None,
+        })
+    }
+
     /// Fills `out` with the packed bytes from `offset` on. Panics if there are too few.
     #[inline]
     pub fn pack(&self, offset: usize, out: &mut [u8]) {

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::group::Group;
 use crate::info::{Info, MEMORY_KINDS};
 use crate::object::Alias;
+use crate::p2p::SendBuffer;
 use crate::runtime;
 
 const WORLD: &str = "mpi://WORLD";
@@ -23,6 +24,7 @@ pub struct Session(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     error_handler: Lock<ErrorHandler>,
     alias: Alias,
+    pub(crate) send_buffer: SendBuffer,
 }
 
 impl Session {
@@ -37,8 +39,9 @@ impl Session {
 
     /// To be called once, when the session's communicators have finished their work.
     pub fn finalize(&self) -> Result<()> {
+        let detached = self.0.send_buffer.detach();
         runtime::close_session();
-        Ok(())
+        detached.map(drop)
     }
 
     /// The hints in force.

@@ -14,6 +14,7 @@ use self::properties::Properties;
 use crate::attribute::Attributes;
 use crate::group::Group;
 use crate::object::{Alias, Likeness};
+use crate::p2p::{Invitations, SendBuffer};
 use crate::runtime::engine;
 use crate::session::Session;
 use crate::topology::Topology;
@@ -38,6 +39,8 @@ pub(crate) struct Inner {
     properties: Lock<Properties>,
     attributes: Attributes<Comm>,
     alias: Alias,
+    pub(crate) send_buffer: SendBuffer,
+    pub(crate) invitations: Invitations,
 }
 
 /// An open context of the engine's, which closes when this is dropped.
@@ -79,6 +82,8 @@ impl Comm {
             properties: Lock::default(),
             attributes: Attributes::new(),
             alias: Alias::new(),
+            send_buffer: SendBuffer::default(),
+            invitations: Invitations::default(),
         }))
     }
 

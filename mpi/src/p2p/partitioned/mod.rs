@@ -1,0 +1,270 @@
+//! Partitioned communication.
+//!
+//! Each pair of requests gets a *channel*: a matching context of its own, in which every partition
+//! of the sender's is one message, tagged with its index. The receiver opens the channel and
+//! *invites* the sender to it. The sender answers with the shape of its partitions, and the receiver
+//! then posts a receive for each. The n-th send to a rank with some tag pairs with the n-th receive.
+
+mod receiver;
+mod sender;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use ferrule_datatype::Buffer;
+use ferrule_engine::{Binding, ContextId, Engine, Lock, Progress, Slots, Task};
+use serde::{Deserialize, Serialize};
+
+use self::receiver::Receiver;
+use self::sender::Sender;
+use crate::comm::{Comm, tags};
+use crate::error::Result;
+use crate::notes::Expected;
+use crate::request::{Operation, Peer, Request, Status};
+use crate::runtime::engine;
+use crate::staging::Staging;
+use crate::{bail, error};
+
+/// In a channel, the tag of the sender's [`Shape`].
+const SHAPE: i32 = -1;
+
+/// What a send and a receive must have in common. `rank` is the other end's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    rank: u32,
+    tag: i32,
+    nth: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Invitation {
+    tag: i32,
+    nth: u64,
+    channel: ContextId,
+}
+
+/// How one end divides its buffer.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Shape {
+    partitions: usize,
+    /// Packed bytes in each.
+    each: usize,
+}
+
+impl Shape {
+    fn of(buffer: &Buffer, partitions: usize) -> Result<Self> {
+        let (len, each) = (buffer.len(), buffer.len().checked_div(partitions).unwrap_or(0));
+        if partitions > i32::MAX as usize || each * partitions != len {
+            bail!(Arg, "partitions is {partitions}, which does not divide {len} bytes evenly");
+        }
+        Ok(Self { partitions, each })
+    }
+
+    fn bytes(self, partition: usize) -> Range<usize> {
+        partition * self.each..(partition + 1) * self.each
+    }
+
+    fn check(self, partition: usize) -> Result<()> {
+        if partition >= self.partitions {
+            bail!(Arg, "partition is {partition}, but the request has {}", self.partitions);
+        }
+        Ok(())
+    }
+}
+
+/// A communicator's record of pairing.
+#[derive(Default)]
+pub(crate) struct Invitations(Lock<Option<Box<Ledger>>>);
+
+#[derive(Default)]
+struct Ledger {
+    /// How many requests there have been, by direction, rank and tag.
+    counts: HashMap<(bool, u32, i32), u64>,
+    next: Option<Expected<Invitation>>,
+    unclaimed: HashMap<Key, ContextId>,
+}
+
+impl Comm {
+    /// A persistent send of `buffer` in equal parts, each leaving once it is marked
+    /// [ready](Request::mark_ready).
+    pub fn prepare_partitioned_send(
+        &self,
+        buffer: Buffer,
+        partitions: usize,
+        dest: Peer,
+        tag: i32,
+    ) -> Result<Request> {
+        let shape = Shape::of(&buffer, partitions)?;
+        let packed = Packed::new(buffer)?;
+        let key = self.destination(dest, tag)?.map(|rank| self.next_key(true, rank, tag));
+        Ok(Shared::request(Sender::new(self, key, packed, shape)))
+    }
+
+    /// A persistent receive in equal parts, which need not be the sender's.
+    pub fn prepare_partitioned_receive(
+        &self,
+        buffer: Buffer,
+        partitions: usize,
+        source: Peer,
+        tag: i32,
+    ) -> Result<Request> {
+        let shape = Shape::of(&buffer, partitions)?;
+        let packed = Packed::new(buffer)?;
+        self.pattern(source, Some(tag))?;
+        let key = match source {
+            Peer::Rank(rank) => Some(self.next_key(false, rank, tag)),
+            Peer::Null => None,
+            Peer::Any => bail!(Rank, "source is {source}, but a partitioned receive needs a rank"),
+        };
+        Ok(Shared::request(Receiver::new(self, key, packed, shape)))
+    }
+
+    fn next_key(&self, sending: bool, rank: u32, tag: i32) -> Key {
+        let mut ledger = self.0.invitations.0.lock();
+        let count = ledger.get_or_insert_default().counts.entry((sending, rank, tag)).or_default();
+        *count += 1;
+        Key { rank, tag, nth: *count }
+    }
+
+    fn take_invitation(&self, key: Key) -> Result<Option<ContextId>> {
+        let mut ledger = self.0.invitations.0.lock();
+        let Ledger { next, unclaimed, .. } = &mut **ledger.get_or_insert_default();
+        let expect = || Expected::new(self.context(), None, tags::PARTITIONED);
+        while !unclaimed.contains_key(&key)
+            && let Some(note) = next.get_or_insert_with(expect).poll()
+        {
+            *next = None;
+            if let (Invitation { tag, nth, channel }, Peer::Rank(rank)) = note? {
+                unclaimed.insert(Key { rank, tag, nth }, channel);
+            }
+        }
+        Ok(unclaimed.remove(&key))
+    }
+}
+
+impl Request {
+    /// Lets a partition of an active partitioned send go.
+    pub fn mark_ready(&self, partition: usize) -> Result<()> {
+        let mark = |sender: &mut Shared<Sender>, active: bool| {
+            if !active {
+                bail!(Request, "the request is not active; call MPI_Start first");
+            }
+            sender.0.lock().mark_ready(partition)
+        };
+        let marked = self.with_operation(mark);
+        // Another thread may be waiting for the last partition.
+        engine().notify();
+        marked.ok_or_else(|| error!(Request, "the request is not from MPI_Psend_init"))?
+    }
+
+    /// Whether a partition of a partitioned receive is in place. It makes progress.
+    pub fn has_arrived(&self, partition: usize) -> Result<bool> {
+        engine().progress();
+        let look = |receiver: &mut Shared<Receiver>, active: bool| {
+            Ok(receiver.0.lock().has_arrived(partition)? || !active)
+        };
+        self.with_operation(look)
+            .ok_or_else(|| error!(Request, "the request is not from MPI_Precv_init"))?
+    }
+}
+
+/// One end of a channel.
+trait End: Send + 'static {
+    /// Whether pairing is over, for better or worse.
+    fn pair(&mut self) -> bool;
+    fn start(&mut self);
+    fn poll(&mut self) -> Option<Result<Status>>;
+}
+
+/// An end that its request shares with a [`Pairing`].
+struct Shared<E>(Arc<Lock<E>>);
+
+impl<E: End> Shared<E> {
+    fn request(end: E) -> Request {
+        let end = Arc::new(Lock::new(end));
+        engine().spawn(Box::new(Pairing(Arc::downgrade(&end))));
+        Request::persistent(Self(end))
+    }
+}
+
+impl<E: End> Operation for Shared<E> {
+    fn start(&mut self) -> Result<()> {
+        self.0.lock().start();
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Option<Result<Status>> {
+        self.0.lock().poll()
+    }
+}
+
+/// Pairs an end while the program waits for something else.
+struct Pairing<E>(Weak<Lock<E>>);
+
+impl<E: End> Task for Pairing<E> {
+    fn advance(&mut self, _: &Engine) -> Progress {
+        let over = self.0.upgrade().is_none_or(|end| end.lock().pair());
+        if over { Progress::Done } else { Progress::Idle }
+    }
+}
+
+/// This end's context.
+struct Channel(ContextId);
+
+impl Channel {
+    /// Messages go to `theirs`; an end that only receives has no use for one.
+    fn open(comm: &Comm, theirs: Option<ContextId>) -> Self {
+        let id = engine().open_context();
+        let slots = Slots::Same(theirs.unwrap_or(id));
+        engine()
+            .bind_context(id, Binding { my_rank: comm.rank(), peers: comm.peers().clone(), slots });
+        Self(id)
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        engine().close_context(self.0);
+    }
+}
+
+/// The program's buffer, and a contiguous stand-in if it is scattered. The two ends' partitions
+/// may begin at any packed byte.
+struct Packed {
+    original: Buffer,
+    stand_in: Option<Staging>,
+}
+
+impl Packed {
+    fn new(original: Buffer) -> Result<Self> {
+        let scattered = original.as_contiguous().is_none();
+        let stand_in = scattered.then(|| Staging::zeroed(original.len())).transpose()?;
+        Ok(Self { original, stand_in })
+    }
+
+    /// As much of `range` as there is.
+    fn part(&self, range: Range<usize>) -> Buffer {
+        // SAFETY: an end keeps this value until its round's messages are done.
+        let whole = self.stand_in.as_ref().map(|stand_in| unsafe { stand_in.buffer() });
+        let whole = whole.as_ref().unwrap_or(&self.original);
+        whole.slice(range.start..range.end.min(whole.len())).unwrap_or_default()
+    }
+
+    /// The part, filled from the program's buffer.
+    fn load(&self, range: Range<usize>) -> Buffer {
+        let mut part = self.part(range.clone());
+        if let (Some(_), Some(bytes)) = (&self.stand_in, part.bytes_mut()) {
+            self.original.pack(range.start, bytes);
+        }
+        part
+    }
+
+    /// Passes a received part on to the program's buffer.
+    fn store(&self, range: Range<usize>) {
+        let part = self.part(range.clone());
+        if let (Some(_), Some(bytes @ [_, ..])) = (&self.stand_in, part.bytes()) {
+            self.original.unpack(range.start, bytes);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The sending end of a channel.
+
+use ferrule_engine::SendMode;
+
+use super::{Channel, End, Key, Packed, SHAPE, Shape};
+use crate::comm::Comm;
+use crate::error::{Error, Result};
+use crate::request::{Request, Status};
+use crate::runtime::engine;
+use crate::{bail, notes};
+
+enum Link {
+    Uninvited(Comm, Key),
+    Open(Channel, u32),
+    /// To `MPI_PROC_NULL`, or to a rank that was lost before it invited us.
+    Nowhere(Option<Error>),
+}
+
+pub(super) struct Sender {
+    link: Link,
+    packed: Packed,
+    shape: Shape,
+    ready: Vec<bool>,
+    unready: usize,
+    /// Marked ready before the invitation came.
+    held: Vec<usize>,
+    sends: Vec<Request>,
+    failure: Option<Error>,
+}
+
+impl Sender {
+    pub fn new(comm: &Comm, key: Option<Key>, packed: Packed, shape: Shape) -> Self {
+        let link = key.map_or(Link::Nowhere(None), |key| Link::Uninvited(comm.clone(), key));
+        let (unready, held, sends, failure) = Default::default();
+        let ready = vec![false; shape.partitions];
+        Self { link, packed, shape, ready, unready, held, sends, failure }
+    }
+
+    pub fn mark_ready(&mut self, partition: usize) -> Result<()> {
+        self.shape.check(partition)?;
+        if std::mem::replace(&mut self.ready[partition], true) {
+            bail!(Arg, "partition {partition} has been marked ready already");
+        }
+        self.unready -= 1;
+        self.pair();
+        self.send(partition);
+        Ok(())
+    }
+
+    fn send(&mut self, partition: usize) {
+        match &self.link {
+            Link::Uninvited(..) => self.held.push(partition),
+            Link::Open(channel, rank) => {
+                let (data, tag) = (self.packed.load(self.shape.bytes(partition)), partition as i32);
+                let send = engine().start_send(channel.0, *rank, tag, data, SendMode::Standard);
+                self.sends.push(Request::of_send(send));
+            }
+            Link::Nowhere(_) => {}
+        }
+    }
+}
+
+impl End for Sender {
+    fn pair(&mut self) -> bool {
+        let Link::Uninvited(comm, key) = &self.link else { return true };
+        self.link = match comm.take_invitation(*key) {
+            Ok(None) => return false,
+            Ok(Some(theirs)) => {
+                let channel = Channel::open(comm, Some(theirs));
+                notes::post(channel.0, key.rank, SHAPE, &self.shape);
+                Link::Open(channel, key.rank)
+            }
+            Err(error) => Link::Nowhere(Some(error)),
+        };
+        for partition in std::mem::take(&mut self.held) {
+            self.send(partition);
+        }
+        true
+    }
+
+    fn start(&mut self) {
+        self.ready.fill(false);
+        self.unready = self.shape.partitions;
+    }
+
+    fn poll(&mut self) -> Option<Result<Status>> {
+        if !self.pair() || self.unready > 0 {
+            return None;
+        }
+        while let Some(done) = self.sends.pop_if(|send| send.is_done()) {
+            self.failure = self.failure.take().or(done.finish().error);
+        }
+        if let Link::Nowhere(loss) = &self.link {
+            self.failure.clone_from(loss);
+        }
+        self.sends.is_empty().then(|| self.failure.take().map_or(Ok(Status::default()), Err))
+    }
+}
