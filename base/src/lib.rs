@@ -7,10 +7,12 @@ pub mod log;
 mod ranges;
 mod secret;
 pub mod settings;
+mod thread;
 
 pub use id::{JobId, NodeId, ProcessId, host_name};
 pub use ranges::fold_ranges;
 pub use secret::{Nonce, Proof, Secret};
+pub use thread::spawn_thread;
 
 /// The release, as users see it.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

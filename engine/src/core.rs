@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use ferrule_base::ProcessId;
-use ferrule_transports::verbs::Exposure;
+use ferrule_transports::verbs::{Exposure, Remote};
 
 use crate::connect::Mailbox;
 use crate::context::{ContextId, Contexts};
@@ -28,7 +28,11 @@ pub enum Chore {
     Fetch(RequestId, usize, Offer),
     /// A receiver has asked for part of a send.
     Give(RequestId, Part, Option<u64>),
-    Retire(Exposure),
+    /// A receiver wants to read part of a send by RDMA.
+    Expose(RequestId, Part),
+    /// A sender has let us.
+    Read(RequestId, Part, Box<Remote>),
+    Retire(Vec<Exposure>),
     CloseContext(ContextId),
 }
 
@@ -41,7 +45,7 @@ pub struct Protocol {
     pub requests: Requests,
     pub unexpected: Unexpected,
     /// The registrations behind offers that are out.
-    pub exposures: HashMap<RequestId, Exposure>,
+    pub exposures: HashMap<RequestId, Vec<Exposure>>,
     pub chores: VecDeque<Chore>,
     /// Links that have ended. They are closed after the chores, which may still name them.
     pub ended: Vec<(PeerId, io::Error)>,
@@ -62,6 +66,9 @@ pub struct Core {
     pub sleepers: u32,
     /// One of them waits in the kernel for all.
     pub armed: bool,
+    pub allows_verbs: bool,
+    /// Our own entry has a queue pair that is connected to itself.
+    pub has_loopback: bool,
     pub kernel_copy: bool,
     pub kernel_copied: ferrule_transports::Traffic,
 }
@@ -189,7 +196,9 @@ impl Core {
             match chore {
                 Chore::Fetch(receive, len, offer) => self.fetch(receive, len, offer),
                 Chore::Give(send, part, address) => self.give(send, part, address),
-                Chore::Retire(exposure) => self.wire.verbs.retire(exposure),
+                Chore::Expose(send, part) => self.open_part(send, part),
+                Chore::Read(send, part, remote) => self.read(send, part, *remote),
+                Chore::Retire(all) => all.into_iter().for_each(|it| self.wire.verbs.retire(it)),
                 Chore::CloseContext(id) => self.protocol.close_context(id),
             }
         }

@@ -64,11 +64,13 @@ impl Engine {
             let mailbox = Arc::new(Mailbox::new()?);
             let core = Core {
                 protocol: Protocol::new(me, options.unexpected_limit),
-                wire: Wire::new(endpoint.shm.clone())?,
+                wire: Wire::new(endpoint.shm.clone(), endpoint.verbs.clone())?,
                 mailbox: mailbox.clone(),
                 tasks: Vec::new(),
                 sleepers: 0,
                 armed: false,
+                allows_verbs: options.transports.contains(&Transport::Verbs),
+                has_loopback: false,
                 kernel_copy: options.kernel_copy,
                 kernel_copied: Default::default(),
             };

@@ -24,16 +24,18 @@ mod patience;
 mod peer;
 mod progress;
 mod receive;
+mod remote;
 mod rendezvous;
 mod request;
 mod send;
 mod sharing;
 mod stats;
-mod thread;
 mod unexpected;
 mod wire;
 
+pub use ferrule_base::spawn_thread;
 pub use ferrule_transports::shm::Segment;
+pub use ferrule_transports::verbs::{Published, Remote, RemoteOp};
 
 pub use self::card::Card;
 pub use self::connect::Endpoint;
@@ -47,5 +49,4 @@ pub use self::progress::{Handler, Progress, Task};
 pub use self::request::{Envelope, Outcome, Request};
 pub use self::send::SendMode;
 pub use self::stats::Stats;
-pub use self::thread::spawn_thread;
 pub use self::unexpected::Message;

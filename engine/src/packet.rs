@@ -1,6 +1,9 @@
 //! What frames mean.
 
+use std::ops::Range;
+
 use ferrule_transports::Header;
+use ferrule_transports::verbs::Remote;
 use smallvec::SmallVec;
 
 use crate::context::ContextId;
@@ -42,8 +45,8 @@ pub enum Access {
     None,
     /// Its address, for a copy by the kernel.
     Memory(u64),
-    /// Its address and keys, for an RDMA read.
-    Rdma(Vec<u8>),
+    /// The address and keys of its first segment, for an RDMA read.
+    Rdma(Box<Remote>),
 }
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -60,6 +63,12 @@ pub struct Part {
     pub len: usize,
 }
 
+impl Part {
+    pub fn range(self) -> Range<usize> {
+        self.offset..self.offset + self.len
+    }
+}
+
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Control {
     /// An eager message of this length follows in `MORE` frames.
@@ -72,6 +81,9 @@ pub enum Control {
         part: Part,
         address: Option<u64>,
     },
+    /// The receiver would like to read a part by RDMA. The sender may send it instead.
+    Expose(RequestId, Part),
+    Exposed(RequestId, Part, Box<Remote>),
     /// The part follows in `MORE` frames.
     Range(Part),
     /// The sender has written the part.

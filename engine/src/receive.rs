@@ -129,6 +129,14 @@ impl Protocol {
                 holds(self, send, part)?;
                 self.chores.push_back(Chore::Give(send, part, address));
             }
+            Control::Expose(send, part) => {
+                holds(self, send, part)?;
+                self.chores.push_back(Chore::Expose(send, part));
+            }
+            Control::Exposed(send, part, remote) => {
+                holds(self, part.receive, part)?;
+                self.chores.push_back(Chore::Read(send, part, remote));
+            }
             Control::Range(part @ Part { receive, offset, len }) => {
                 holds(self, receive, part)?;
                 let inbound =
@@ -174,8 +182,8 @@ impl Sink for Protocol {
         ControlFlow::Continue(())
     }
 
-    fn transferred(&mut self, peer: PeerId, token: u64) {
-        self.read_done(peer, token);
+    fn transferred(&mut self, peer: PeerId, token: u64, len: usize) {
+        self.transfer_done(peer, token, len);
     }
 
     fn failed(&mut self, peer: PeerId, cause: io::Error) {

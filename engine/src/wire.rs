@@ -9,7 +9,7 @@ use ferrule_base::settings::engine::Transport;
 use ferrule_datatype::Buffer;
 use ferrule_transports::shm::{self, Shm};
 use ferrule_transports::tcp::{StreamSink, Tcp};
-use ferrule_transports::verbs::Verbs;
+use ferrule_transports::verbs::{self, Verbs};
 use ferrule_transports::{Header, Retry};
 
 use crate::connect::Channel;
@@ -53,8 +53,8 @@ impl Wire {
     /// No transport needs more than one frame for this much.
     pub const DIRECT: usize = 4 << 10;
 
-    pub fn new(shm: shm::Connector) -> io::Result<Self> {
-        let (shm, verbs, tcp) = (Shm::new(shm)?, Verbs::default(), Tcp::new()?);
+    pub fn new(shm: shm::Connector, verbs: verbs::Connector) -> io::Result<Self> {
+        let (shm, verbs, tcp) = (Shm::new(shm)?, Verbs::new(verbs), Tcp::new()?);
         Ok(Self { shm, verbs, tcp, passes: 0, tcp_rest: 0, staging: Vec::new(), staged_bytes: 0 })
     }
 
@@ -68,11 +68,10 @@ impl Wire {
             Channel::Shm(connection) => {
                 self.shm.attach(peer, connection, socket).map(|()| Transport::Shm)
             }
-            Channel::Verbs(connection) => self
-                .verbs
-                .attach(peer, connection)
-                .map(|()| Transport::Verbs)
-                .map_err(io::Error::other),
+            Channel::Verbs(connection) => {
+                self.verbs.attach(peer, connection);
+                Ok(Transport::Verbs)
+            }
             Channel::Tcp => self.tcp.attach(peer, socket).map(|()| Transport::Tcp),
         }
     }
@@ -92,10 +91,7 @@ impl Wire {
                 let most = self.shm.max_payload(peer);
                 Limits { frame: frame.min(most), eager: most }
             }
-            Transport::Verbs => {
-                let frame = self.verbs.max_payload(peer);
-                Limits { frame, eager: frame.max(16 << 10) }
-            }
+            Transport::Verbs => Limits { frame: verbs::MAX_PAYLOAD, eager: 2 * verbs::MAX_PAYLOAD },
             Transport::Tcp => {
                 let frame =
                     if message.as_contiguous().is_some() { TCP_FRAME } else { TCP_PACKED_FRAME };
@@ -200,7 +196,7 @@ impl Wire {
     pub fn drain(&mut self, transport: Transport, peer: PeerId, sink: &mut impl StreamSink) {
         match transport {
             Transport::Shm => self.shm.drain(peer, sink),
-            Transport::Verbs => while self.verbs.poll(sink) {},
+            Transport::Verbs => self.verbs.drain(peer, sink),
             Transport::Tcp => self.tcp.drain(peer, sink),
         }
     }
@@ -212,8 +208,7 @@ impl Wire {
         let mut descriptors =
             vec![self.shm.descriptor().as_raw_fd(), self.tcp.descriptor().as_raw_fd()];
         if self.verbs.is_active() {
-            self.verbs.arm().then_some(())?;
-            descriptors.extend(self.verbs.descriptors());
+            descriptors.extend(self.verbs.arm());
         }
         self.shm.arm().then_some(descriptors)
     }

@@ -67,10 +67,10 @@ pub trait Sink {
     /// return soon, because a caller can go on; a transport may still finish its batch.
     fn frame(&mut self, link: LinkId, header: Header, payload: &[u8]) -> ControlFlow<()>;
 
-    /// The remote memory access that was started with `token` is complete.
-    fn transferred(&mut self, link: LinkId, token: u64);
+    /// The remote memory access of `len` bytes that was started with `token` is complete.
+    fn transferred(&mut self, link: LinkId, token: u64, len: usize);
 
-    /// The link is broken for good. Its transfers will not complete, nor touch memory again.
+    /// The link is broken for good. Once it is detached, its transfers touch no memory.
     fn failed(&mut self, link: LinkId, cause: io::Error);
 }
 

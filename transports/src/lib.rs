@@ -8,7 +8,6 @@ mod frame;
 mod link_map;
 pub mod shm;
 pub mod tcp;
-#[path = "no_rdma.rs"]
 pub mod verbs;
 
 pub use frame::{Header, LinkId, Retry, Sink, Traffic};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferrule_base::settings::engine::{INTERFACES, PORT_RANGE};
 use ferrule_base::{NodeId, Nonce, Secret};
-use ferrule_transports::shm;
+use ferrule_transports::{shm, verbs};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -27,6 +27,7 @@ pub struct Endpoint {
     pub(super) card: Card,
     pub(super) listeners: [Socket; 2],
     pub(crate) shm: shm::Connector,
+    pub(crate) verbs: verbs::Connector,
 }
 
 impl Endpoint {
@@ -54,7 +55,8 @@ impl Endpoint {
         let local = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         local.bind(&local_address(&card)?)?;
         local.listen(BACKLOG)?;
-        Ok(Self { card, listeners: [local, network], shm: shm::Connector::new()? })
+        let (shm, verbs) = (shm::Connector::new()?, verbs::Connector::default());
+        Ok(Self { card, listeners: [local, network], shm, verbs })
     }
 
     pub fn card(&self) -> Card {

@@ -51,7 +51,8 @@ pub struct Offer {
     pub host: String,
     /// Comes with the caller's bell.
     pub shm: Option<Barriers>,
-    pub verbs: Option<Vec<u8>>,
+    /// Its ports, or why it cannot use them.
+    pub verbs: Option<Result<Vec<u8>, String>>,
     pub tcp: bool,
 }
 

@@ -9,6 +9,7 @@ mod rdma;
 
 use ferrule_base::settings::engine::Transport;
 
+pub use self::rdma::Token;
 use crate::context::ContextId;
 use crate::core::{Core, Protocol};
 use crate::packet::{Access, Control, Offer, Part};
@@ -48,7 +49,7 @@ impl Core {
         }
         let left = match access {
             Access::Memory(address) => self.fetch_by_kernel(peer, send, part, address),
-            Access::Rdma(descriptor) => self.fetch_by_rdma(peer, send, part, &descriptor),
+            Access::Rdma(first) => return self.fetch_by_rdma(peer, send, part, *first),
             Access::None => Some(part),
         };
         if let Some(part) = left {
@@ -63,7 +64,7 @@ impl Core {
         }
         let queue = &mut self.protocol.peers.add_to_backlog(peer).messages;
         queue.push_back(Outgoing::control(Control::Range(part)));
-        queue.push_back(Outgoing::Bytes { send, range: part.offset..part.offset + part.len });
+        queue.push_back(Outgoing::Bytes { send, range: part.range() });
     }
 }
 

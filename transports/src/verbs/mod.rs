@@ -1,1 +1,184 @@
-//! RDMA through `libibverbs`.
+//! InfiniBand and RoCE, by reliable connections.
+//!
+//! A *rail* is one of our ports, and a *lane* is a link's queue pair on one rail. Frames take a
+//! link's first lane; reads and writes are spread over all of them. Buffers belong to the rail,
+//! so a further peer costs only its queue pairs and a few counters.
+//!
+//! Nothing here knows `libibverbs`, except `adapter`, which is behind the seam in [`device`].
+
+mod adapter;
+mod cache;
+mod connect;
+pub mod device;
+mod error;
+mod events;
+mod grants;
+mod lane;
+pub mod memlock;
+mod packet;
+mod pinned;
+mod rail;
+mod receive;
+mod remote;
+mod ring;
+pub mod route;
+mod send;
+mod station;
+mod transfer;
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub use self::adapter::{Adapter, installed_ports};
+use self::cache::Cache;
+pub use self::cache::can_watch_memory;
+pub use self::connect::{Connection, Connector, Options, Pending};
+pub use self::device::RemoteOp;
+use self::device::{Device, Queue, Target};
+pub use self::error::Error;
+use self::grants::{Grant, Streak};
+use self::lane::{Lane, Scratch};
+use self::rail::Rail;
+pub use self::remote::{Exposure, Published, Remote};
+pub use self::station::MAX_PAYLOAD;
+use self::transfer::Transfers;
+use crate::link_map::LinkMap;
+use crate::{LinkId, Traffic};
+
+/// Further ports are not used.
+pub const MAX_RAILS: usize = 8;
+
+struct Link<D: Device> {
+    lanes: Box<[Lane<D>]>,
+    /// The sequence numbers of the next packet out and in.
+    sent: u16,
+    received: u16,
+    writer: Option<ring::Writer>,
+    streak: Streak,
+    peer_gates: Target,
+    /// Those with pieces left to post, oldest first.
+    transfers: VecDeque<usize>,
+    failed: bool,
+}
+
+#[derive(Default)]
+struct Counts {
+    /// Bytes that passed through our buffers, and bytes that did not.
+    frames: Traffic,
+    direct: Traffic,
+    ring_packets: u64,
+}
+
+pub struct Verbs<D: Device = Adapter> {
+    /// First, so that queue pairs are dropped before the memory that they use.
+    links: LinkMap<Link<D>>,
+    /// Empty until the first link is attached.
+    rails: Vec<Rail<D>>,
+    grants: Vec<Grant<D>>,
+    /// Links whose peer has revoked its ring and waits for our word.
+    unconfirmed: Vec<LinkId>,
+    transfers: Transfers,
+    cache: Cache<D>,
+    connector: Connector<D>,
+    scratch: Scratch,
+    polls: u32,
+    sleeps: u32,
+    /// Busy peers that found no ring free.
+    refusals: u32,
+    counts: Counts,
+}
+
+impl<D: Device> Verbs<D> {
+    pub fn new(connector: Connector<D>) -> Self {
+        Self {
+            links: LinkMap::new(),
+            rails: Vec::new(),
+            grants: Vec::new(),
+            unconfirmed: Vec::new(),
+            transfers: Transfers::default(),
+            cache: Cache::new(*connector.options()),
+            connector,
+            scratch: Scratch::default(),
+            polls: 0,
+            sleeps: 0,
+            refusals: 0,
+            counts: Counts::default(),
+        }
+    }
+
+    /// Whether there is anything to poll.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        !self.rails.is_empty()
+    }
+
+    pub fn connector(&self) -> &Connector<D> {
+        &self.connector
+    }
+
+    /// The connection must come from this transport's connector, or a clone of it.
+    pub fn attach(&mut self, id: LinkId, connection: Connection<D>) {
+        let Connection { ends: Pending { strands, stations, peer_ports }, peer_gates } = connection;
+        if self.rails.is_empty() {
+            self.rails = stations.into_iter().map(Rail::new).collect();
+        }
+        let lanes = strands.into_iter().zip(0..).map(|(strand, index)| {
+            let ports = strand.route.map(|end| end.port);
+            let rail = &mut self.rails[ports[0]];
+            rail.owners.insert(strand.queue.number(), (id, index));
+            let most = rail.station.device.port().max_message.min(peer_ports[ports[1]].max_message);
+            Lane::new(strand.queue, id, ports, most as usize, rail)
+        });
+        let link = Link {
+            lanes: lanes.collect(),
+            sent: 0,
+            received: 0,
+            writer: None,
+            streak: Streak::default(),
+            peer_gates,
+            transfers: VecDeque::new(),
+            failed: false,
+        };
+        self.links.insert(id, link);
+    }
+
+    /// From now on, the link's transfers touch no memory.
+    pub fn detach(&mut self, id: LinkId) {
+        let lanes = self.links.remove(id).lanes;
+        let home = lanes[0].rail;
+        for lane in lanes {
+            let rail = &mut self.rails[lane.rail];
+            lane.close(rail);
+            rail.faults.retain(|&(link, _)| link != id);
+        }
+        if let Some(gate) = self.rails[home].station.gate(id) {
+            gate.store(ring::CLOSED, Relaxed);
+        }
+        self.grants.retain(|grant| grant.link != id);
+        self.unconfirmed.retain(|&link| link != id);
+        self.transfers.forget(id, &mut self.cache);
+        // Before a new queue pair can get one of the old numbers.
+        self.reap_all();
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let Counts { frames, direct, .. } = self.counts;
+        Traffic {
+            sent: frames.sent + direct.sent,
+            received: frames.received + direct.received,
+            copied: frames.sent + frames.received,
+        }
+    }
+
+    pub fn counters(&self) -> [(&'static str, u64); 6] {
+        let sum = |count: fn(&Rail<D>) -> u64| self.rails.iter().map(count).sum();
+        [
+            ("verbs_work_requests", sum(|rail| rail.posts)),
+            ("verbs_send_completions", sum(|rail| rail.send_completions)),
+            ("verbs_ring_messages", self.counts.ring_packets),
+            ("cache_registrations", self.cache.counts.registrations),
+            ("cache_hits", self.cache.counts.hits),
+            ("cache_invalidations", self.cache.counts.invalidations),
+        ]
+    }
+}

@@ -11,7 +11,7 @@ use crate::connect::Channel;
 use crate::connect::call::{Awaiting, Call};
 use crate::connect::greeting::{Role, Transcript};
 use crate::connect::message::{Choice, Hello, Message, Offer};
-use crate::connect::negotiate::Prepared;
+use crate::connect::negotiate::{Prepared, here};
 use crate::connect::state::{Action, Input};
 
 enum Step {
@@ -225,7 +225,7 @@ fn finish(call: &Call, prepared: Prepared, confirmation: &[u8]) -> io::Result<Ch
         Prepared::Ready(channel) => Ok(channel),
         Prepared::Verbs(pending) => match pending.finish(confirmation) {
             Ok(connection) => call.say(&Message::Ready, &[]).map(|()| Channel::Verbs(connection)),
-            Err(cause) => refuse(call, format!("on {}: {cause}", host_name())),
+            Err(cause) => refuse(call, here(cause)),
         },
     }
 }

@@ -59,7 +59,7 @@ pub fn start(
     options: &Options,
     mailbox: Arc<Mailbox>,
 ) -> io::Result<JoinHandle<()>> {
-    let Endpoint { card, listeners, shm } = endpoint;
+    let Endpoint { card, listeners, shm, verbs } = endpoint;
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     let edge = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, FIXED);
     epoll.add(&mailbox.wake_service, edge)?;
@@ -70,7 +70,7 @@ pub fn start(
         listeners,
         mailbox,
         epoll,
-        negotiator: Negotiator::new(options.transports.clone(), shm, options.crowded),
+        negotiator: Negotiator::new(me.job, options, shm, verbs),
         states: HashMap::new(),
         dials: HashMap::new(),
         calls: BTreeMap::new(),

@@ -1,0 +1,119 @@
+//! One-sided access by RDMA, in which the target's CPU takes no part.
+
+use std::io;
+
+use ferrule_base::settings::engine::Transport;
+use ferrule_datatype::Buffer;
+use ferrule_transports::verbs::{Published, Remote, RemoteOp};
+
+use crate::core::Core;
+use crate::peer::{Connection, MYSELF, PeerId};
+use crate::rendezvous::Token;
+use crate::request::Stage;
+use crate::{ContextId, Engine, Error, Request};
+
+impl Engine {
+    /// Lets peers on verbs use `len` bytes at `base`. `None` where that is not possible.
+    ///
+    /// # Safety
+    ///
+    /// While the result lives, the memory must stay mapped and may change at any time.
+    pub unsafe fn publish(&self, base: *mut u8, len: usize) -> Option<Published> {
+        let start = base.expose_provenance();
+        let published = self.with(|core| {
+            // SAFETY: the caller's promise.
+            core.allows_verbs.then(|| unsafe { core.wire.verbs.publish(start..start + len) })
+        });
+        published?.inspect_err(|error| tracing::info!(%error, "memory stays private")).ok()?
+    }
+
+    /// Connects to a peer, and says whether every [`RemoteOp`] works on what it has published.
+    pub fn reaches(&self, id: ContextId, rank: u32, remote: &Remote) -> Result<bool, Error> {
+        let on_verbs = self.connect(id, rank)? == Some(Transport::Verbs);
+        Ok(on_verbs
+            && remote.has_atomics()
+            && self.with(|core| {
+                let peer = core.protocol.route(id, rank).peer;
+                core.is_on_verbs(peer) && core.wire.verbs.can_do_atomics(peer)
+            }))
+    }
+
+    /// Starts `op` between `buffer` and as many bytes at `remote`, which `rank` has published. The
+    /// request is done when the target's device is. An atomic leaves the old value in `buffer`.
+    ///
+    /// With no rank, it goes through our own device to memory that we have published. That is how
+    /// to update a word that others update by RDMA, since the CPU's atomics do not exclude those.
+    pub fn start_remote(
+        &self,
+        id: ContextId,
+        rank: Option<u32>,
+        remote: Remote,
+        op: RemoteOp,
+        buffer: Buffer,
+    ) -> Request {
+        loop {
+            let started = self.with(|core| {
+                let peer = rank.map_or(MYSELF, |rank| core.protocol.route(id, rank).peer);
+                let is_settled = match &core.protocol.peers[peer].connection {
+                    Connection::Open(link) => !link.farewell.is_unused(),
+                    other => peer == MYSELF || matches!(other, Connection::Failed(_)),
+                };
+                is_settled.then(|| core.start_remote(peer, remote, op, buffer.clone()))
+            });
+            match (started, rank) {
+                (Some(request), _) => return request,
+                // If it fails, the next round finds the connection failed.
+                (None, rank) => drop(rank.map(|rank| self.connect(id, rank))),
+            }
+        }
+    }
+}
+
+impl Core {
+    fn start_remote(
+        &mut self,
+        peer: PeerId,
+        remote: Remote,
+        op: RemoteOp,
+        buffer: Buffer,
+    ) -> Request {
+        let request = self.protocol.requests.add(buffer.clone());
+        match self.prepare_remote(peer, op) {
+            Ok(()) => {
+                self.protocol.requests[request].stage = Stage::Fetching(peer);
+                self.protocol.peers[peer].offers += 1;
+                let (whole, token) = (0..buffer.len(), Token(request, None));
+                self.wire.verbs.start(peer, op, (buffer, whole), remote, token.to_bits());
+                self.protocol.stirred = true;
+            }
+            Err(error) => self.protocol.fail(request, error),
+        }
+        Request(request)
+    }
+
+    fn prepare_remote(&mut self, peer: PeerId, op: RemoteOp) -> Result<(), Error> {
+        if let Connection::Failed(loss) = &self.protocol.peers[peer].connection {
+            return Err(loss.clone());
+        }
+        if peer == MYSELF && !self.has_loopback {
+            let connection = self.wire.verbs.connector().loopback().map_err(Error::system)?;
+            self.wire.verbs.attach(MYSELF, connection);
+            self.has_loopback = true;
+        }
+        let on_verbs = peer == MYSELF || self.is_on_verbs(peer);
+        if on_verbs && (!op.is_atomic() || self.wire.verbs.can_do_atomics(peer)) {
+            return Ok(());
+        }
+        let peer = self.protocol.peers[peer].id;
+        Err(Error::system(format!("{peer} cannot be reached by RDMA for {op:?}")))
+    }
+
+    pub fn end_loopback(&mut self, cause: &io::Error) {
+        self.wire.verbs.detach(MYSELF);
+        self.has_loopback = false;
+        let is_remote = |stage| matches!(stage, Stage::Fetching(MYSELF));
+        for request in self.protocol.requests.find_all(|operation| is_remote(operation.stage)) {
+            self.protocol.fail(request, Error::system(cause));
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! The real [`Device`]: one port, driven by `libibverbs`.
+
+mod discover;
+mod library;
+mod queue;
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::ptr::{self, null_mut};
+use std::sync::Arc;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use rdma_mummy_sys::*;
+
+pub use self::discover::{installed_ports, open_all};
+use self::library::{Blank, Library, Owned, check, string};
+use self::queue::QueuePair;
+use super::device::{Access, Completion, Depths, Device, Event, Keys, Local, Region, Side};
+use super::rail::BATCH;
+use super::route::Port;
+
+/// In the order in which they must be destroyed.
+struct Objects {
+    receives: Owned<ibv_srq>,
+    /// By [`Side`].
+    completions: [Owned<ibv_cq>; 2],
+    channel: Owned<ibv_comp_channel>,
+    domain: Owned<ibv_pd>,
+    context: Owned<ibv_context>,
+    library: &'static Library,
+    number: u8,
+    /// The index of our partition key.
+    partition: u16,
+    atomics: bool,
+}
+
+impl Objects {
+    /// What peers may do to shared memory. A device without atomics refuses the flag for them.
+    fn remote_access(&self) -> ibv_access_flags {
+        let plain =
+            ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
+        if self.atomics { plain | ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC } else { plain }
+    }
+}
+
+pub struct Adapter {
+    objects: Arc<Objects>,
+    port: Port,
+    depths: Depths,
+}
+
+pub struct MemoryRegion {
+    region: Owned<ibv_mr>,
+    _objects: Arc<Objects>,
+}
+
+impl Region for MemoryRegion {
+    fn keys(&self) -> Keys {
+        // SAFETY: the region is alive, and its keys never change.
+        unsafe { Keys { local: (*self.region.raw).lkey, remote: (*self.region.raw).rkey } }
+    }
+}
+
+impl Adapter {
+    fn new(
+        library: &'static Library,
+        context: Owned<ibv_context>,
+        (number, partition): (u8, u16),
+        port: Port,
+        limits: &ibv_device_attr,
+    ) -> io::Result<Self> {
+        if limits.max_srq == 0 {
+            return Err(io::Error::other("the device has no shared receive queues"));
+        }
+        let most = |wanted: usize, limit: i32| wanted.min(limit as usize);
+        let depths = Depths {
+            receives: most(Depths::WANTED.receives, limits.max_srq_wr.min(limits.max_cqe)),
+            sends: Depths::WANTED.sends.min(limits.max_qp_wr as u32),
+            send_completions: most(Depths::WANTED.send_completions, limits.max_cqe),
+        };
+        let attr = ibv_srq_attr { max_wr: depths.receives as u32, max_sge: 1, srq_limit: 0 };
+        let mut shared = ibv_srq_init_attr { srq_context: null_mut(), attr };
+        let raw = context.raw;
+        // SAFETY: each object is made from ones that outlive it, here and in `Objects`.
+        let objects = unsafe {
+            let domain = Owned::new((library.ibv_alloc_pd)(raw), library.ibv_dealloc_pd)?;
+            let channel = (library.ibv_create_comp_channel)(raw);
+            let channel = Owned::new(channel, library.ibv_destroy_comp_channel)?;
+            // Spreads the interrupts of a node's ranks.
+            let vector = (std::process::id() % (*raw).num_comp_vectors.max(1) as u32) as i32;
+            let queue = |depth: usize| {
+                let queue =
+                    (library.ibv_create_cq)(raw, depth as i32, null_mut(), channel.raw, vector);
+                Owned::new(queue, library.ibv_destroy_cq)
+            };
+            let completions = [queue(depths.send_completions)?, queue(depths.receives)?];
+            let receives = (library.ibv_create_srq)(domain.raw, &mut shared);
+            let receives = Owned::new(receives, library.ibv_destroy_srq)?;
+            let atomics = port.atomics;
+            Objects {
+                receives,
+                completions,
+                channel,
+                domain,
+                context,
+                library,
+                number,
+                partition,
+                atomics,
+            }
+        };
+        let adapter = Self { objects: Arc::new(objects), port, depths };
+        for descriptor in adapter.descriptors() {
+            // SAFETY: `adapter` keeps it open.
+            let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
+            fcntl(descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        }
+        Ok(adapter)
+    }
+
+    /// `None` for what needs no action.
+    ///
+    /// # Safety
+    ///
+    /// The event has not been acknowledged yet.
+    unsafe fn interpret(&self, event: *const ibv_async_event) -> Option<Event> {
+        use ibv_event_type::*;
+        // SAFETY: the kind is read as a number, since a newer library may know more of them. It
+        // says which member of the union is set, and an unacknowledged event keeps that alive.
+        unsafe {
+            let kind = (&raw const (*event).event_type).cast::<u32>().read();
+            let is = |kinds: &[ibv_event_type]| kinds.iter().any(|&other| other as u32 == kind);
+            let words = || string((self.objects.library.ibv_event_type_str)(kind));
+            let is_our_port = || (*event).element.port_num == self.objects.number.into();
+            if is(&[IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR]) {
+                Some(Event::QueueFailed((*(*event).element.qp).qp_num, words()))
+            } else if is(&[IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR, IBV_EVENT_DEVICE_FATAL]) {
+                Some(Event::Fatal(words()))
+            } else if is(&[IBV_EVENT_PORT_ERR]) && is_our_port() {
+                Some(Event::PortDown)
+            } else {
+                (is(&[IBV_EVENT_PORT_ACTIVE]) && is_our_port()).then_some(Event::PortUp)
+            }
+        }
+    }
+}
+
+impl Device for Adapter {
+    type Region = MemoryRegion;
+    type Queue = QueuePair;
+
+    fn port(&self) -> &Port {
+        &self.port
+    }
+
+    fn depths(&self) -> Depths {
+        self.depths
+    }
+
+    unsafe fn register(&self, memory: Range<usize>, access: Access) -> io::Result<MemoryRegion> {
+        use ibv_access_flags as Flags;
+        // Relaxed ordering is a wish, which a device or kernel without it ignores.
+        let source = Flags::IBV_ACCESS_REMOTE_READ | Flags::IBV_ACCESS_RELAXED_ORDERING;
+        let flags = match access {
+            Access::Local => Flags::IBV_ACCESS_LOCAL_WRITE,
+            Access::Source => source,
+            Access::Payload => source | Flags::IBV_ACCESS_LOCAL_WRITE,
+            Access::OnDemand => {
+                source | Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_ON_DEMAND
+            }
+            Access::Shared => self.objects.remote_access() | Flags::IBV_ACCESS_LOCAL_WRITE,
+        };
+        let Objects { library, domain, .. } = &*self.objects;
+        let (start, len) = (ptr::with_exposed_provenance_mut(memory.start), memory.len());
+        // SAFETY: the kernel checks the range, and the region keeps the domain alive.
+        let region = unsafe {
+            let raw =
+                (library.ibv_reg_mr_iova2)(domain.raw, start, len, memory.start as u64, flags.0);
+            Owned::new(raw, library.ibv_dereg_mr)?
+        };
+        Ok(MemoryRegion { region, _objects: self.objects.clone() })
+    }
+
+    fn create_queue(&self) -> io::Result<QueuePair> {
+        QueuePair::new(&self.objects, self.depths.sends)
+    }
+
+    unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {
+        let mut buffers = buffers.peekable();
+        while buffers.peek().is_some() {
+            let mut chain: [_; BATCH] =
+                std::array::from_fn(|_| (ibv_recv_wr::blank(), ibv_sge::blank()));
+            let mut next = null_mut();
+            for ((request, part), (id, local)) in chain.iter_mut().zip(&mut buffers) {
+                *part = queue::scatter(local);
+                *request = ibv_recv_wr { wr_id: id, next, sg_list: part, num_sge: 1 };
+                next = request;
+            }
+            // SAFETY: the chain lives during the call, and the caller gives up the buffers.
+            check(unsafe { ibv_post_srq_recv(self.objects.receives.raw, next, &mut null_mut()) })?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn poll<'a>(
+        &self,
+        side: Side,
+        room: &'a mut [MaybeUninit<Completion>],
+    ) -> io::Result<&'a [Completion]> {
+        let queue = self.objects.completions[side as usize].raw;
+        // SAFETY: a `Completion` is an `ibv_wc`, and the call fills as many as it returns.
+        unsafe {
+            match usize::try_from(ibv_poll_cq(queue, room.len() as i32, room.as_mut_ptr().cast())) {
+                Ok(count) => Ok(std::slice::from_raw_parts(room.as_ptr().cast(), count)),
+                Err(_) => Err(io::ErrorKind::InvalidData.into()),
+            }
+        }
+    }
+
+    fn arm(&self) -> io::Result<()> {
+        // SAFETY: the queues are alive.
+        let arm = |queue: &Owned<ibv_cq>| check(unsafe { ibv_req_notify_cq(queue.raw, 0) });
+        self.objects.completions.iter().try_for_each(arm)
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        // SAFETY: both objects are alive, and these fields never change.
+        unsafe { [(*self.objects.channel.raw).fd, (*self.objects.context.raw).async_fd] }
+            .into_iter()
+    }
+
+    fn next_event(&self) -> Option<Event> {
+        let Objects { library, channel, context, .. } = &*self.objects;
+        let (mut queue, mut event) = (null_mut(), MaybeUninit::uninit());
+        // SAFETY: the objects are alive, and each event is acknowledged once, after its last use.
+        unsafe {
+            while (library.ibv_get_cq_event)(channel.raw, &mut queue, &mut null_mut()) == 0 {
+                (library.ibv_ack_cq_events)(queue, 1);
+            }
+            while (library.ibv_get_async_event)(context.raw, event.as_mut_ptr()) == 0 {
+                let meaning = self.interpret(event.as_ptr());
+                (library.ibv_ack_async_event)(event.as_mut_ptr());
+                if meaning.is_some() {
+                    return meaning;
+                }
+            }
+        }
+        None
+    }
+
+    fn describe(&self, status: u32) -> String {
+        // SAFETY: it returns a constant string for any number.
+        unsafe { string((self.objects.library.ibv_wc_status_str)(status)) }
+    }
+}

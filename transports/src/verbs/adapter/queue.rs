@@ -1,0 +1,175 @@
+//! A reliable connection's queue pair.
+
+use std::io;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use ferrule_base::settings::verbs::{VERBS_ACK_TIMEOUT, VERBS_SERVICE_LEVEL, VERBS_TRAFFIC_CLASS};
+use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
+use rdma_mummy_sys::*;
+
+use super::Objects;
+use super::library::{Blank, Owned, check};
+use crate::verbs::device::{Local, Queue, RemoteOp, Side, Verb, Work};
+use crate::verbs::route::Path;
+
+/// Verbs has no query for the inline limit, so we ask for less until the device agrees. On mlx5,
+/// each of these fills a whole number of 64-byte blocks in the send queue.
+const INLINE_WISHES: [u32; 4] = [220, 92, 28, 0];
+
+/// The most that the field holds. For a receiver that is not ready, it means for ever.
+const RETRIES: u8 = 7;
+
+/// The code for 0.64 ms, which a sender waits when we are out of receive buffers.
+const NOT_READY_PAUSE: u8 = 12;
+
+const HOP_LIMIT: u8 = 255;
+
+pub struct QueuePair {
+    pair: Owned<ibv_qp>,
+    objects: Arc<Objects>,
+    max_inline: usize,
+}
+
+#[inline(always)]
+pub fn scatter(local: Local) -> ibv_sge {
+    ibv_sge { addr: local.address as u64, length: local.len, lkey: local.key }
+}
+
+impl QueuePair {
+    pub(super) fn new(objects: &Arc<Objects>, depth: u32) -> io::Result<Self> {
+        let create = |max_inline_data| {
+            let mut wish = ibv_qp_init_attr {
+                send_cq: objects.completions[Side::Send as usize].raw,
+                recv_cq: objects.completions[Side::Receive as usize].raw,
+                srq: objects.receives.raw,
+                qp_type: ibv_qp_type::IBV_QPT_RC,
+                ..Blank::blank()
+            };
+            wish.cap =
+                ibv_qp_cap { max_send_wr: depth, max_send_sge: 1, max_inline_data, ..wish.cap };
+            let library = objects.library;
+            // SAFETY: the pair keeps `objects` alive.
+            let pair = unsafe {
+                Owned::new(
+                    (library.ibv_create_qp)(objects.domain.raw, &mut wish),
+                    library.ibv_destroy_qp,
+                )?
+            };
+            Ok(Self {
+                pair,
+                objects: objects.clone(),
+                max_inline: wish.cap.max_inline_data as usize,
+            })
+        };
+        let [first, rest @ ..] = INLINE_WISHES;
+        rest.into_iter()
+            .fold(create(first), |made: io::Result<_>, less| made.or_else(|_| create(less)))
+    }
+
+    fn enter(&mut self, state: u32, attributes: ibv_qp_attr, mask: Mask) -> io::Result<()> {
+        let mut attributes = ibv_qp_attr { qp_state: state, ..attributes };
+        let mask = (mask | Mask::IBV_QP_STATE).0 as i32;
+        // SAFETY: the pair is alive.
+        check(unsafe { (self.objects.library.ibv_modify_qp)(self.pair.raw, &mut attributes, mask) })
+    }
+}
+
+impl Queue for QueuePair {
+    fn number(&self) -> u32 {
+        // SAFETY: the pair is alive, and its number never changes.
+        unsafe { (*self.pair.raw).qp_num }
+    }
+
+    fn max_inline(&self) -> usize {
+        self.max_inline
+    }
+
+    fn connect(&mut self, path: &Path) -> io::Result<()> {
+        let mut attributes = ibv_qp_attr {
+            port_num: self.objects.number,
+            pkey_index: self.objects.partition,
+            qp_access_flags: self.objects.remote_access().0,
+            path_mtu: (path.mtu / 128).max(2).ilog2(),
+            dest_qp_num: path.queue,
+            rq_psn: path.first_received,
+            sq_psn: path.first_sent,
+            max_rd_atomic: path.max_reads,
+            max_dest_rd_atomic: path.max_reads,
+            min_rnr_timer: NOT_READY_PAUSE,
+            timeout: VERBS_ACK_TIMEOUT.get().0,
+            retry_cnt: RETRIES,
+            rnr_retry: RETRIES,
+            ..Blank::blank()
+        };
+        let address = &mut attributes.ah_attr;
+        (address.port_num, address.dlid) = (self.objects.number, path.lid);
+        address.sl = VERBS_SERVICE_LEVEL.get().0;
+        if let Some((sgid_index, peer)) = path.global {
+            address.is_global = 1;
+            address.grh = ibv_global_route {
+                dgid: ibv_gid { raw: peer.octets() },
+                // The kernel then derives RoCE's UDP source port from the two queue numbers.
+                flow_label: 0,
+                sgid_index,
+                hop_limit: HOP_LIMIT,
+                traffic_class: *VERBS_TRAFFIC_CLASS.get(),
+            };
+        }
+        // Each step must name exactly these, as `ibv_modify_qp(3)` lists them.
+        let init = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
+        let receiving = (Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN)
+            | (Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER);
+        let sending = (Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC | Mask::IBV_QP_TIMEOUT)
+            | (Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY);
+        self.enter(ibv_qp_state::IBV_QPS_INIT, ibv_qp_attr { ..attributes }, init)?;
+        self.enter(ibv_qp_state::IBV_QPS_RTR, ibv_qp_attr { ..attributes }, receiving)?;
+        self.enter(ibv_qp_state::IBV_QPS_RTS, attributes, sending)
+    }
+
+    fn writes_in_order(&self) -> bool {
+        self.objects.library.ibv_query_qp_data_in_order.is_some_and(|query| {
+            // SAFETY: the pair is alive.
+            unsafe { query(self.pair.raw, ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) == 1 }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn post(&mut self, work: Work) -> io::Result<()> {
+        use ibv_wr_opcode::*;
+        let mut part = scatter(work.local);
+        let flag = |on: bool, flag: ibv_send_flags| if on { flag.0 } else { 0 };
+        let mut request = ibv_send_wr {
+            wr_id: work.id,
+            sg_list: &mut part,
+            // On mlx5 a part of length zero means 2 GiB.
+            num_sge: (work.local.len != 0).into(),
+            opcode: IBV_WR_SEND,
+            send_flags: flag(work.inline, ibv_send_flags::IBV_SEND_INLINE)
+                | flag(work.signalled, ibv_send_flags::IBV_SEND_SIGNALED),
+            ..Blank::blank()
+        };
+        if let Verb::Remote(op, target) = work.verb {
+            let (remote_addr, rkey) = (target.address, target.key);
+            let plain = wr_t { rdma: rdma_t { remote_addr, rkey } };
+            let atomic = |compare_add, swap| wr_t {
+                atomic: atomic_t { remote_addr, compare_add, swap, rkey },
+            };
+            (request.opcode, request.wr) = match op {
+                RemoteOp::Read => (IBV_WR_RDMA_READ, plain),
+                RemoteOp::Write => (IBV_WR_RDMA_WRITE, plain),
+                RemoteOp::FetchAdd(add) => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(add, 0)),
+                RemoteOp::CompareSwap { expected, new } => {
+                    (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(expected, new))
+                }
+            };
+        }
+        // SAFETY: the request lives during the call, and the caller vouches for its memory.
+        check(unsafe { ibv_post_send(self.pair.raw, &mut request, &mut null_mut()) })
+    }
+
+    fn halt(&mut self) {
+        // It fails only if the device is dead, and then nothing moves either.
+        let _ = self.enter(ibv_qp_state::IBV_QPS_ERR, Blank::blank(), Mask(0));
+    }
+}

@@ -1,0 +1,51 @@
+//! Why verbs cannot be used, and the fix.
+
+use std::io;
+
+use super::memlock;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "{port} is active, but {cause}. Install libibverbs and its providers (rdma-core 32 or later)"
+    )]
+    NoLibrary { port: String, cause: String },
+    #[error(
+        "{port} is active, but libibverbs cannot drive it. Install its provider (ibverbs-providers), \
+         and see that /dev/infiniband is there and open to this user"
+    )]
+    NoDriver { port: String },
+    #[error("FERRULE_VERBS_DEVICES names {name}, but the active ports are: {active}")]
+    UnknownDevice { name: String, active: String },
+    #[error("{port} has no {what}; correct or unset {setting}")]
+    Missing { port: String, what: String, setting: &'static str },
+    #[error("{port} is an iWARP port; only InfiniBand and RoCE are supported")]
+    Iwarp { port: String },
+    #[error(
+        "cannot pin memory for {port}: RLIMIT_MEMLOCK is {limit_kib} KiB. Run `ulimit -l unlimited` \
+         in the job (under Slurm, slurmd needs LimitMEMLOCK=infinity), or set \
+         FERRULE_TRANSPORTS=shm,tcp to run without RDMA"
+    )]
+    MemlockTooLow { port: String, limit_kib: usize },
+    #[error("cannot {action} on {port}: {cause}; `ferrule-info --check` may say more")]
+    Refused { action: &'static str, port: String, cause: String },
+    #[error(
+        "none of the RDMA ports here ({ours}) reaches one of the peer's ({theirs}); see \
+         `ferrule-info --check`, or set FERRULE_TRANSPORTS=shm,tcp"
+    )]
+    NoRoute { ours: String, theirs: String },
+    #[error("the peer's description of its RDMA ports is garbled")]
+    Garbled,
+}
+
+impl Error {
+    /// For `map_err`. Every object of verbs pins memory, so any of them can meet the limit.
+    pub fn on(port: &str, action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| match (cause.raw_os_error(), memlock::limit()) {
+            (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => {
+                Self::MemlockTooLow { port: port.to_owned(), limit_kib: limit >> 10 }
+            }
+            _ => Self::Refused { action, port: port.to_owned(), cause: cause.to_string() },
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! One queue pair, and the count of what is in its send queue.
+//!
+//! Work is numbered by *tickets*. A completion frees its own ticket and all before it, so most
+//! work asks for none. Invariant: whenever something has run out, be it the send queue or send
+//! buffers, a completion that frees some of it has been asked for.
+
+use std::collections::VecDeque;
+
+use super::device::{Device, Local, Queue, RemoteOp, Target, Verb, Work};
+use super::rail::Rail;
+use super::station::BUFFER;
+use crate::LinkId;
+
+/// Larger work goes by a send buffer, whatever the device would take.
+const MOST_INLINE: usize = 256;
+
+/// The low half of a work id is its ticket. The high half is this, or else names a piece.
+pub const NO_PIECE: u32 = u32::MAX;
+
+/// Where inline work is put together.
+#[repr(align(64))]
+pub struct Scratch([u8; MOST_INLINE]);
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self([0; MOST_INLINE])
+    }
+}
+
+pub struct Lane<D: Device> {
+    pub queue: D::Queue,
+    link: LinkId,
+    /// The index of our port, and of the peer's.
+    pub rail: usize,
+    pub peer_rail: usize,
+    pub max_message: usize,
+    max_inline: usize,
+    depth: u32,
+    /// The last ticket that was given out, signalled and completed.
+    posted: u32,
+    signalled: u32,
+    completed: u32,
+    /// Our share of the rail's `awaited`.
+    awaited: usize,
+    /// Send buffers in use, each with its ticket.
+    buffers: VecDeque<(u32, u16)>,
+    /// A peer that takes nothing must leave send buffers for the others.
+    most_buffers: usize,
+    /// Bytes of transfers under way.
+    pub load: usize,
+}
+
+impl<D: Device> Lane<D> {
+    pub fn new(
+        queue: D::Queue,
+        link: LinkId,
+        [rail, peer_rail]: [usize; 2],
+        max_message: usize,
+        on: &Rail<D>,
+    ) -> Self {
+        Self {
+            link,
+            rail,
+            peer_rail,
+            max_message,
+            max_inline: queue.max_inline().min(MOST_INLINE),
+            depth: on.station.device.depths().sends,
+            posted: 0,
+            signalled: 0,
+            completed: 0,
+            awaited: 0,
+            buffers: VecDeque::new(),
+            most_buffers: usize::from(on.station.sends).div_ceil(4),
+            load: 0,
+            queue,
+        }
+    }
+
+    #[inline]
+    pub fn has_room(&self, rail: &Rail<D>) -> bool {
+        self.posted.wrapping_sub(self.completed) < self.depth && rail.awaited < rail.most_awaited
+    }
+
+    #[inline]
+    pub fn has_buffer(&self, rail: &Rail<D>) -> bool {
+        self.buffers.len() < self.most_buffers && !rail.free_sends.is_empty()
+    }
+
+    /// Whether [`Self::post_copy`] can take `len` bytes now.
+    #[inline]
+    pub fn can_copy(&self, rail: &Rail<D>, len: usize) -> bool {
+        self.has_room(rail) && (len <= self.max_inline || self.has_buffer(rail))
+    }
+
+    /// Sends or writes the `len` bytes that `fill` makes, which are aligned to a cache line.
+    #[inline(always)]
+    pub fn post_copy(
+        &mut self,
+        (rail, scratch): (&mut Rail<D>, &mut Scratch),
+        verb: Verb,
+        len: usize,
+        piece: u32,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        let inline = len <= self.max_inline;
+        let (start, local, urgent) = if inline {
+            let start = scratch.0.as_mut_ptr();
+            (start, Local { address: start.expose_provenance(), len: len as u32, key: 0 }, false)
+        } else {
+            assert!(len <= BUFFER);
+            let (buffer, urgent) = self.take_buffer(rail);
+            (rail.station.buffer(buffer), rail.station.local(buffer, len), urgent)
+        };
+        // SAFETY: both have room for `len` bytes, and the device is not using either.
+        fill(unsafe { std::slice::from_raw_parts_mut(start, len) });
+        // SAFETY: the scratch is only posted inline, and a buffer is held until its completion.
+        unsafe { self.post(rail, verb, local, inline, piece, urgent) };
+    }
+
+    /// A send buffer that is held until the next work completes, and whether buffers run low.
+    #[inline(never)]
+    pub fn take_buffer(&mut self, rail: &mut Rail<D>) -> (u16, bool) {
+        let buffer = rail.free_sends.pop().expect("`has_buffer` was asked");
+        self.buffers.push_back((self.posted.wrapping_add(1), buffer));
+        let unsignalled = self.posted.wrapping_sub(self.signalled) as usize + 1;
+        let low_here = unsignalled.min(self.buffers.len()) >= self.most_buffers.div_ceil(2);
+        (buffer, low_here || rail.free_sends.len() < self.most_buffers)
+    }
+
+    /// There must be room. A refusal breaks the link.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Queue::post`].
+    #[inline(always)]
+    pub unsafe fn post(
+        &mut self,
+        rail: &mut Rail<D>,
+        verb: Verb,
+        local: Local,
+        inline: bool,
+        piece: u32,
+        urgent: bool,
+    ) {
+        self.posted = self.posted.wrapping_add(1);
+        let due = self.posted.wrapping_sub(self.signalled) >= self.depth / 2;
+        let signalled = due || urgent || piece != NO_PIECE;
+        let id = u64::from(piece) << 32 | u64::from(self.posted);
+        // SAFETY: the caller's promise.
+        if let Err(error) = unsafe { self.queue.post(Work { id, verb, local, inline, signalled }) }
+        {
+            rail.fail(self.link, format_args!("cannot post work: {error}"));
+        }
+        rail.posts += 1;
+        if signalled {
+            self.signalled = self.posted;
+            self.awaited += 1;
+            rail.awaited += 1;
+        }
+    }
+
+    /// Posts an empty write, which completes once the peer's device has all earlier work.
+    pub fn probe(&mut self, rail: &mut Rail<D>) {
+        if self.has_room(rail) {
+            let verb = Verb::Remote(RemoteOp::Write, Target::default());
+            // SAFETY: it names no memory.
+            unsafe { self.post(rail, verb, Local::NOTHING, false, NO_PIECE, true) };
+        }
+    }
+
+    /// Whether all work is complete. If not, a completion will come.
+    pub fn flush(&mut self, rail: &mut Rail<D>) -> bool {
+        if self.signalled != self.posted {
+            self.probe(rail);
+        }
+        self.completed == self.posted
+    }
+
+    pub fn complete(&mut self, rail: &mut Rail<D>, ticket: u32) {
+        self.completed = ticket;
+        self.awaited -= 1;
+        rail.awaited -= 1;
+        rail.send_completions += 1;
+        let is_done = |held: &mut (u32, u16)| ticket.wrapping_sub(held.0).cast_signed() >= 0;
+        while let Some((_, buffer)) = self.buffers.pop_front_if(is_done) {
+            rail.free_sends.push(buffer);
+        }
+    }
+
+    /// Destroys the queue pair, and gives back what it held.
+    pub fn close(mut self, rail: &mut Rail<D>) {
+        self.queue.halt();
+        // mlx5 wipes a destroyed pair's completions, and their receive buffers would be lost.
+        rail.hold_arrivals();
+        let number = self.queue.number();
+        drop(self.queue);
+        // Other providers keep them, and the number may soon be that of a new pair.
+        rail.hold_arrivals();
+        rail.held.retain(|arrival| {
+            rail.spent_receives.extend((arrival.queue() == number).then_some(arrival.id() as u16));
+            arrival.queue() != number
+        });
+        rail.owners.remove(number);
+        rail.awaited -= self.awaited;
+        rail.free_sends.extend(self.buffers.iter().map(|&(_, buffer)| buffer));
+    }
+}

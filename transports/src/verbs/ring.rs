@@ -1,0 +1,145 @@
+//! A ring that a busy peer fills by RDMA write, and that we poll in memory.
+//!
+//! One packet is one write to one slot. Invariant: a slot is all zeros until its packet begins to
+//! land, and the reader zeroes it again before the writer may reuse it. A packet is whole once its
+//! trailer is right: a flag in the last byte where the device writes in order, and else a checksum.
+//!
+//! The reader steers the writer by a *gate*, one byte in the writer's memory that it sets by RDMA
+//! write. An open gate tells how far the ring has been read. A closed one, or a full ring, sends
+//! the writer back to the queue, so the writer never waits for the ring.
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::device::{Access, Device, Target};
+use super::packet::{OVERHEAD, Prefix};
+use super::pinned::Pinned;
+
+const SLOTS: u32 = 128;
+const WORD: usize = size_of::<u64>();
+const SLOT_WORDS: usize = 32;
+const SLOT: usize = SLOT_WORDS * WORD;
+
+/// The whole packet stays within the 220 bytes that we ask a device to take inline.
+pub const MAX_PAYLOAD: usize = 184;
+
+/// A gate moves in steps of this many slots.
+const STEP: u32 = SLOTS / 2;
+const OPEN: u8 = 0x80;
+pub const CLOSED: u8 = 0;
+
+#[inline(always)]
+fn trailer(in_order: bool, words: impl Iterator<Item = u64>) -> u64 {
+    const FLAG: u64 = 1 << 56;
+    if in_order {
+        return FLAG;
+    }
+    // Each step is one-to-one, so a packet that lacks one word never passes.
+    let mix =
+        |sum: u64, word: u64| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    words.fold(FLAG, mix).max(1)
+}
+
+#[inline]
+fn offset_of(count: u32) -> usize {
+    (count % SLOTS) as usize * SLOT
+}
+
+#[derive(Clone, Copy)]
+pub struct Writer {
+    ring: Target,
+    in_order: bool,
+    written: u32,
+}
+
+impl Writer {
+    pub fn new(ring: Target, in_order: bool) -> Self {
+        Self { ring, in_order, written: 0 }
+    }
+
+    /// The words of a packet before its trailer, and its length with the trailer.
+    #[inline]
+    pub fn measure(payload: usize) -> (u8, usize) {
+        let words = (OVERHEAD + payload).div_ceil(WORD);
+        (words as u8, (words + 1) * WORD)
+    }
+
+    #[inline]
+    pub fn has_room(&self, gate: u8) -> bool {
+        let steps_ahead = ((self.written / STEP) as u8).wrapping_sub(gate) & !OPEN;
+        gate != CLOSED && u32::from(steps_ahead) < SLOTS / STEP
+    }
+
+    #[inline]
+    pub fn claim_slot(&mut self) -> Target {
+        let slot = self.ring.at(offset_of(self.written));
+        self.written = self.written.wrapping_add(1);
+        slot
+    }
+
+    /// Has `fill` write the packet, and adds the padding and the trailer.
+    #[inline(always)]
+    pub fn seal(&self, packet: &mut [u8], fill: impl FnOnce(&mut [u8])) {
+        let [body @ .., last] = packet.as_chunks_mut::<WORD>().0 else { return };
+        if let Some(padded) = body.last_mut() {
+            *padded = [0; WORD];
+        }
+        fill(body.as_flattened_mut());
+        *last = trailer(self.in_order, body.iter().copied().map(u64::from_le_bytes)).to_le_bytes();
+    }
+}
+
+pub struct Reader<D: Device> {
+    memory: Pinned<D>,
+    in_order: bool,
+    pub read: u32,
+}
+
+impl<D: Device> Reader<D> {
+    pub fn new(device: &D, in_order: bool) -> io::Result<Self> {
+        let memory = Pinned::new(device, SLOTS as usize * SLOT, Access::Shared)?;
+        Ok(Self { memory, in_order, read: 0 })
+    }
+
+    pub fn target(&self) -> Target {
+        self.memory.target()
+    }
+
+    #[inline]
+    pub fn open_gate(&self) -> u8 {
+        (self.read / STEP) as u8 | OPEN
+    }
+
+    #[inline]
+    fn slot(&self) -> &[AtomicU64; SLOT_WORDS] {
+        // SAFETY: the slot is within the mapping and aligned, and atomics may change under us.
+        unsafe { &*self.memory.at(offset_of(self.read)).cast() }
+    }
+
+    /// A cheap look at whether a packet has begun to land.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.slot()[0].load(Relaxed) == 0
+    }
+
+    /// The next packet without its trailer, once it is whole.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<&[u8]> {
+        let slot = self.slot();
+        let load = |word: &AtomicU64| u64::from_le(word.load(Acquire));
+        let words = usize::from(Prefix::from_bits(load(&slot[0])).words);
+        let found = load(slot.get(words).filter(|_| words != 0)?);
+        (found == trailer(self.in_order, slot[..words].iter().map(load))).then(|| {
+            // SAFETY: these words have landed, and the gate keeps the writer off them until `pop`.
+            unsafe { std::slice::from_raw_parts(slot.as_ptr().cast(), words * WORD) }
+        })
+    }
+
+    /// Frees the slot of the packet of `len` bytes that `peek` gave.
+    #[inline(always)]
+    pub fn pop(&mut self, len: usize) {
+        self.slot()[..=len / WORD].iter().for_each(|word| word.store(0, Relaxed));
+        self.read = self.read.wrapping_add(1);
+    }
+}

@@ -1,0 +1,111 @@
+//! Sending a frame: by the peer's ring if it is small and the gate allows, and else by the queue.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Acquire;
+
+use super::Verbs;
+use super::device::{Device, RemoteOp, Side, Verb};
+use super::lane::NO_PIECE;
+use super::packet::{self, OVERHEAD, Prefix, Signal};
+use super::rail::BATCH;
+use super::ring::{self, Writer};
+use super::station::GATES;
+use crate::{Header, LinkId, Retry};
+
+impl<D: Device> Verbs<D> {
+    /// `fill` writes the payload, which is at most [`MAX_PAYLOAD`](super::MAX_PAYLOAD) long.
+    #[inline(never)]
+    pub fn try_send(
+        &mut self,
+        id: LinkId,
+        header: Header,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Retry> {
+        let len = header.payload_len();
+        let link = &mut self.links[id];
+        let lane = &mut link.lanes[0];
+        let rail = &mut self.rails[lane.rail];
+        let (words, packet_len) = Writer::measure(len);
+        if let Some(writer) = &mut link.writer
+            && len <= ring::MAX_PAYLOAD
+            && rail.station.gate(id).is_some_and(|gate| writer.has_room(gate.load(Acquire)))
+            && lane.can_copy(rail, packet_len)
+        {
+            let prefix = Prefix { sequence: link.sent, words, ..Prefix::default() };
+            let verb = Verb::Remote(RemoteOp::Write, writer.claim_slot());
+            lane.post_copy((rail, &mut self.scratch), verb, packet_len, NO_PIECE, |packet| {
+                writer.seal(packet, |body| fill(&mut packet::begin(body, prefix, header)[..len]));
+            });
+            link.sent = link.sent.wrapping_add(1);
+            self.counts.ring_packets += 1;
+        } else {
+            self.send_by_queue(id, false, header, fill)?;
+        }
+        self.counts.frames.sent += len as u64;
+        Ok(())
+    }
+
+    /// Whether there was room.
+    pub(super) fn signal(&mut self, id: LinkId, signal: Signal) -> bool {
+        self.send_by_queue(id, true, signal.to_header(), |_| {}).is_ok()
+    }
+
+    #[inline(always)]
+    fn send_by_queue(
+        &mut self,
+        id: LinkId,
+        is_signal: bool,
+        header: Header,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Retry> {
+        let len = OVERHEAD + header.payload_len();
+        let home = &self.links[id].lanes[0];
+        if !home.can_copy(&self.rails[home.rail], len) {
+            self.make_room(id, len)?;
+        }
+        let link = &mut self.links[id];
+        let lane = &mut link.lanes[0];
+        let gate = id.index().min(GATES) as u16;
+        let prefix = Prefix { sequence: link.sent, gate, is_signal, words: 0 };
+        let on = (&mut self.rails[lane.rail], &mut self.scratch);
+        lane.post_copy(on, Verb::Send, len, NO_PIECE, |it| fill(packet::begin(it, prefix, header)));
+        link.sent = link.sent.wrapping_add(1);
+        Ok(())
+    }
+
+    /// A sender that never polls must not be held up by work that is long complete.
+    #[cold]
+    fn make_room(&mut self, id: LinkId, len: usize) -> Result<(), Retry> {
+        let rail = self.links[id].lanes[0].rail;
+        self.reap(rail);
+        self.links[id].lanes[0].can_copy(&self.rails[rail], len).then_some(()).ok_or(Retry)
+    }
+
+    /// Takes a batch of a rail's send completions. Whether there were any.
+    #[inline(never)]
+    pub(super) fn reap(&mut self, index: usize) -> bool {
+        let mut room = [MaybeUninit::uninit(); BATCH];
+        let completions = self.rails[index].poll(Side::Send, &mut room);
+        for completion in completions {
+            let rail = &mut self.rails[index];
+            let Some((id, lane)) = rail.owners.get(completion.queue()) else { continue };
+            if let Some(failure) = completion.failure() {
+                rail.fail_with_status(id, failure);
+                continue;
+            }
+            let lane = &mut self.links[id].lanes[usize::from(lane)];
+            lane.complete(rail, completion.id() as u32);
+            let piece = (completion.id() >> 32) as u32;
+            if piece != NO_PIECE {
+                lane.load -= self.transfers.complete(piece, &rail.station, &mut self.cache);
+            }
+        }
+        !completions.is_empty()
+    }
+
+    /// Whether the peer's device has all that we sent.
+    pub fn is_flushed(&mut self, id: LinkId) -> bool {
+        let lanes = self.links[id].lanes.iter_mut();
+        lanes.fold(true, |all, lane| lane.flush(&mut self.rails[lane.rail]) & all)
+    }
+}

@@ -1,0 +1,200 @@
+//! Reads, writes and atomics on a peer's memory.
+//!
+//! A *transfer* is cut into *pieces*, each one work request on the link's least loaded lane. If
+//! the local memory can be registered, the device uses it directly. If it is short, scattered or
+//! beyond the limit for pinning, the pieces pass through send buffers, so a transfer never fails
+//! for want of memory.
+
+use std::ops::Range;
+
+use ferrule_datatype::Buffer;
+use slab::Slab;
+
+use super::Verbs;
+use super::cache::{Cache, Lease};
+use super::device::{Access, Device, Local, RemoteOp, Verb};
+use super::remote::{ATOMIC_RAIL, Remote};
+use super::station::{MAX_PAYLOAD, Station};
+use crate::{LinkId, Sink};
+
+/// Long enough for full bandwidth, and short enough for rails to share the load and for a lost
+/// packet to cost little.
+const PIECE: Range<usize> = 32 << 10..1 << 20;
+
+/// More than this under way on one lane only delays the messages behind it.
+const MOST_LOAD: usize = 4 << 20;
+
+struct Transfer {
+    link: LinkId,
+    token: u64,
+    op: RemoteOp,
+    buffer: Buffer,
+    /// The bytes of `buffer` that take part. `remote` is the place of the first.
+    range: Range<usize>,
+    remote: Remote,
+    lease: Option<Lease>,
+    posted: usize,
+    completed: usize,
+}
+
+struct Piece {
+    transfer: usize,
+    offset: usize,
+    len: usize,
+    /// The send buffer that fetched bytes land in.
+    landing: Option<u16>,
+}
+
+#[derive(Default)]
+pub struct Transfers {
+    all: Slab<Transfer>,
+    pieces: Slab<Piece>,
+    /// The links that have transfers with pieces left to post.
+    waiting: Vec<LinkId>,
+    /// Complete, and yet to be reported, with their tokens and lengths.
+    done: Vec<(LinkId, u64, usize)>,
+}
+
+impl Transfers {
+    #[inline]
+    pub fn need_attention(&self) -> bool {
+        !self.waiting.is_empty() | !self.done.is_empty()
+    }
+
+    /// Returns the piece's length. Its send buffer must not have been reused yet.
+    pub fn complete<D: Device>(
+        &mut self,
+        piece: u32,
+        on: &Station<D>,
+        cache: &mut Cache<D>,
+    ) -> usize {
+        let Piece { transfer: index, offset, len, landing } = self.pieces.remove(piece as usize);
+        let transfer = &mut self.all[index];
+        if let Some(buffer) = landing {
+            // SAFETY: the device has stored `len` bytes there, and is done with the buffer.
+            let bytes = unsafe { std::slice::from_raw_parts(on.buffer(buffer), len) };
+            transfer.buffer.unpack(offset, bytes);
+        }
+        transfer.completed += len;
+        if transfer.completed == transfer.range.len() {
+            let Transfer { link, token, lease, completed, .. } = self.all.remove(index);
+            lease.into_iter().for_each(|lease| cache.release(lease));
+            self.done.push((link, token, completed));
+        }
+        len
+    }
+
+    /// For a link whose queue pairs are gone.
+    pub fn forget<D: Device>(&mut self, id: LinkId, cache: &mut Cache<D>) {
+        self.pieces.retain(|_, piece| self.all[piece.transfer].link != id);
+        self.all.retain(|_, transfer| {
+            let lease = transfer.lease.take_if(|_| transfer.link == id);
+            lease.into_iter().for_each(|lease| cache.release(lease));
+            transfer.link != id
+        });
+        self.waiting.retain(|&link| link != id);
+        self.done.retain(|&(link, ..)| link != id);
+    }
+}
+
+impl<D: Device> Verbs<D> {
+    /// Starts `op` between `range` of `buffer` and as many bytes at `remote`. The buffer is in use
+    /// until the sink hears of `token`, or the link is detached.
+    ///
+    /// An atomic takes eight bytes, and a link that [`Self::can_do_atomics`].
+    pub fn start(
+        &mut self,
+        id: LinkId,
+        op: RemoteOp,
+        (buffer, range): (Buffer, Range<usize>),
+        remote: Remote,
+        token: u64,
+    ) {
+        assert!(range.end <= buffer.len());
+        assert!(!op.is_atomic() || range.len() == size_of::<u64>() && self.can_do_atomics(id));
+        if range.is_empty() {
+            return self.transfers.done.push((id, token, 0));
+        }
+        let least = if op == RemoteOp::Write { Access::Source } else { Access::Payload };
+        let start = buffer.as_contiguous().filter(|_| range.len() > MAX_PAYLOAD);
+        let start = start.map(|start| start.expose_provenance() + range.start);
+        let lease = start.and_then(|start| self.lease(id, start..start + range.len(), least));
+        let traffic =
+            if lease.is_some() { &mut self.counts.direct } else { &mut self.counts.frames };
+        *(if op == RemoteOp::Write { &mut traffic.sent } else { &mut traffic.received }) +=
+            range.len() as u64;
+        let transfer =
+            Transfer { link: id, token, op, buffer, range, remote, lease, posted: 0, completed: 0 };
+        let queue = &mut self.links[id].transfers;
+        queue.push_back(self.transfers.all.insert(transfer));
+        if queue.len() == 1 && !self.post_pieces(id) {
+            self.transfers.waiting.push(id);
+        }
+    }
+
+    /// Whether any transfer was complete.
+    #[inline(never)]
+    pub(super) fn advance_transfers(&mut self, sink: &mut impl Sink) -> bool {
+        let mut waiting = std::mem::take(&mut self.transfers.waiting);
+        waiting.retain(|&id| !self.post_pieces(id));
+        self.transfers.waiting = waiting;
+        let any = !self.transfers.done.is_empty();
+        self.transfers.done.drain(..).for_each(|(id, token, len)| sink.transferred(id, token, len));
+        any
+    }
+
+    /// Whether all of a link's pieces are out.
+    fn post_pieces(&mut self, id: LinkId) -> bool {
+        while let Some(&index) = self.links[id].transfers.front() {
+            if !self.post_piece(index) {
+                return false;
+            }
+            let transfer = &self.transfers.all[index];
+            self.links[id].transfers.pop_front_if(|_| transfer.posted == transfer.range.len());
+        }
+        true
+    }
+
+    /// Whether a lane had room.
+    fn post_piece(&mut self, index: usize) -> bool {
+        let transfer = &mut self.transfers.all[index];
+        let Transfer { op, ref buffer, ref range, ref lease, posted, .. } = *transfer;
+        let lanes = &mut self.links[transfer.link].lanes;
+        let share = match lease {
+            Some(_) => range.len().div_ceil(lanes.len()).clamp(PIECE.start, PIECE.end),
+            None => MAX_PAYLOAD,
+        };
+        let usable = lanes.iter_mut().filter(|lane| {
+            let rail = &self.rails[lane.rail];
+            (lane.has_room(rail) && lane.load < MOST_LOAD)
+                && (lease.is_some() || lane.has_buffer(rail))
+                && (!op.is_atomic() || lane.peer_rail == ATOMIC_RAIL)
+        });
+        let Some(lane) = usable.min_by_key(|lane| lane.load) else { return false };
+        let rail = &mut self.rails[lane.rail];
+        let (offset, len) =
+            (range.start + posted, share.min(lane.max_message).min(range.len() - posted));
+        let verb = Verb::Remote(op, transfer.remote.on(lane.peer_rail).at(posted));
+        let entry = self.transfers.pieces.vacant_entry();
+        let (piece, mut landing) = (entry.key() as u32, None);
+        if let (Some(lease), Some(start)) = (lease, buffer.as_contiguous()) {
+            let key = self.cache.keys(lease, lane.rail).local;
+            let local = Local { address: start.addr() + offset, len: len as u32, key };
+            // SAFETY: `buffer` vouches for the memory, which `start` has claimed until we report.
+            unsafe { lane.post(rail, verb, local, false, piece, true) };
+        } else if op == RemoteOp::Write {
+            lane.post_copy((rail, &mut self.scratch), verb, len, piece, |it| {
+                buffer.pack(offset, it)
+            });
+        } else {
+            let buffer = *landing.insert(lane.take_buffer(rail).0);
+            let local = rail.station.local(buffer, len);
+            // SAFETY: the lane holds the send buffer until this work completes.
+            unsafe { lane.post(rail, verb, local, false, piece, true) };
+        }
+        entry.insert(Piece { transfer: index, offset, len, landing });
+        lane.load += len;
+        transfer.posted += len;
+        true
+    }
+}
