@@ -5,7 +5,7 @@ use std::ptr;
 
 use ferrule::bail;
 use ferrule::error::Result;
-use ferrule::request::Status;
+use ferrule::request::{Completion, Status};
 
 use crate::abi::Abi;
 use crate::argument::{self, number};
@@ -77,6 +77,13 @@ impl<A: Abi> StatusOut<A> {
     #[inline(always)]
     pub fn set(self, status: &Status) {
         self.write(|place| place.set(Fields::encode::<A>(status)));
+    }
+
+    /// Stores the status of an operation, and returns its error.
+    #[inline(always)]
+    pub fn report(self, completion: Completion) -> Result<()> {
+        self.set(&completion.status);
+        completion.error.map_or(Ok(()), Err)
     }
 
     #[inline(always)]

@@ -13,4 +13,6 @@ mod errhandler;
 mod group;
 mod info;
 mod interoperation;
+mod p2p;
+mod request;
 mod session;

@@ -73,6 +73,11 @@ impl<'a, A: Abi, T: Object, H: Raw> Held<'a, A, T, H> {
     /// Frees the handle, and sets the variable to null.
     pub fn release(&self) {
         drop(T::table().remove(self.bits()));
+        self.clear();
+    }
+
+    /// Sets the variable to null. Copies of the handle stay good.
+    pub fn clear(&self) {
         self.place.set(H::from_bits(A::null(T::KIND)));
     }
 

@@ -163,8 +163,14 @@ impl Request {
     /// Waits for the operation, and ends the request.
     #[inline]
     pub fn wait(self) -> Result<Status> {
+        self.complete().into_result()
+    }
+
+    /// As [`Self::wait`], with the status even of a failure.
+    #[inline]
+    pub fn complete(self) -> Completion {
         self.wait_until_done();
-        self.finish().into_result()
+        self.finish()
     }
 
     /// Waits for a persistent request, which can then be started again.
