@@ -5,7 +5,10 @@
 
 use std::ptr;
 
-use crate::plan::Visitor;
+use crate::plan::{Fields, Visitor};
+
+/// An array of records is copied field by field, this many records at a time. They stay in cache.
+const RECORD_BATCH: usize = 32;
 
 /// Copies between the runs that it visits and consecutive packed bytes: out of the runs if `PACK`,
 /// else into them.
@@ -45,25 +48,41 @@ impl<const PACK: bool> Copier<PACK> {
         Self::fixed::<N>(packed, at, len - N);
     }
 
+    /// Calls `copy` for each run, whose packed bytes are `pitch` apart from `packed` on.
     #[inline(always)]
-    fn each(&mut self, runs: Runs, copy: impl Fn(*mut u8, isize)) {
-        let Runs { mut at, len, count, stride } = runs;
-        let mut packed = self.packed;
-        for _ in 0..count {
+    fn each(mut packed: *mut u8, pitch: usize, runs: Runs, copy: impl Fn(*mut u8, isize)) {
+        let mut at = runs.at;
+        for _ in 0..runs.count {
             copy(packed, at);
-            packed = packed.wrapping_add(len);
-            at = at.wrapping_add(stride);
+            packed = packed.wrapping_add(pitch);
+            at = at.wrapping_add(runs.stride);
         }
-        self.packed = packed;
+    }
+
+    /// Runs of any one length. The kind of move is chosen once for all of them.
+    fn column(packed: *mut u8, pitch: usize, runs: Runs) {
+        let len = runs.len;
+        match len {
+            1 => Self::each(packed, pitch, runs, |p, at| Self::fixed::<1>(p, at, 0)),
+            4 => Self::each(packed, pitch, runs, |p, at| Self::fixed::<4>(p, at, 0)),
+            8 => Self::each(packed, pitch, runs, |p, at| Self::fixed::<8>(p, at, 0)),
+            2..4 => Self::each(packed, pitch, runs, |p, at| Self::both_ends::<2>(p, at, len)),
+            5..8 => Self::each(packed, pitch, runs, |p, at| Self::both_ends::<4>(p, at, len)),
+            9..=16 => Self::each(packed, pitch, runs, |p, at| Self::both_ends::<8>(p, at, len)),
+            17..=32 => Self::each(packed, pitch, runs, |p, at| Self::both_ends::<16>(p, at, len)),
+            33..=64 => Self::each(packed, pitch, runs, |p, at| Self::both_ends::<32>(p, at, len)),
+            65..=128 => Self::each(packed, pitch, runs, |p, at| Self::both_ends::<64>(p, at, len)),
+            _ => Self::each(packed, pitch, runs, |p, at| Self::any(p, at, len)),
+        }
     }
 
     /// Runs of exactly `N` bytes, four to a turn. Their packed side moves as one block, which the
     /// compiler keeps in vector registers.
     #[inline(always)]
-    fn exact<const N: usize>(&mut self, runs: Runs) {
+    fn exact<const N: usize>(packed: *mut u8, runs: Runs) {
         let Runs { at, count, stride, .. } = runs;
         let fours = Runs { at, len: 4 * N, count: count / 4, stride: stride.wrapping_mul(4) };
-        self.each(fours, |packed, at| {
+        Self::each(packed, 4 * N, fours, |packed, at| {
             let mut block = [[0u8; N]; 4];
             let block_at = block.as_mut_ptr().cast::<u8>();
             if !PACK {
@@ -80,8 +99,9 @@ impl<const PACK: bool> Copier<PACK> {
             }
         });
         let at = at.wrapping_add(fours.stride.wrapping_mul(fours.count as isize));
-        self.each(Runs { at, len: N, count: count % 4, stride }, |p, at| {
-            Self::fixed::<N>(p, at, 0)
+        let rest = Runs { at, count: count % 4, ..runs };
+        Self::each(packed.wrapping_add(4 * N * fours.count), N, rest, |packed, at| {
+            Self::fixed::<N>(packed, at, 0);
         });
     }
 }
@@ -110,20 +130,27 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
     }
 
     fn strided(&mut self, at: isize, len: usize, count: usize, stride: isize) {
-        let runs = Runs { at, len, count, stride };
+        let (packed, runs) = (self.packed, Runs { at, len, count, stride });
         match len {
-            1 => self.exact::<1>(runs),
-            2 => self.exact::<2>(runs),
-            4 => self.exact::<4>(runs),
-            8 => self.exact::<8>(runs),
-            16 => self.exact::<16>(runs),
-            3 => self.each(runs, |packed, at| Self::both_ends::<2>(packed, at, len)),
-            5..8 => self.each(runs, |packed, at| Self::both_ends::<4>(packed, at, len)),
-            9..16 => self.each(runs, |packed, at| Self::both_ends::<8>(packed, at, len)),
-            17..=32 => self.each(runs, |packed, at| Self::both_ends::<16>(packed, at, len)),
-            33..=64 => self.each(runs, |packed, at| Self::both_ends::<32>(packed, at, len)),
-            65..=128 => self.each(runs, |packed, at| Self::both_ends::<64>(packed, at, len)),
-            _ => self.each(runs, |packed, at| Self::any(packed, at, len)),
+            1 => Self::exact::<1>(packed, runs),
+            2 => Self::exact::<2>(packed, runs),
+            4 => Self::exact::<4>(packed, runs),
+            8 => Self::exact::<8>(packed, runs),
+            16 => Self::exact::<16>(packed, runs),
+            _ => Self::column(packed, len, runs),
+        }
+        self.packed = packed.wrapping_add(len * count);
+    }
+
+    fn records(&mut self, fields: impl Fields, size: usize, count: usize, stride: isize) {
+        for first in (0..count).step_by(RECORD_BATCH) {
+            let (count, shift) = (RECORD_BATCH.min(count - first), stride.wrapping_mul(first as isize));
+            let mut packed = self.packed;
+            for (at, len) in fields.clone() {
+                Self::column(packed, size, Runs { at: at.wrapping_add(shift), len, count, stride });
+                packed = packed.wrapping_add(len);
+            }
+            self.packed = self.packed.wrapping_add(size * count);
         }
     }
 }

@@ -10,7 +10,7 @@ mod walk;
 mod wire;
 
 use serde::{Deserialize, Serialize};
-pub(crate) use walk::Visitor;
+pub(crate) use walk::{Fields, Visitor};
 
 use crate::{Bounds, Layout};
 

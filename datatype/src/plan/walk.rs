@@ -2,6 +2,14 @@
 
 use super::{Piece, Plan, Shape};
 
+/// With fewer copies of a list than this, taking it field by field does not pay.
+const MANY_RECORDS: usize = 4;
+
+/// The runs of one record, each an address and a length.
+pub(crate) trait Fields: Iterator<Item = (isize, usize)> + Clone {}
+
+impl<T: Iterator<Item = (isize, usize)> + Clone> Fields for T {}
+
 /// Receives runs of bytes in packed order. `at` is the walk's origin plus a displacement.
 pub(crate) trait Visitor {
     fn run(&mut self, at: isize, len: usize);
@@ -10,6 +18,13 @@ pub(crate) trait Visitor {
     fn strided(&mut self, at: isize, len: usize, count: usize, stride: isize) {
         for index in 0..count {
             self.run(step(at, index, stride), len);
+        }
+    }
+
+    /// `count` records of `size` packed bytes, `stride` apart. `fields` are those of the first.
+    fn records(&mut self, fields: impl Fields, _size: usize, count: usize, stride: isize) {
+        for index in 0..count {
+            fields.clone().for_each(|(at, len)| self.run(step(at, index, stride), len));
         }
     }
 }
@@ -74,7 +89,12 @@ impl Plan {
             }
             Shape::List { first, end } => {
                 let list = &self.pieces[first as usize..end as usize];
-                origins.for_each(|origin| self.walk_list(list, origin, visitor));
+                if count >= MANY_RECORDS && list.iter().all(|piece| piece.shape == Shape::Run) {
+                    let field = |run: &Piece| (origin.wrapping_add(run.displacement), run.size);
+                    visitor.records(list.iter().map(field), body.size, count, stride);
+                } else {
+                    origins.for_each(|origin| self.walk_list(list, origin, visitor));
+                }
             }
         }
     }
