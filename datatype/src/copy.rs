@@ -144,7 +144,8 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
 
     fn records(&mut self, fields: impl Fields, size: usize, count: usize, stride: isize) {
         for first in (0..count).step_by(RECORD_BATCH) {
-            let (count, shift) = (RECORD_BATCH.min(count - first), stride.wrapping_mul(first as isize));
+            let (count, shift) =
+                (RECORD_BATCH.min(count - first), stride.wrapping_mul(first as isize));
             let mut packed = self.packed;
             for (at, len) in fields.clone() {
                 Self::column(packed, size, Runs { at: at.wrapping_add(shift), len, count, stride });

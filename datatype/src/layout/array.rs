@@ -30,8 +30,8 @@ pub enum Distribution {
     Block(Option<usize>),
     /// Blocks in turn, by default of one item.
     Cyclic(Option<usize>),
-    /// Not distributed.
-    Whole,
+    /// Not distributed. The block length is ignored, but MPI reports it back.
+    Whole(Option<usize>),
 }
 
 /// One dimension of a distributed array: `size` items dealt out to `processes`.
@@ -107,10 +107,10 @@ impl Share {
             }
             Distribution::Block(block) => Ok(block.unwrap_or(size.div_ceil(processes).max(1))),
             Distribution::Cyclic(block) => Ok(block.unwrap_or(1)),
-            Distribution::Whole if processes > 1 => {
+            Distribution::Whole(_) if processes > 1 => {
                 Err(format!("it is not distributed, but has {processes} processes"))
             }
-            Distribution::Whole => Ok(size.max(1)),
+            Distribution::Whole(_) => Ok(size.max(1)),
         }
     }
 }

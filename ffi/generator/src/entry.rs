@@ -113,7 +113,8 @@ impl Entry<'_> {
             Kind::Buffer { .. } => 2,
             _ => 1,
         });
-        let mut steps: String = inputs.into_iter().map(|p| self.before(p)).collect();
+        let mut steps = format!("    const LARGE: bool = {};\n", self.0.is_large);
+        steps.extend(inputs.into_iter().map(|p| self.before(p)));
         let results: Vec<_> = parameters.iter().filter(|p| is_result(p)).collect();
         let names: Vec<_> = results.iter().map(|p| format!("new_{}", p.name)).collect();
         steps += &match names.len() {

@@ -35,6 +35,8 @@ impl Number {
         Self::new("peer", INT, INT, "peer::<A>"),
         Self::new("tag", INT, INT, "tag"),
         Self::new("count", INT, COUNT, "count"),
+        Self::new("size", INT, COUNT, "natural"),
+        Self::new("bytes", AINT, COUNT, "natural"),
         Self::new("stride", INT, COUNT, "signed"),
         Self::new("displ", INT, AINT, "signed"),
         Self::new("extent", AINT, COUNT, "signed"),

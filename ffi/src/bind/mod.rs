@@ -8,6 +8,7 @@ macro_rules! entry_points {
 }
 
 mod attribute;
+mod datatype;
 mod environment;
 mod errhandler;
 mod group;

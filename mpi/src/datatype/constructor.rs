@@ -6,8 +6,11 @@ use std::sync::Arc;
 use ferrule_datatype::{Block, Layout, MAX_DEPTH, Order, Share, Slice};
 
 use super::{Datatype, Handle, Inner, Predefined, TypeClass};
+use crate::attribute::Attributed;
 use crate::bail;
 use crate::error::Result;
+
+const NO_DIMENSIONS: &str = "ndims is 0, but an array has at least one dimension";
 
 /// A datatype constructor with its arguments. The `H` forms and `Struct` measure strides and
 /// displacements in bytes, the others in extents of `item`. A block is a displacement and a length.
@@ -45,11 +48,21 @@ impl Datatype {
         if let Constructor::Named(named) = constructor {
             return Ok(named.into());
         }
-        let inner = Inner::new(constructor.layout()?, constructor, width);
+        let parts = Vec::from_iter(constructor.datatypes().map(|part| part.layout().clone()));
+        let inner = Inner::new(constructor.layout(&parts)?, constructor, width);
         if inner.depth > MAX_DEPTH {
             return Err(ferrule_datatype::Error::TooDeep.into());
         }
         Ok(Self(Handle::Derived(Arc::new(inner))))
+    }
+
+    /// A new datatype just like this one, with the attributes that their callbacks copy.
+    pub fn duplicate(&self) -> Result<Self> {
+        let duplicate = Self::new(Constructor::Dup(self.clone()), CountWidth::Int)?;
+        match self.copy_attributes_to(&duplicate) {
+            Ok(()) => Ok(duplicate),
+            Err(error) => duplicate.delete_attributes().and(Err(error)),
+        }
     }
 
     /// How it was made.
@@ -60,6 +73,23 @@ impl Datatype {
     /// Which form of the constructor made it.
     pub fn count_width(&self) -> CountWidth {
         self.inner().width
+    }
+
+    /// Its type map if each basic value took `size` bytes and needed no alignment, as in a file
+    /// with another representation. Strides and displacements in bytes stay as they are.
+    pub(crate) fn layout_with(&self, size: &dyn Fn(Predefined) -> Result<usize>) -> Result<Layout> {
+        if !self.is_permanent() {
+            let parts = self.constructor().datatypes().map(|part| part.layout_with(size));
+            return self.constructor().layout(&parts.collect::<Result<Vec<_>>>()?);
+        }
+        let Some(named) = self.uniform().filter(|named| named.size() > 0) else {
+            return Ok(self.layout().clone());
+        };
+        let len = match named.halves() {
+            Some((first, second)) => size(first)?.saturating_add(size(second)?),
+            None => size(named)?,
+        };
+        Ok(Layout::bytes(len)?)
     }
 
     /// `count` consecutive copies, committed.
@@ -150,46 +180,49 @@ impl Constructor {
         }
     }
 
-    fn layout(&self) -> Result<Layout> {
+    /// The type map that it makes, given those of its [`Constructor::datatypes`].
+    fn layout(&self, parts: &[Layout]) -> Result<Layout> {
         use Constructor::*;
-        let scaled = |item: &Datatype, blocks: &mut dyn Iterator<Item = (isize, usize)>| {
-            let item = item.layout();
-            let blocks = blocks.map(|(displacement, len)| Ok((item.scale(displacement)?, len)));
-            item.indexed(blocks.collect::<Result<Vec<_>, _>>()?)
+        let item = || &parts[0];
+        let scaled = |blocks: &mut dyn Iterator<Item = (isize, usize)>| {
+            let blocks = blocks.map(|(displacement, len)| Ok((item().scale(displacement)?, len)));
+            item().indexed(blocks.collect::<Result<Vec<_>, _>>()?)
         };
-        let layout =
-            match *self {
-                Named(named) => Ok(named.layout()),
-                Fortran { class, precision, range } => Ok(class.select(precision, range)?.layout()),
-                Dup(ref item) => Ok(item.layout().clone()),
-                Contiguous { ref item, count } => item.layout().contiguous(count),
-                Vector { ref item, count, block_len, stride } => {
-                    item.layout().vector(count, block_len, item.layout().scale(stride)?)
-                }
-                HVector { ref item, count, block_len, stride } => {
-                    item.layout().vector(count, block_len, stride)
-                }
-                Indexed { ref item, ref blocks } => scaled(item, &mut blocks.iter().copied()),
-                HIndexed { ref item, ref blocks } => item.layout().indexed(blocks.iter().copied()),
-                IndexedBlock { ref item, block_len, ref displacements } => {
-                    scaled(item, &mut displacements.iter().map(|&at| (at, block_len)))
-                }
-                HIndexedBlock { ref item, block_len, ref displacements } => {
-                    item.layout().indexed(displacements.iter().map(|&at| (at, block_len)))
-                }
-                Struct { ref fields } => {
-                    let block = |&(displacement, count, ref item): &(isize, usize, Datatype)| {
-                        Block { displacement, count, layout: item.layout().clone() }
-                    };
-                    Layout::structure(fields.iter().map(block).collect())
-                }
-                Subarray { ref item, ref slices, order } => item.layout().subarray(slices, order),
-                Darray { ref item, ref shares, processes, rank, order } => {
-                    check_grid(shares, processes, rank)?;
-                    item.layout().distributed(shares, rank, order)
-                }
-                Resized { ref item, lower, extent } => item.layout().resized(lower, extent),
-            };
+        let layout = match *self {
+            Named(named) => Ok(named.layout()),
+            Fortran { class, precision, range } => Ok(class.select(precision, range)?.layout()),
+            Dup(_) => Ok(item().clone()),
+            Contiguous { count, .. } => item().contiguous(count),
+            Vector { count, block_len, stride, .. } => {
+                item().vector(count, block_len, item().scale(stride)?)
+            }
+            HVector { count, block_len, stride, .. } => item().vector(count, block_len, stride),
+            Indexed { ref blocks, .. } => scaled(&mut blocks.iter().copied()),
+            HIndexed { ref blocks, .. } => item().indexed(blocks.iter().copied()),
+            IndexedBlock { block_len, ref displacements, .. } => {
+                scaled(&mut displacements.iter().map(|&at| (at, block_len)))
+            }
+            HIndexedBlock { block_len, ref displacements, .. } => {
+                item().indexed(displacements.iter().map(|&at| (at, block_len)))
+            }
+            Struct { ref fields } => {
+                let blocks = fields.iter().zip(parts.iter().cloned());
+                let blocks = blocks.map(|(&(displacement, count, _), layout)| Block {
+                    displacement,
+                    count,
+                    layout,
+                });
+                Layout::structure(blocks.collect())
+            }
+            Subarray { ref slices, .. } if slices.is_empty() => bail!(Arg, "{NO_DIMENSIONS}"),
+            Darray { ref shares, .. } if shares.is_empty() => bail!(Arg, "{NO_DIMENSIONS}"),
+            Subarray { ref slices, order, .. } => item().subarray(slices, order),
+            Darray { ref shares, processes, rank, order, .. } => {
+                check_grid(shares, processes, rank)?;
+                item().distributed(shares, rank, order)
+            }
+            Resized { lower, extent, .. } => item().resized(lower, extent),
+        };
         Ok(layout?)
     }
 }

@@ -15,8 +15,6 @@ pub enum TypeClass {
     Real,
     /// `COMPLEX`
     Complex,
-    /// `LOGICAL`
-    Logical,
 }
 
 /// The standard wants the same handle each time that the same kind is asked for.
@@ -30,7 +28,6 @@ impl TypeClass {
             Self::Integer => &[Integer1, Integer2, Integer4, Integer8, Integer16],
             Self::Real => &[Real2, Real4, Real8, Real16],
             Self::Complex => &[Complex4, Complex8, Complex16, Complex32],
-            Self::Logical => &[Logical1, Logical2, Logical4, Logical8, Logical16],
         };
         members.iter().copied().find(|member| member.size() == size).ok_or_else(|| {
             let sizes: Vec<_> = members.iter().map(|member| member.size()).collect();
@@ -59,7 +56,6 @@ impl TypeClass {
                 (18, 4931, CLongDoubleComplex),
                 (33, 4931, Complex32),
             ],
-            Self::Logical => &[],
         };
         if (precision, range) == (None, None) {
             bail!(Arg, "neither a precision p nor a range r is given");

@@ -65,7 +65,7 @@ proptest! {
 
     #[test]
     fn packing_resumes_at_any_byte(
-        datatype in strategies::datatype(), count in 0..6usize, piece in 1..700usize,
+        datatype in strategies::datatype(), count in prop_oneof![0..6usize, 30..70usize], piece in 1..3000usize,
     ) {
         let displacements = TypeMap::of(&datatype).blocks([(0, count)]).bytes();
         let mut memory = Memory::around(&displacements);
@@ -81,7 +81,7 @@ proptest! {
 
     #[test]
     fn unpacking_writes_the_data_and_nothing_else(
-        datatype in strategies::datatype(), count in 0..6usize, piece in 1..700usize,
+        datatype in strategies::datatype(), count in prop_oneof![0..6usize, 30..70usize], piece in 1..3000usize,
     ) {
         let displacements = TypeMap::of(&datatype).blocks([(0, count)]).bytes();
         let mut memory = Memory::around(&displacements);

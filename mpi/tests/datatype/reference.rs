@@ -160,6 +160,6 @@ fn owner(Share { size, distribution, processes }: Share, index: usize) -> usize 
     match distribution {
         Distribution::Block(block) => index / block.unwrap_or(size.div_ceil(processes)),
         Distribution::Cyclic(block) => index / block.unwrap_or(1) % processes,
-        Distribution::Whole => 0,
+        Distribution::Whole(_) => 0,
     }
 }

@@ -73,7 +73,7 @@ fn share() -> impl Strategy<Value = Share> {
     (1..14usize, 1..4usize, 0..3usize).prop_flat_map(|(size, processes, extra)| {
         let share = |distribution, processes| Share { size, distribution, processes };
         select(vec![
-            share(Distribution::Whole, 1),
+            share(Distribution::Whole(None), 1),
             share(Distribution::Block(None), processes),
             share(Distribution::Block(Some(size.div_ceil(processes) + extra)), processes),
             share(Distribution::Cyclic(None), processes),

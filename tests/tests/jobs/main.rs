@@ -1,3 +1,4 @@
 //! Tests that run real jobs: a module for each area, all in one binary so that it links once.
 
+mod datatype;
 mod wrappers;
