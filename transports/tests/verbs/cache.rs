@@ -1,0 +1,85 @@
+//! The registration cache, told of changes by the real kernel. That no stale byte arrives is
+//! tested in the lab, where a registration really holds pages.
+
+use std::time::Duration;
+
+use ferrule_base::settings::verbs::CacheMode;
+use ferrule_transports::verbs::{Options, can_watch_memory};
+use memmap2::{MmapMut, UncheckedAdvice};
+
+use crate::cluster::{Cluster, OPTIONS, link};
+use crate::fabric::Model;
+
+const MIB: usize = 1 << 20;
+
+fn cluster(options: Options) -> Option<Cluster> {
+    let watching =
+        can_watch_memory().inspect_err(|error| eprintln!("skipped: no userfaultfd: {error}"));
+    watching.ok().map(|()| Cluster::star(0, 1, 1, Model::default(), options))
+}
+
+/// Whether it took a new registration.
+fn registers(cluster: &mut Cluster, bytes: &[u8]) -> bool {
+    let process = &mut cluster.processes[0];
+    let before = process.counter("cache_registrations");
+    let exposure = process.verbs.expose(link(1), bytes).unwrap();
+    process.verbs.retire(exposure);
+    process.counter("cache_registrations") > before
+}
+
+/// Other tests unmap memory meanwhile, and a hit is passed over while such a change is pending.
+fn is_cached(cluster: &mut Cluster, bytes: &[u8]) -> bool {
+    (0..1000).any(|attempt| {
+        std::thread::sleep(Duration::from_micros(attempt * 10));
+        !registers(cluster, bytes)
+    })
+}
+
+fn pinned(cluster: &Cluster) -> usize {
+    // The first two are the buffers and the gates.
+    let port = &cluster.processes[0].ports[0];
+    port.with_nic(|nic| nic.regions.values().skip(2).map(|(range, _)| range.len()).sum())
+}
+
+#[test]
+fn a_registration_lasts_until_one_of_its_pages_is_dropped() {
+    let Some(mut cluster) = cluster(OPTIONS) else { return };
+    let map = MmapMut::map_anon(4 * MIB).unwrap();
+    for _ in 0..20 {
+        assert!(
+            registers(&mut cluster, &map[..2 * MIB]) && is_cached(&mut cluster, &map[..2 * MIB])
+        );
+        assert!(is_cached(&mut cluster, &map[100..MIB]));
+        // SAFETY: the pages hold only zeros, as they will afterwards.
+        unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, MIB / 2, 1) }.unwrap();
+    }
+}
+
+#[test]
+fn shared_memory_is_never_cached_and_nothing_is_when_the_cache_is_off() {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(MIB as u64).unwrap();
+    // SAFETY: nobody else has the file.
+    let shared = unsafe { MmapMut::map_mut(&file) }.unwrap();
+    let off = Options { cache: CacheMode::Off, ..OPTIONS };
+    for (options, bytes) in [(OPTIONS, &shared[..]), (off, &vec![1; MIB])] {
+        let Some(mut cluster) = cluster(options) else { return };
+        assert!((0..3).all(|_| registers(&mut cluster, bytes)));
+        assert_eq!(pinned(&cluster), 0);
+    }
+}
+
+#[test]
+fn it_stays_within_its_own_limit_and_the_one_for_pinning() {
+    let map = MmapMut::map_anon(32 * MIB).unwrap();
+    let tight = Options { memlock: || Some(8 * MIB), ..OPTIONS };
+    for options in [Options { cache_limit: 4 * MIB, ..OPTIONS }, tight] {
+        let Some(mut cluster) = cluster(options) else { return };
+        for part in map.chunks(MIB) {
+            assert!(is_cached(&mut cluster, part) && pinned(&cluster) <= 4 * MIB);
+        }
+        assert!(registers(&mut cluster, &map[..MIB]));
+        let exposure = cluster.processes[0].verbs.expose(link(1), &map);
+        assert_eq!(exposure.is_some(), (options.memlock)().is_none());
+    }
+}

@@ -1,0 +1,161 @@
+//! Processes on a simulated fabric. Each names a peer's link by the peer's index.
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::ControlFlow;
+
+use fastrand::Rng;
+use ferrule_base::settings::verbs::CacheMode;
+use ferrule_transports::verbs::{Connection, Connector, Options, Verbs};
+use ferrule_transports::{Header, LinkId, Sink};
+
+use crate::device::{Shared, Simulated};
+use crate::fabric::Model;
+use crate::heap;
+
+pub const OPTIONS: Options =
+    Options { rings: 16, cache: CacheMode::Userfaultfd, cache_limit: 1 << 30, memlock: || None };
+
+pub fn link(index: usize) -> LinkId {
+    LinkId(index as u32)
+}
+
+/// Much of it is zero, like the ring before a write lands.
+fn byte(number: u32, index: usize) -> u8 {
+    if number.is_multiple_of(3) { 0 } else { (number as usize * 7 + index) as u8 }
+}
+
+/// Checks that each peer's frames come whole and in order.
+#[derive(Default)]
+pub struct Inbox {
+    pub frames: HashMap<LinkId, u32>,
+    pub transfers: Vec<u64>,
+    pub failures: Vec<(LinkId, String)>,
+}
+
+impl Sink for Inbox {
+    fn frame(&mut self, link: LinkId, header: Header, payload: &[u8]) -> ControlFlow<()> {
+        let count = heap::uncounted(|| self.frames.entry(link).or_default());
+        assert_eq!((header.words[0], header.words[1] as usize), (*count, payload.len()));
+        assert!(payload.iter().enumerate().all(|(index, &found)| found == byte(*count, index)));
+        *count += 1;
+        if count.is_multiple_of(5) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn transferred(&mut self, _: LinkId, token: u64, _: usize) {
+        self.transfers.push(token);
+    }
+
+    fn failed(&mut self, link: LinkId, cause: io::Error) {
+        self.failures.push((link, cause.to_string()));
+    }
+}
+
+pub struct Process {
+    pub verbs: Verbs<Simulated>,
+    pub ports: Vec<Simulated>,
+    pub inbox: Inbox,
+    sent: HashMap<usize, u32>,
+}
+
+impl Process {
+    /// Whether there was room.
+    pub fn try_send(&mut self, to: usize, len: usize) -> bool {
+        let number = heap::uncounted(|| self.sent.entry(to).or_default());
+        let fill = |room: &mut [u8]| (0..len).for_each(|index| room[index] = byte(*number, index));
+        let header = Header::new(0, [*number, len as u32, 0], len);
+        self.verbs.try_send(link(to), header, fill).map(|()| *number += 1).is_ok()
+    }
+
+    pub fn poll(&mut self) -> bool {
+        self.verbs.poll(&mut self.inbox)
+    }
+
+    pub fn detach(&mut self, peer: usize) {
+        self.verbs.detach(link(peer));
+        self.sent.remove(&peer);
+        self.inbox.frames.remove(&link(peer));
+    }
+
+    pub fn received(&self, from: usize) -> u32 {
+        self.inbox.frames.get(&link(from)).copied().unwrap_or(0)
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        self.verbs.counters().iter().find(|counter| counter.0 == name).unwrap().1
+    }
+
+    pub fn is_woken(&self) -> bool {
+        self.ports.iter().any(|port| port.with_nic(|nic| nic.woken))
+    }
+}
+
+pub struct Cluster {
+    pub fabric: Shared,
+    pub processes: Vec<Process>,
+    pub rng: Rng,
+}
+
+impl Cluster {
+    pub fn new(seed: u64, size: usize, rails: u16, model: Model, options: Options) -> Self {
+        let fabric = Shared::new(seed);
+        let process = |_| {
+            let ports = Vec::from_iter((0..rails).map(|rail| Simulated::new(&fabric, rail, model)));
+            let devices = ports.clone();
+            let verbs = Verbs::new(Connector::new(options, move || Ok(devices.clone())));
+            Process { verbs, ports, inbox: Inbox::default(), sent: HashMap::new() }
+        };
+        Self { processes: (0..size).map(process).collect(), fabric, rng: Rng::with_seed(!seed) }
+    }
+
+    /// Process 0, connected to each of the others.
+    pub fn star(seed: u64, peers: usize, rails: u16, model: Model, options: Options) -> Self {
+        let mut cluster = Self::new(seed, peers + 1, rails, model, options);
+        (1..=peers).for_each(|peer| cluster.connect(peer, 0));
+        cluster
+    }
+
+    pub fn handshake(&self, caller: usize, callee: usize) -> [Connection<Simulated>; 2] {
+        let [caller, callee] = [caller, callee].map(|end| self.processes[end].verbs.connector());
+        let (pending, answer) = callee.answer(&caller.offer().unwrap()).unwrap().unwrap();
+        let (connection, confirmation) = caller.confirm(&answer).unwrap();
+        [connection, pending.finish(&confirmation).unwrap()]
+    }
+
+    pub fn connect(&mut self, caller: usize, callee: usize) {
+        let [callers, callees] = self.handshake(caller, callee);
+        self.processes[caller].verbs.attach(link(callee), callers);
+        self.processes[callee].verbs.attach(link(caller), callees);
+    }
+
+    pub fn step(&self, steps: usize) {
+        self.fabric.with(|fabric| (0..steps).for_each(|_| fabric.step()));
+    }
+
+    /// Polls everyone between steps of the fabric.
+    pub fn run_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        for _ in 0..1_000_000 {
+            if done(self) {
+                return;
+            }
+            let steps = self.rng.usize(..8 * self.processes.len());
+            self.step(steps);
+            self.processes.iter_mut().for_each(|process| _ = process.poll());
+        }
+        panic!("it hangs");
+    }
+
+    pub fn send(&mut self, from: usize, to: usize, len: usize) {
+        self.run_until(|cluster| cluster.processes[from].try_send(to, len));
+    }
+
+    /// Runs until the fabric is idle and every frame has been delivered.
+    pub fn settle(&mut self) {
+        self.run_until(|Self { processes, fabric, .. }| {
+            let has_all = |(from, process): (usize, &Process)| {
+                process.sent.iter().all(|(&to, &count)| processes[to].received(from) == count)
+            };
+            processes.iter().enumerate().all(has_all) && fabric.with(|it| it.busy.is_empty())
+        });
+    }
+}

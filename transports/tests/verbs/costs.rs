@@ -1,0 +1,49 @@
+//! What a message and a peer cost, in counts that do not depend on the device.
+
+use ferrule_transports::verbs::Options;
+
+use crate::cluster::{Cluster, OPTIONS};
+use crate::fabric::Model;
+use crate::heap;
+
+#[test]
+fn a_small_message_costs_one_work_request_few_completions_and_no_allocation() {
+    const MESSAGES: u64 = 6400;
+    for (rings, max_inline) in [(16, 220), (0, 220), (0, 0)] {
+        let model = Model { max_inline, ..Model::default() };
+        let mut cluster = Cluster::star(1, 1, 1, model, Options { rings, ..OPTIONS });
+        let mut ping_pong = |rounds| {
+            for from in [0, 1].into_iter().cycle().take(2 * rounds as usize) {
+                cluster.send(from, 1 - from, 8);
+                cluster.settle();
+            }
+            let counter = |name| cluster.processes[0].counter(name);
+            (counter("verbs_work_requests"), counter("verbs_send_completions"))
+        };
+        let (before, mut after) = (ping_pong(256), (0, 0));
+        assert_eq!(heap::measure(|| after = ping_pong(MESSAGES)).allocations, 0);
+        // A ring's reader writes to the gate once in 64 messages.
+        assert_eq!(after.0 - before.0, MESSAGES + if rings > 0 { MESSAGES / 64 } else { 0 });
+        assert!(after.1 - before.1 <= MESSAGES / 32);
+    }
+}
+
+#[test]
+fn a_further_peer_costs_little_memory() {
+    let [few, more, many] = [10, 100, 1000].map(|peers| {
+        let mut cluster = Cluster::star(2, peers, 1, Model::default(), OPTIONS);
+        for len in [8, 1000, 8, 1000] {
+            (1..=peers).for_each(|peer| cluster.send(0, peer, len));
+            (1..=peers).for_each(|peer| cluster.send(peer, 0, len));
+        }
+        cluster.settle();
+        let hub = cluster.processes.swap_remove(0);
+        let pinned: usize =
+            hub.ports[0].with_nic(|nic| nic.regions.values().map(|it| it.0.len()).sum());
+        let heap = heap::measure(|| drop(hub.verbs)).bytes_freed;
+        println!("{peers} peers: {heap} bytes of heap, {pinned} bytes pinned");
+        heap + pinned
+    });
+    // A quarter of what a peer may cost in all, which leaves the rest to the engine.
+    assert!(more - few <= 90 * 1024 && many - more <= 900 * 1024);
+}

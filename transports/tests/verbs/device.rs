@@ -1,0 +1,249 @@
+//! The simulated fabric, seen through the transport's device seam.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::Ipv6Addr;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ferrule_transports::verbs::device::{
+    Access, Completion, Depths, Device, Event, Keys, Local, Queue, Region, RemoteOp, Side, Verb,
+    Work,
+};
+use ferrule_transports::verbs::route::{Gid, Network, Path, Port};
+
+use crate::fabric::{Fabric, Model, Nic, Pair, Posted};
+use crate::heap;
+
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<Fabric>>);
+
+impl Shared {
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(Fabric::new(seed))))
+    }
+
+    pub fn with<T>(&self, action: impl FnOnce(&mut Fabric) -> T) -> T {
+        heap::uncounted(|| action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+#[derive(Clone)]
+pub struct Simulated {
+    fabric: Shared,
+    pub nic: usize,
+    model: Model,
+    port: Port,
+}
+
+impl Simulated {
+    /// An InfiniBand port. Each rail is a subnet of its own.
+    pub fn new(fabric: &Shared, rail: u16, model: Model) -> Self {
+        let nic = fabric.with(|fabric| fabric.nics.len());
+        let lid = nic as u16 + 1;
+        let address = Ipv6Addr::new(0xfec0, 0, 0, rail, 0, 0, 0, lid);
+        let port = Port {
+            name: format!("sim{rail}:1"),
+            network: Network::InfiniBand { lid, global: false },
+            gids: vec![Gid { index: 0, address, subnet_bits: 64, routable: false }],
+            mtu: 1024 << (nic % 3),
+            gigabits: 100,
+            max_message: model.max_message,
+            max_reads: 4 << (nic % 3),
+            atomics: true,
+            near: true,
+        };
+        fabric.with(|fabric| {
+            fabric.nics.push(Nic {
+                model,
+                port: port.clone(),
+                is_down: false,
+                refuses_to_pin: false,
+                regions: Default::default(),
+                receives: Default::default(),
+                completions: Default::default(),
+                events: Default::default(),
+                armed: false,
+                woken: false,
+                bytes_fetched: 0,
+            });
+        });
+        Self { fabric: fabric.clone(), nic, model, port }
+    }
+
+    pub fn with_nic<T>(&self, action: impl FnOnce(&mut Nic) -> T) -> T {
+        self.fabric.with(|fabric| action(&mut fabric.nics[self.nic]))
+    }
+
+    /// A number that no key or queue pair of any port has had.
+    fn handle(&self) -> Handle {
+        let number = self.fabric.with(|fabric| {
+            fabric.last_number += 1;
+            fabric.last_number
+        });
+        Handle { fabric: self.fabric.clone(), nic: self.nic, number }
+    }
+}
+
+/// A region or a queue pair.
+pub struct Handle {
+    fabric: Shared,
+    nic: usize,
+    number: u32,
+}
+
+impl Handle {
+    fn with_pair<T>(&self, action: impl FnOnce(&mut Pair) -> T) -> T {
+        self.fabric.with(|fabric| action(fabric.pairs.get_mut(&self.number).unwrap()))
+    }
+
+    fn model(&self) -> Model {
+        self.fabric.with(|fabric| fabric.nics[self.nic].model)
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.fabric.with(|fabric| {
+            let nic = &mut fabric.nics[self.nic];
+            nic.regions.remove(&self.number);
+            fabric.pairs.remove(&self.number);
+            // As mlx5 does, with no word of the receive buffers among them.
+            let is_ours = |(completion, _): &(Completion, u64)| completion.queue() == self.number;
+            nic.completions.iter_mut().for_each(|queue| queue.retain(|it| !is_ours(it)));
+        });
+    }
+}
+
+impl Region for Handle {
+    fn keys(&self) -> Keys {
+        Keys { local: self.number, remote: self.number }
+    }
+}
+
+impl Queue for Handle {
+    fn number(&self) -> u32 {
+        self.number
+    }
+
+    fn max_inline(&self) -> usize {
+        self.model().max_inline
+    }
+
+    fn connect(&mut self, path: &Path) -> io::Result<()> {
+        assert!(path.first_sent < 1 << 24 && path.global.is_none());
+        assert!(self.with_pair(|pair| pair.path.replace(*path)).is_none());
+        Ok(())
+    }
+
+    fn writes_in_order(&self) -> bool {
+        self.model().in_order
+    }
+
+    unsafe fn post(&mut self, work: Work) -> io::Result<()> {
+        let (model, Local { address, len, .. }) = (self.model(), work.local);
+        let may_be_inline = matches!(work.verb, Verb::Send | Verb::Remote(RemoteOp::Write, _));
+        assert!(!work.inline || may_be_inline && len as usize <= model.max_inline);
+        assert!(len <= model.max_message);
+        self.fabric.with(|fabric| {
+            let pair = fabric.pairs.get_mut(&self.number).unwrap();
+            pair.posted += 1;
+            assert!(
+                pair.posted - pair.retired <= model.depths.sends.into(),
+                "the send queue overran"
+            );
+            let start = std::ptr::with_exposed_provenance(address);
+            // SAFETY: the caller vouches for inline bytes during the call.
+            let bytes =
+                work.inline.then(|| unsafe { std::slice::from_raw_parts(start, len as usize) });
+            let inline_bytes = bytes.unwrap_or_default().to_vec();
+            pair.work.push_back(Posted { work, inline_bytes, number: pair.posted });
+            if !fabric.busy.contains(&self.number) {
+                fabric.busy.push(self.number);
+            }
+        });
+        Ok(())
+    }
+
+    fn halt(&mut self) {
+        self.with_pair(|pair| pair.failed = true);
+    }
+}
+
+impl Device for Simulated {
+    type Region = Handle;
+    type Queue = Handle;
+
+    fn port(&self) -> &Port {
+        &self.port
+    }
+
+    fn depths(&self) -> Depths {
+        self.model.depths
+    }
+
+    unsafe fn register(&self, memory: Range<usize>, access: Access) -> io::Result<Handle> {
+        if self.with_nic(|nic| nic.refuses_to_pin) || access == Access::OnDemand {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let handle = self.handle();
+        self.with_nic(|nic| nic.regions.insert(handle.number, (memory, access)));
+        Ok(handle)
+    }
+
+    fn create_queue(&self) -> io::Result<Handle> {
+        let (handle, pair) = (self.handle(), Pair { nic: self.nic, ..Pair::default() });
+        self.fabric.with(|fabric| fabric.pairs.insert(handle.number, pair));
+        Ok(handle)
+    }
+
+    unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {
+        self.with_nic(|nic| {
+            for (id, buffer) in buffers {
+                assert!(nic.receives.iter().all(|posted| posted.0 != id), "posted twice");
+                nic.receives.push_back((id, buffer));
+            }
+            assert!(nic.receives.len() <= nic.model.depths.receives, "the receive queue overran");
+        });
+        Ok(())
+    }
+
+    fn poll<'a>(
+        &self,
+        side: Side,
+        room: &'a mut [MaybeUninit<Completion>],
+    ) -> io::Result<&'a [Completion]> {
+        self.fabric.with(|fabric| {
+            let queue = &mut fabric.nics[self.nic].completions[side as usize];
+            let count = queue.len().min(room.len());
+            for (slot, (completion, number)) in room.iter_mut().zip(queue.drain(..count)) {
+                slot.write(completion);
+                let pair = fabric.pairs.get_mut(&completion.queue()).unwrap();
+                pair.retired = pair.retired.max(number);
+            }
+            // SAFETY: these have just been written.
+            Ok(unsafe { room[..count].assume_init_ref() })
+        })
+    }
+
+    fn arm(&self) -> io::Result<()> {
+        self.with_nic(|nic| nic.armed = true);
+        Ok(())
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        std::iter::empty()
+    }
+
+    fn next_event(&self) -> Option<Event> {
+        self.with_nic(|nic| {
+            nic.woken = false;
+            nic.events.pop_front()
+        })
+    }
+
+    fn describe(&self, status: u32) -> String {
+        format!("simulated failure {status}")
+    }
+}

@@ -1,0 +1,192 @@
+//! Frames arrive whole and in order, whatever the device and whoever sleeps or fails.
+
+use ferrule_transports::verbs::device::{Depths, Event};
+use ferrule_transports::verbs::{MAX_PAYLOAD, Options};
+
+use crate::cluster::{Cluster, OPTIONS, link};
+use crate::fabric::{Model, RETRIES_EXCEEDED};
+
+const SHALLOW: Depths = Depths { receives: 16, sends: 8, send_completions: 64 };
+
+fn warm_ring(cluster: &mut Cluster, from: usize, to: usize) {
+    let count = |cluster: &Cluster| cluster.processes[from].counter("verbs_ring_messages");
+    let before = count(cluster);
+    cluster.run_until(|cluster| cluster.processes[from].try_send(to, 8) && count(cluster) > before);
+    cluster.settle();
+}
+
+#[test]
+fn random_traffic_survives_every_kind_of_device() {
+    for seed in 0..72_u64 {
+        let pick = |place: u64, choices: u64| (seed / place % choices) as usize;
+        let model = Model {
+            depths: [Depths::WANTED, SHALLOW][pick(1, 2)],
+            in_order: pick(2, 2) == 1,
+            max_inline: [220, 60, 0][pick(4, 3)],
+            ..Model::default()
+        };
+        let options = Options { rings: [16, 1, 0][pick(12, 3)], ..OPTIONS };
+        let mut cluster = Cluster::star(seed, 2, 1 + pick(36, 2) as u16, model, options);
+        cluster.connect(1, 2);
+        for _ in 0..1500 {
+            let Cluster { processes, rng, .. } = &mut cluster;
+            let me = rng.usize(..3);
+            let (process, to) = (&mut processes[me], (me + rng.usize(1..3)) % 3);
+            match rng.u8(..100) {
+                0 => drop(process.verbs.arm()),
+                1..5 => _ = process.try_send(to, rng.usize(..=MAX_PAYLOAD)),
+                5..40 => {
+                    (0..rng.usize(..8)).for_each(|_| _ = process.try_send(to, rng.usize(..200)))
+                }
+                _ => _ = process.poll(),
+            }
+            let steps = cluster.rng.usize(..12);
+            cluster.step(steps);
+        }
+        cluster.settle();
+        let by_ring: u64 =
+            cluster.processes.iter().map(|it| it.counter("verbs_ring_messages")).sum();
+        assert_eq!(by_ring > 0, options.rings > 0, "seed {seed}");
+        assert!(cluster.processes.iter().all(|it| it.inbox.failures.is_empty()), "seed {seed}");
+        cluster.run_until(|it| it.processes[0].verbs.is_flushed(link(1)));
+    }
+}
+
+#[test]
+fn sequence_numbers_and_gates_wrap_around() {
+    let mut cluster = Cluster::star(1, 1, 1, Model::default(), OPTIONS);
+    (0..70_000).for_each(|index| cluster.send(1, 0, if index % 1000 == 0 { 300 } else { 8 }));
+    cluster.settle();
+    assert!(cluster.processes[1].counter("verbs_ring_messages") > 20_000);
+}
+
+#[test]
+fn a_hundred_peers_flood_one_that_is_out_of_buffers() {
+    let options = Options { rings: 4, memlock: || Some(1 << 20), ..OPTIONS };
+    let mut cluster = Cluster::star(2, 100, 1, Model::default(), options);
+    for round in 0..150 {
+        (1..=100).for_each(|peer| _ = cluster.processes[peer].try_send(0, round % 7 * 100));
+    }
+    cluster.step(5000);
+    assert!(cluster.fabric.with(|fabric| fabric.not_ready) > 0);
+    (0..4000).for_each(|index| cluster.send(1 + index % 100, 0, 8));
+    cluster.settle();
+    // The buffers, the gates, and the rings.
+    assert_eq!(cluster.processes[0].ports[0].with_nic(|nic| nic.regions.len()), 2 + 4);
+}
+
+#[test]
+fn one_feeds_a_hundred_peers_from_few_buffers_and_completions() {
+    let model = Model { depths: SHALLOW, ..Model::default() };
+    let mut cluster = Cluster::star(3, 100, 1, model, OPTIONS);
+    (0..3000).for_each(|index| cluster.send(0, 1 + index % 100, index % 3 * 2000));
+    cluster.settle();
+}
+
+#[test]
+fn a_peer_that_takes_nothing_does_not_hold_up_the_others() {
+    let mut cluster = Cluster::star(4, 2, 1, Model::default(), OPTIONS);
+    for _ in 0..5000 {
+        cluster.processes[0].try_send(1, MAX_PAYLOAD);
+        cluster.step(4);
+    }
+    assert!(!cluster.processes[0].try_send(1, MAX_PAYLOAD));
+    assert!(cluster.processes[0].try_send(2, MAX_PAYLOAD));
+}
+
+#[test]
+fn an_idle_ring_passes_to_a_busy_peer_and_back() {
+    let mut cluster = Cluster::star(5, 2, 1, Model::default(), Options { rings: 1, ..OPTIONS });
+    [1, 2, 1].into_iter().for_each(|peer| warm_ring(&mut cluster, peer, 0));
+}
+
+#[test]
+fn a_sleeper_is_woken_by_a_ring_writer_that_never_polls() {
+    let mut cluster = Cluster::star(6, 1, 1, Model::default(), OPTIONS);
+    for _ in 0..20 {
+        warm_ring(&mut cluster, 1, 0);
+        drop(cluster.processes[0].verbs.arm());
+        cluster.step(100);
+        cluster.processes[0].verbs.disarm();
+        drop(cluster.processes[0].verbs.arm());
+        assert!(!cluster.processes[0].is_woken());
+        assert!(cluster.processes[1].try_send(0, 8));
+        cluster.step(100);
+        assert!(cluster.processes[0].is_woken());
+        cluster.processes[0].verbs.disarm();
+    }
+}
+
+#[test]
+fn frames_that_come_before_their_link_is_attached_are_kept() {
+    let mut cluster = Cluster::new(7, 3, 1, Model::default(), OPTIONS);
+    cluster.connect(1, 0);
+    let [callers, callees] = cluster.handshake(2, 0);
+    cluster.processes[2].verbs.attach(link(0), callers);
+    (0..40).for_each(|_| cluster.send(2, 0, 8));
+    cluster.run_until(|it| it.processes[2].verbs.is_flushed(link(0)));
+    cluster.processes[0].verbs.attach(link(2), callees);
+    cluster.send(2, 0, 8);
+    cluster.settle();
+    assert_eq!(cluster.processes[0].received(2), 41);
+}
+
+#[test]
+fn links_that_are_torn_down_in_full_flow_leak_no_buffer() {
+    let model = Model { depths: SHALLOW, ..Model::default() };
+    let mut cluster = Cluster::star(8, 2, 2, model, OPTIONS);
+    for round in 0..200 {
+        for (from, to) in [(0, 1), (1, 0), (2, 0)].into_iter().cycle().take(round) {
+            cluster.send(from, to, round % 2 * 1000);
+        }
+        cluster.step(round % 20);
+        cluster.processes[0].detach(1);
+        cluster.step(round % 7);
+        cluster.processes[1].detach(0);
+        cluster.connect(round % 2, 1 - round % 2);
+    }
+    cluster.settle();
+    for port in &cluster.processes[0].ports {
+        assert!(port.with_nic(|nic| nic.receives.len()) > SHALLOW.receives / 2);
+    }
+}
+
+#[test]
+fn a_port_that_goes_down_is_named_once_even_by_a_process_that_only_receives() {
+    let mut cluster = Cluster::star(9, 2, 1, Model::default(), OPTIONS);
+    cluster.processes[1].ports[0].with_nic(|nic| {
+        nic.is_down = true;
+        nic.events.push_back(Event::PortDown);
+    });
+    cluster.processes[1].verbs.disarm();
+    (0..10).for_each(|_| cluster.send(0, 1, 8));
+    cluster.run_until(|it| it.processes[..2].iter().all(|it| !it.inbox.failures.is_empty()));
+    (0..500).for_each(|_| cluster.send(0, 2, 1000));
+    let [(peer, cause)] = &cluster.processes[1].inbox.failures[..] else { panic!("not once") };
+    assert_eq!((*peer, cluster.processes[0].inbox.failures.len()), (link(0), 1));
+    for part in ["sim0:1", "is down", &format!("status {RETRIES_EXCEEDED}")] {
+        assert!(cause.contains(part), "{cause}");
+    }
+}
+
+#[test]
+fn a_fatal_event_fails_every_link() {
+    let mut cluster = Cluster::star(10, 3, 1, Model::default(), OPTIONS);
+    let fatal = Event::Fatal("catastrophe".to_owned());
+    cluster.processes[0].ports[0].with_nic(|nic| nic.events.push_back(fatal));
+    cluster.run_until(|it| it.processes[0].inbox.failures.len() == 3);
+    assert!(cluster.processes[0].inbox.failures.iter().all(|it| it.1.ends_with("catastrophe")));
+}
+
+#[test]
+fn a_garbled_handshake_is_refused() {
+    let cluster = Cluster::new(11, 2, 2, Model::default(), OPTIONS);
+    let [caller, callee] = [0, 1].map(|end| cluster.processes[end].verbs.connector());
+    let (_, answer) = callee.answer(&caller.offer().unwrap()).unwrap().unwrap();
+    for index in 0..answer.len() {
+        assert!(caller.confirm(&answer[..index]).is_err());
+        let mut changed = answer.clone();
+        changed[index] ^= 0x15;
+        drop(caller.confirm(&changed));
+    }
+}

@@ -1,0 +1,103 @@
+//! Reads, writes and atomics.
+
+use ferrule_datatype::Buffer;
+use ferrule_transports::verbs::{Remote, RemoteOp};
+
+use crate::cluster::{Cluster, OPTIONS, link};
+use crate::fabric::{Model, REMOTE_ACCESS_ERROR};
+
+fn data(len: usize) -> Vec<u8> {
+    (0..len).map(|index| (index % 251) as u8).collect()
+}
+
+fn start(cluster: &mut Cluster, me: usize, op: RemoteOp, local: &mut [u8], remote: Remote) {
+    // SAFETY: each test keeps its memory until the transfer is over.
+    let buffer = unsafe { Buffer::contiguous(local.as_mut_ptr(), local.len()) };
+    cluster.processes[me].verbs.start(link(0), op, (buffer, 0..local.len()), remote, 0);
+}
+
+/// Process 1 does it to process 0.
+fn transfer(cluster: &mut Cluster, op: RemoteOp, local: &mut [u8], remote: Remote) {
+    start(cluster, 1, op, local, remote);
+    cluster.run_until(|it| it.processes[1].inbox.transfers.pop().is_some());
+}
+
+fn span<T>(memory: &mut [T]) -> std::ops::Range<usize> {
+    let range = memory.as_mut_ptr_range();
+    range.start.expose_provenance()..range.end.addr()
+}
+
+#[test]
+fn a_long_read_is_cut_to_the_ports_limit_spread_over_the_rails_and_never_copied() {
+    let model = Model { max_message: 100_000, ..Model::default() };
+    let mut cluster = Cluster::star(1, 1, 3, model, OPTIONS);
+    let (source, mut target) = (data(20_000_001), vec![0; 20_000_001]);
+    let exposure = cluster.processes[0].verbs.expose(link(1), &source).unwrap();
+    transfer(&mut cluster, RemoteOp::Read, &mut target, exposure.remote());
+    cluster.processes[0].verbs.retire(exposure);
+    assert!(source == target);
+    assert!(cluster.processes.iter().all(|it| it.verbs.traffic().copied == 0));
+    for port in &cluster.processes[1].ports {
+        assert!(port.with_nic(|nic| nic.bytes_fetched) > source.len() / 4);
+    }
+}
+
+#[test]
+fn memory_of_any_size_is_written_and_read_whether_or_not_it_can_be_pinned() {
+    let mut cluster = Cluster::star(2, 1, 2, Model::default(), OPTIONS);
+    let mut window = vec![0_u8; 3 << 20];
+    // SAFETY: the window outlives this, and is only looked at through the device.
+    let published = unsafe { cluster.processes[0].verbs.publish(span(&mut window)) };
+    let published = published.unwrap().unwrap();
+    for refuses in [true, false] {
+        // Refusal on the second rail also undoes a registration on the first.
+        cluster.processes[1].ports[1].with_nic(|nic| nic.refuses_to_pin = refuses);
+        for len in [0, 1, 220, 221, 8192, 8193, 2_500_000] {
+            let (remote, mut back) = (published.remote().at(len % 100), vec![0; len]);
+            transfer(&mut cluster, RemoteOp::Write, &mut data(len), remote);
+            transfer(&mut cluster, RemoteOp::Read, &mut back, remote);
+            assert!(back == data(len), "{len} bytes");
+        }
+    }
+}
+
+#[test]
+fn atomics_of_many_peers_and_of_the_owner_count_exactly() {
+    const EACH: usize = 300;
+    let mut cluster = Cluster::star(3, 4, 2, Model::default(), OPTIONS);
+    let owner = &mut cluster.processes[0].verbs;
+    owner.attach(link(0), owner.connector().loopback().unwrap());
+    let mut counter = [0_u64];
+    // SAFETY: the counter outlives this, and is only looked at through the device.
+    let published = unsafe { owner.publish(span(&mut counter)) }.unwrap().unwrap();
+    let mut olds = vec![[0; 8]; 5 * EACH];
+    for (index, old) in olds.iter_mut().enumerate() {
+        start(&mut cluster, index % 5, RemoteOp::FetchAdd(1), old, published.remote());
+    }
+    cluster.run_until(|it| it.processes.iter().all(|it| it.inbox.transfers.len() == EACH));
+    let mut olds = Vec::from_iter(olds.into_iter().map(u64::from_ne_bytes));
+    olds.sort_unstable();
+    assert!(olds.into_iter().eq(0..5 * EACH as u64));
+
+    cluster.processes[1].inbox.transfers.clear();
+    let total = 5 * EACH as u64;
+    for (expected, found) in [(1, total), (total, total), (total, 7)] {
+        let (swap, mut old) = (RemoteOp::CompareSwap { expected, new: 7 }, [0; 8]);
+        transfer(&mut cluster, swap, &mut old, published.remote());
+        assert_eq!(u64::from_ne_bytes(old), found);
+    }
+}
+
+#[test]
+fn exposed_memory_cannot_be_written_and_the_failed_transfer_is_let_go() {
+    let mut cluster = Cluster::star(4, 1, 1, Model::default(), OPTIONS);
+    let (source, mut other) = (data(9 << 20), vec![1; 9 << 20]);
+    let exposure = cluster.processes[0].verbs.expose(link(1), &source).unwrap();
+    start(&mut cluster, 1, RemoteOp::Write, &mut other, exposure.remote());
+    cluster.run_until(|it| !it.processes[1].inbox.failures.is_empty());
+    let writer = &mut cluster.processes[1];
+    assert!(writer.inbox.failures[0].1.contains(&format!("status {REMOTE_ACCESS_ERROR}")));
+    writer.detach(0);
+    cluster.settle();
+    assert!(cluster.processes[1].inbox.transfers.is_empty() && source == data(9 << 20));
+}
