@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod hang;
 mod id;
 pub mod log;
 mod ranges;

@@ -79,6 +79,7 @@ pub struct Context {
     /// One of its members is lost, so a receive that has to wait might wait for ever.
     pub broken: Option<Box<Error>>,
     pub handler: Option<Handler>,
+    pub name: Box<str>,
 }
 
 impl Context {
@@ -93,12 +94,18 @@ impl Context {
             closed: false,
             broken: None,
             handler: None,
+            name: Box::default(),
         }
     }
 
     #[inline]
     pub fn known_route(&self, rank: u32) -> Option<Route> {
         *self.routes.get(rank as usize)?
+    }
+
+    /// Whether our messages to `peer` go to that context of its own.
+    pub fn leads_to(&self, peer: PeerId, context: ContextId) -> bool {
+        self.routes.iter().flatten().any(|route| route.peer == peer && route.context == context)
     }
 }
 
@@ -128,6 +135,10 @@ impl Contexts {
         let next = ContextId(id.0.wrapping_add(1 << SLOT_BITS));
         self.free.push(next);
         std::mem::replace(&mut self[id], Context::new(next))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ContextId, &Context)> {
+        self.slots.iter().map(|it| (it.id, it))
     }
 
     pub fn bound(&mut self) -> impl Iterator<Item = (ContextId, &mut Context)> {
@@ -214,9 +225,7 @@ impl Protocol {
         let routes = self.contexts[id].routes.iter().flatten();
         let belongs = |stage| match stage {
             Stage::Posted(context, _) => context == id,
-            Stage::Offered(peer, context) => {
-                routes.clone().any(|route| route.peer == peer && route.context == context)
-            }
+            Stage::Offered(peer, context, _) => self.contexts[id].leads_to(peer, context),
             Stage::Eager(peer) => routes.clone().any(|route| route.peer == peer),
             Stage::Fetching(_) => true,
             Stage::Done => false,

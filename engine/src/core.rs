@@ -20,7 +20,7 @@ use crate::request::{RequestId, Requests, Stage};
 use crate::send::Outgoing;
 use crate::unexpected::{MessageId, Unexpected};
 use crate::wire::Wire;
-use crate::{Error, Handler, Task};
+use crate::{Error, Handler, Pattern, Task};
 
 /// Work that needs a transport.
 pub enum Chore {
@@ -53,6 +53,8 @@ pub struct Protocol {
     pub to_serve: Vec<ContextId>,
     /// Dropped outside the lock, since they may own anything.
     pub spent_handlers: Vec<Handler>,
+    /// Kept only to tell what a stalled probe waits for.
+    pub failed_probe: Option<(ContextId, Pattern)>,
     /// Something happened that another thread may be asleep for.
     pub stirred: bool,
 }
@@ -88,6 +90,7 @@ impl Protocol {
             ended: Vec::new(),
             to_serve: Vec::new(),
             spent_handlers: Vec::new(),
+            failed_probe: None,
             stirred: false,
         }
     }
@@ -129,7 +132,7 @@ impl Protocol {
 
     #[inline(never)]
     fn clean_up_after(&mut self, id: RequestId, stage: Stage) {
-        if let Stage::Offered(peer, _) | Stage::Fetching(peer) = stage {
+        if let Stage::Offered(peer, ..) | Stage::Fetching(peer) = stage {
             self.peers[peer].offers -= 1;
             if !self.exposures.is_empty() {
                 self.chores.extend(self.exposures.remove(&id).map(Chore::Retire));

@@ -16,7 +16,7 @@ use crate::progress::Waiters;
 use crate::wire::Wire;
 use crate::{
     Binding, ContextId, Endpoint, Envelope, Error, Handler, Job, Lock, Members, Message, Outcome,
-    Pattern, Request, SendMode,
+    Pattern, Request, SendMode, StallHook,
 };
 
 /// The default follows the user's settings.
@@ -27,6 +27,7 @@ pub struct Options {
     pub transports: Vec<Transport>,
     pub unexpected_limit: usize,
     pub kernel_copy: bool,
+    pub on_stall: StallHook,
 }
 
 impl Default for Options {
@@ -36,6 +37,7 @@ impl Default for Options {
             transports: TRANSPORTS.get().clone(),
             unexpected_limit: UNEXPECTED_LIMIT.get().0,
             kernel_copy: *KERNEL_COPY.get(),
+            on_stall: |_| {},
         }
     }
 }
@@ -76,7 +78,7 @@ impl Engine {
             };
             let service =
                 Mutex::new(Some(connect::start(endpoint, me, &options, mailbox.clone())?));
-            let waiters = Waiters::new(options.crowded);
+            let waiters = Waiters::new(options.crowded, options.on_stall);
             Ok(Self { core: Lock::new(core), mailbox, waiters, me, world, service })
         };
         start().map_err(|error| Error::system(format!("cannot start: {}", explain(&error))))
@@ -242,12 +244,15 @@ impl Engine {
         take: bool,
     ) -> Result<Option<(Message, Envelope)>, Error> {
         self.with(|core| {
-            let Protocol { contexts, matcher, unexpected, .. } = &mut core.protocol;
+            let Protocol { contexts, matcher, unexpected, failed_probe, .. } = &mut core.protocol;
             let context = &mut contexts[id];
             let found = match take {
                 true => matcher.take_message(&mut context.queues, pattern),
                 false => matcher.peek_message(&mut context.queues, pattern),
             };
+            if found.is_none() {
+                *failed_probe = Some((id, pattern));
+            }
             match (found, &context.broken) {
                 (None, Some(loss)) => Err((**loss).clone()),
                 _ => Ok(found.map(|message| (Message(message), unexpected.envelope(message)))),

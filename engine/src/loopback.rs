@@ -26,7 +26,7 @@ impl Protocol {
             self.keep(MYSELF, address, len, Body::Bytes(bytes));
             self.complete(send);
         } else {
-            self.requests[send].stage = Stage::Offered(MYSELF, address.context);
+            self.requests[send].stage = Stage::Offered(MYSELF, address.context, address.tag);
             self.peers[MYSELF].offers += 1;
             self.keep(MYSELF, address, len, Body::Local(send));
         }

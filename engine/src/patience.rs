@@ -87,6 +87,12 @@ impl Patience {
         Next::Spin
     }
 
+    /// When this stretch began, to within the time spent spinning.
+    #[cold]
+    pub fn since(&mut self) -> Instant {
+        *self.first_yield.get_or_insert_with(Instant::now)
+    }
+
     #[cold]
     fn stop_spinning(&mut self, company: &Company) -> Next {
         self.spins = 0;

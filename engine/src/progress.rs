@@ -8,19 +8,23 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::{Condvar, Mutex};
 
-use crate::Engine;
 use crate::connect::signal;
 use crate::core::Core;
 use crate::patience::{Company, Next, Patience};
+use crate::{Engine, StallHook};
 
 /// A sleeper looks at its condition again after this many milliseconds, doubling each time,
 /// because it may depend on something that cannot wake us, such as the clock.
 const NAPS_MS: std::ops::RangeInclusive<u8> = 1..=128;
+
+/// A sleeper counts as stalled after this long, and one who tests after giving way this often.
+const STALL: Duration = Duration::from_millis(20);
+const FRUITLESS_YIELDS: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -45,12 +49,32 @@ pub struct Waiters {
     /// A thread is running tasks and handlers.
     in_callbacks: AtomicBool,
     idle_tests: AtomicU32,
+    fruitless_yields: AtomicU32,
+    on_stall: StallHook,
 }
 
 impl Waiters {
-    pub fn new(crowded: bool) -> Self {
-        let (wakings, woken, in_callbacks, idle_tests) = Default::default();
-        Self { company: Company::new(crowded), wakings, woken, in_callbacks, idle_tests }
+    pub fn new(crowded: bool, on_stall: StallHook) -> Self {
+        let (wakings, woken, in_callbacks, idle_tests, fruitless_yields) = Default::default();
+        Self {
+            company: Company::new(crowded),
+            wakings,
+            woken,
+            in_callbacks,
+            idle_tests,
+            fruitless_yields,
+            on_stall,
+        }
+    }
+
+    #[cold]
+    fn give_way_after_tests(&self) {
+        self.company.give_way();
+        let yields = (self.fruitless_yields.load(Relaxed) + 1) % FRUITLESS_YIELDS;
+        self.fruitless_yields.store(yields, Relaxed);
+        if yields == 0 {
+            (self.on_stall)(None);
+        }
     }
 }
 
@@ -128,7 +152,7 @@ impl Engine {
         let Waiters { company, idle_tests, .. } = &self.waiters;
         let mut idle = if self.pass() { 0 } else { idle_tests.load(Relaxed) + 1 };
         if idle > company.spins() {
-            company.give_way();
+            self.waiters.give_way_after_tests();
             idle = 0;
         }
         idle_tests.store(idle, Relaxed);
@@ -151,7 +175,7 @@ impl Engine {
                 Next::Yielded => self.with(|core| core.wire.poll_sockets_always()),
                 Next::Sleep => {
                     let mut result = None;
-                    if self.sleep(&mut || {
+                    if self.sleep(patience.since(), &mut || {
                         result = ready();
                         result.is_some()
                     }) {
@@ -167,7 +191,7 @@ impl Engine {
 
     /// Returns when woken, or `ready`, or with true when a pass has moved something.
     #[cold]
-    fn sleep(&self, ready: &mut dyn FnMut() -> bool) -> bool {
+    fn sleep(&self, idle_since: Instant, ready: &mut dyn FnMut() -> bool) -> bool {
         let (leads, descriptors, wakings) = self.with(|core| {
             core.protocol.stirred &= core.sleepers > 0;
             core.sleepers += 1;
@@ -185,6 +209,9 @@ impl Engine {
                 };
             if woken {
                 break moved;
+            }
+            if idle_since.elapsed() > STALL {
+                (self.waiters.on_stall)(Some(idle_since.elapsed()));
             }
             nap = nap.saturating_mul(2).min(*NAPS_MS.end());
         };

@@ -51,8 +51,8 @@ pub enum Stage {
     Posted(ContextId, Ticket),
     /// Bytes are to go to the peer, or come from it, with no answer needed.
     Eager(PeerId),
-    /// A send that the peer must match in this context of its own.
-    Offered(PeerId, ContextId),
+    /// A send that the peer must match in this context of its own, and its tag.
+    Offered(PeerId, ContextId, i32),
     /// A receive that has matched an offer.
     Fetching(PeerId),
     Done,
@@ -71,7 +71,7 @@ pub struct Operation {
 impl Operation {
     pub fn peer(&self) -> Option<PeerId> {
         match self.stage {
-            Stage::Eager(peer) | Stage::Offered(peer, _) | Stage::Fetching(peer) => Some(peer),
+            Stage::Eager(peer) | Stage::Offered(peer, ..) | Stage::Fetching(peer) => Some(peer),
             Stage::Posted(..) | Stage::Done => None,
         }
     }

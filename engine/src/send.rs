@@ -184,7 +184,7 @@ impl Core {
             Outgoing::control(Control::Offer(
                 address,
                 len,
-                self.offer(transport, id, send, address.context),
+                self.offer(transport, id, send, address),
             ))
         } else if len > limits.frame {
             self.protocol.peers[id].messages.push_front(Outgoing::Bytes { send, range: 0..len });
@@ -198,8 +198,8 @@ impl Core {
     /// A send can be taken back until it has left eagerly or been matched.
     pub fn cancel_send(&mut self, id: RequestId) {
         match self.protocol.requests[id].stage {
-            Stage::Offered(MYSELF, context) => self.protocol.withdraw_from_myself(context, id),
-            Stage::Offered(peer, context) => {
+            Stage::Offered(MYSELF, context, _) => self.protocol.withdraw_from_myself(context, id),
+            Stage::Offered(peer, context, _) => {
                 // Not a notice, since it must not overtake the offer.
                 let withdraw = Outgoing::control(Control::Withdraw(context, id));
                 self.protocol.peers.add_to_backlog(peer).messages.push_back(withdraw);

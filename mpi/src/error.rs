@@ -152,7 +152,10 @@ impl From<ferrule_engine::Error> for Error {
     fn from(error: ferrule_engine::Error) -> Self {
         let class = match error {
             ferrule_engine::Error::Truncated { .. } => Class::Truncate,
-            ferrule_engine::Error::PeerLost(_) => Class::ProcAborted,
+            ferrule_engine::Error::PeerLost(_) => {
+                crate::runtime::note_lost_peer();
+                Class::ProcAborted
+            }
             ferrule_engine::Error::System(_) => Class::Other,
         };
         Self::new(class, error)

@@ -87,7 +87,10 @@ impl Launcher {
 
     /// Tells Ferrule's `mpiexec` that a peer has died, so that it blames the peer, not this rank.
     pub fn note_lost_peer(&self) {
-        if let Some(socket) = self.client.lock().extended() {
+        // A client that is busy waits in the last fence, where nothing follows from the loss.
+        if let Some(mut client) = self.client.try_lock()
+            && let Some(socket) = client.extended()
+        {
             // If the launcher is gone, there is nobody to blame anyone.
             let _ = socket.send(&Command::new(PEER_LOST));
         }

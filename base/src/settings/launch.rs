@@ -5,8 +5,10 @@ use std::path::PathBuf;
 settings! {
     /// The command, with any options, by which `mpiexec` reaches other hosts outside Slurm.
     SSH: String = "ssh -x -T -o BatchMode=yes";
-    /// Make programs under `mpiexec` load Ferrule even where their RPATH names another MPI.
+    /// Make programs under `mpiexec` load Ferrule, whichever MPI they were built with.
     REDIRECT: bool = "1";
+    /// Have a rank print what it waits for, once it has waited for so many seconds. 0 means never.
+    HANG_REPORT: u32 = "0";
     /// The `mpiexec` that spawns under other launchers. Empty means the one installed with the
     /// library, or else the one on `PATH`.
     MPIEXEC: Option<PathBuf> = "";

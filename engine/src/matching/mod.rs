@@ -103,6 +103,15 @@ impl<R, M: Copy> Matcher<R, M> {
         queues.of(ticket.source).posted.remove(&mut self.posted, ticket.node).receive
     }
 
+    pub fn pattern(&self, Ticket { source, node }: Ticket) -> Pattern {
+        Pattern { source, tag: Some(self.posted.tag(node)).filter(|&tag| tag != ANY_TAG) }
+    }
+
+    /// The source and tag of each waiting message, oldest first.
+    pub fn messages(&self, queues: &Queues) -> impl Iterator<Item = (u32, i32)> {
+        queues.any.waiting.iter(&self.waiting).map(|(tag, waiting)| (waiting.source, tag))
+    }
+
     /// The oldest receive that accepts such a message.
     #[inline]
     pub fn take_receive(&mut self, queues: &mut Queues, source: u32, tag: i32) -> Option<R> {

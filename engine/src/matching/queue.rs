@@ -55,6 +55,10 @@ impl<T> Arena<T> {
         &mut self.node(id).value
     }
 
+    pub fn tag(&self, id: NodeId) -> i32 {
+        self.0[id.0 as usize].tag
+    }
+
     /// The neighbour's links, or the list's where there is no neighbour.
     #[inline]
     fn links_or<'a>(&'a mut self, id: NodeId, which: usize, list: &'a mut Links) -> &'a mut Links {
@@ -135,6 +139,11 @@ impl Queue {
             Some(index) => arena.unlink(index.bucket(node.tag), BY_TAG, node.links[BY_TAG]),
         }
         node.value
+    }
+
+    /// Each node's tag and value, oldest first.
+    pub fn iter<'a, T>(&self, arena: &'a Arena<T>) -> impl Iterator<Item = (i32, &'a T)> {
+        arena.walk(self.by_age, BY_AGE).map(|(id, tag)| (tag, &arena.0[id.0 as usize].value))
     }
 
     /// The oldest node whose tag and value are `wanted`, found by walking.

@@ -10,9 +10,8 @@ mod rdma;
 use ferrule_base::settings::engine::Transport;
 
 pub use self::rdma::Token;
-use crate::context::ContextId;
 use crate::core::{Core, Protocol};
-use crate::packet::{Access, Control, Offer, Part};
+use crate::packet::{Access, Address, Control, Offer, Part};
 use crate::peer::PeerId;
 use crate::request::{RequestId, Stage};
 use crate::send::Outgoing;
@@ -23,9 +22,9 @@ impl Core {
         transport: Transport,
         peer: PeerId,
         send: RequestId,
-        context: ContextId,
+        address: Address,
     ) -> Offer {
-        self.protocol.requests[send].stage = Stage::Offered(peer, context);
+        self.protocol.requests[send].stage = Stage::Offered(peer, address.context, address.tag);
         self.protocol.peers[peer].offers += 1;
         let access = match transport {
             Transport::Shm => self.kernel_access(send),
@@ -58,7 +57,7 @@ impl Core {
     }
 
     pub fn give(&mut self, send: RequestId, part: Part, address: Option<u64>) {
-        let Stage::Offered(peer, _) = self.protocol.requests[send].stage else { return };
+        let Stage::Offered(peer, ..) = self.protocol.requests[send].stage else { return };
         if address.is_some_and(|address| self.place_by_kernel(peer, send, part, address)) {
             return self.protocol.notify(peer, Control::Placed(part), Some((send, part.len)));
         }

@@ -75,7 +75,7 @@ impl Core {
 
     /// Lets the receiver read a part, or sends it if it cannot be registered.
     pub fn open_part(&mut self, send: RequestId, part: Part) {
-        let Stage::Offered(peer, _) = self.protocol.requests[send].stage else { return };
+        let Stage::Offered(peer, ..) = self.protocol.requests[send].stage else { return };
         match self.expose(peer, send, part.range()) {
             Some(remote) => self.protocol.notify(peer, Control::Exposed(send, part, remote), None),
             None => self.give(send, part, None),

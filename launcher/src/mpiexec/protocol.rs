@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ferrule_base::hang::Wait;
 use ferrule_pmi::spawn::Commission;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,8 @@ pub enum Order {
         entries: Entries,
     },
     Signal(i32),
+    /// Ask each rank what it waits for.
+    Inspect,
     /// Sends `signal` to the job's ranks, and kills those that are left after `grace`.
     End {
         job: JobNumber,
@@ -76,6 +79,7 @@ pub enum Report {
         rank: RankId,
         fate: Fate,
     },
+    Doing(RankId, Activity),
     Spawn {
         ticket: Ticket,
         commission: Box<Commission>,
@@ -94,6 +98,15 @@ pub enum Stream {
 pub enum Fate {
     NotStarted { cause: String, status: u8 },
     Ended { wait_status: i32, stage: Stage, lost_peer: bool },
+}
+
+/// A rank that computes reports none.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Activity {
+    NotStarted,
+    Starting,
+    Waiting(Wait),
+    Finished,
 }
 
 /// How far a rank has come.

@@ -63,7 +63,7 @@ impl Comm {
     pub(crate) fn predefined(engine: &Engine, members: Members, rank: u32, name: &str) -> Self {
         let comm = Self::unbound(Context(engine.open_context()), rank, members, None);
         comm.bind(engine, Slots::Same(comm.context()));
-        comm.set_name(name);
+        comm.set_name_in(engine, name);
         comm
     }
 

@@ -32,7 +32,13 @@ impl Comm {
 
     /// Blanks at the end are dropped.
     pub fn set_name(&self, name: &str) {
-        self.0.properties.lock().name = name.trim_end_matches(' ').into();
+        self.set_name_in(crate::runtime::engine(), name);
+    }
+
+    pub(super) fn set_name_in(&self, engine: &ferrule_engine::Engine, name: &str) {
+        let name = name.trim_end_matches(' ');
+        engine.name_context(self.context(), name);
+        self.0.properties.lock().name = name.into();
     }
 
     /// The hints in force.

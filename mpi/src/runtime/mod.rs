@@ -3,6 +3,7 @@
 //! The world model and each session *use* the one [`Process`]. A launcher can be left only once,
 //! so a program that has opened a session, and might open another, leaves it at exit.
 
+mod hang;
 mod process;
 
 use std::sync::OnceLock;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 
 use self::process::Process;
 pub use self::process::abort;
+pub(crate) use self::process::note_lost_peer;
 use crate::attribute::Attributed;
 use crate::bail;
 use crate::comm::Comm;

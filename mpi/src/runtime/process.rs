@@ -7,6 +7,7 @@ use ferrule_base::{JobId, log};
 use ferrule_engine::{Card, Directory, Endpoint, Engine, Job, Members, Options};
 use ferrule_pmi::Launcher;
 
+use super::hang;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::{bail, error};
@@ -53,11 +54,12 @@ impl Process {
         let job = meet(launcher, endpoint.card())?;
         // Where the launcher does not say, waiters find out from how long their yields take.
         let crowded = launcher.crowded().unwrap_or(false);
-        let options = Options { crowded, ..Options::default() };
+        let options = Options { crowded, on_stall: hang::on_stall, ..Options::default() };
         let engine = Engine::start(endpoint, Arc::clone(&job), rank, options)?;
         let everyone = Members::whole(&job);
         let world = Comm::predefined(&engine, everyone.clone(), rank, "MPI_COMM_WORLD");
         let this = Comm::predefined(&engine, everyone.select([rank]), 0, "MPI_COMM_SELF");
+        hang::listen(launcher);
         PROCESS.get_or_init(|| Self { engine, launcher, world, this });
         Ok(())
     }
@@ -85,6 +87,11 @@ pub fn abort(code: i32, message: &str) -> ! {
             std::process::exit(ferrule_pmi::exit_status(code).into())
         }
     }
+}
+
+/// Keeps the launcher from blaming this rank for what a peer's death makes it do.
+pub fn note_lost_peer() {
+    LAUNCHER.get().into_iter().for_each(Launcher::note_lost_peer);
 }
 
 /// Publishes our card, and learns the job's id.

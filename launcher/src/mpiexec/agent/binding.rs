@@ -65,6 +65,9 @@ impl Machine {
                 .filter(|parts| parts.len() < self.parts(unit).len());
             let domains = domains.unwrap_or(vec![self.allowed.clone()]);
             deal(&domains, &self.parts(unit), width.unwrap_or(1) as usize, count)
+        } else if count == 2 && self.allowed.len() == 2 {
+            // There is only one way, whatever the topology.
+            self.allowed.iter().map(|&cpu| vec![cpu]).collect()
         } else if (2..=self.allowed.len()).contains(&count) {
             let cores = Some(self.parts(Level::Core)).filter(|cores| count <= cores.len());
             divide(&cores.unwrap_or_else(|| self.parts(Level::Thread)), count)

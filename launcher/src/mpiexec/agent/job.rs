@@ -92,6 +92,7 @@ impl Job {
         let Some(state) = self.ranks.get_mut(&rank) else { return };
         match port {
             Port::Output(stream) => drop(state.forward(stream, outbox)),
+            Port::Inspection => outbox.extend(state.read_wait()),
             Port::Input => state.feed(outbox),
             Port::Pmi => {
                 for command in state.pmi.commands() {
@@ -120,7 +121,7 @@ impl Job {
             |name, success: bool| Command::new(name).with("rc", if success { 0 } else { -1 });
         let answer = match command.name() {
             "init" => {
-                rank.stage = Stage::Running;
+                rank.restart();
                 if !std::mem::replace(&mut self.uses_mpi, true) {
                     outbox.push(Report::UsesMpi(self.number));
                 }
@@ -167,7 +168,7 @@ impl Job {
             PEER_LOST => return rank.lost_peer = true,
             name => match Channel::from_command(name).zip(rank.pmi.take_socket()) {
                 Some((Channel::Spawn, socket)) => return requests.add(socket),
-                Some((Channel::Inspection, _)) => return,
+                Some((Channel::Inspection, socket)) => return rank.inspect_through(socket),
                 None => result("error", false).with("msg", "unsupported_command"),
             },
         };

@@ -26,7 +26,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use self::binding::Machine;
 use self::job::Job;
-use self::rank::Port;
+use self::rank::{Port, Rank};
 use self::spawn::Requests;
 use super::link::{self, Receiver, Sender};
 use super::protocol::{JobNumber, Order, Report, Ticket};
@@ -192,6 +192,10 @@ impl Agent {
             Order::Signal(signal) => {
                 self.last_heard.take_if(|_| signal == libc::SIGTSTP);
                 self.jobs.values().flat_map(Job::running).for_each(|rank| rank.signal(signal));
+            }
+            Order::Inspect => {
+                let ranks = self.jobs.values().flat_map(Job::running);
+                self.outbox.extend(ranks.filter_map(Rank::inspect));
             }
             Order::End { job, signal, grace } => {
                 if let Some(job) = self.jobs.get_mut(&job) {

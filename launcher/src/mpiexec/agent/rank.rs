@@ -3,15 +3,18 @@
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
+use ferrule_pmi::framed;
 use nix::poll::PollFlags;
+use socket2::SockRef;
 
 use super::process::{Lifeline, Process};
 use super::{Outbox, pmi};
-use crate::mpiexec::protocol::{Fate, RankId, Report, Stage, Stream};
+use crate::mpiexec::protocol::{Activity, Fate, RankId, Report, Stage, Stream};
 
 /// How long what a rank leaves running, such as a `tee`, may go on writing its output.
 const LINGER: Duration = Duration::from_secs(1);
@@ -25,6 +28,7 @@ pub enum Port {
     Output(Stream),
     Input,
     Pmi,
+    Inspection,
 }
 
 impl Port {
@@ -47,6 +51,7 @@ pub struct Rank {
     output: [Option<File>; 2],
     input: Option<File>,
     unread_input: Vec<u8>,
+    inspection: Option<UnixStream>,
     _lifeline: Lifeline,
 }
 
@@ -64,6 +69,7 @@ impl Rank {
             output: process.output.map(Some),
             input: process.input,
             unread_input: Vec::new(),
+            inspection: None,
             _lifeline: process.lifeline,
         }
     }
@@ -77,6 +83,7 @@ impl Rank {
             output(Stream::Err),
             (Port::Input, input),
             (Port::Pmi, self.pmi.fd()),
+            (Port::Inspection, self.inspection.as_ref().map(UnixStream::as_fd)),
         ];
         ports.into_iter().filter_map(|(port, fd)| Some((port, fd?)))
     }
@@ -165,6 +172,35 @@ impl Rank {
         if self.output[stream as usize].take().is_some() {
             outbox.push(Report::Output { rank: self.id, stream, bytes: Vec::new() });
         }
+    }
+
+    /// It has called `MPI_Init`. A script may run one program after another.
+    pub fn restart(&mut self) {
+        (self.stage, self.lost_peer, self.inspection) = (Stage::Running, false, None);
+    }
+
+    pub fn inspect_through(&mut self, socket: UnixStream) {
+        self.inspection = socket.set_read_timeout(Some(LINGER)).ok().map(|()| socket);
+    }
+
+    /// Asks the rank what it waits for, unless we can tell.
+    pub fn inspect(&self) -> Option<Report> {
+        let activity = match (self.stage, &self.inspection) {
+            (Stage::BeforeInit, _) => Activity::NotStarted,
+            (Stage::Finalized, _) => Activity::Finished,
+            (Stage::Running, None) => Activity::Starting,
+            (Stage::Running, Some(socket)) => {
+                let _ = SockRef::from(socket).send_with_flags(&[0], libc::MSG_DONTWAIT);
+                return None;
+            }
+        };
+        Some(Report::Doing(self.id, activity))
+    }
+
+    pub fn read_wait(&mut self) -> Option<Report> {
+        let wait = framed::receive(self.inspection.as_ref()?);
+        self.inspection.take_if(|_| wait.is_err());
+        Some(Report::Doing(self.id, Activity::Waiting(wait.ok()?)))
     }
 
     pub fn takes_input(&self) -> bool {

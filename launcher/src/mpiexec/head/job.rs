@@ -61,6 +61,10 @@ impl Job {
         &self.nodes
     }
 
+    pub fn running(&self) -> impl Iterator<Item = u32> {
+        self.running.keys().copied()
+    }
+
     pub fn running_on(&self, node: NodeIndex) -> u32 {
         self.running.values().filter(|&&place| place == node).count() as u32
     }

@@ -7,6 +7,7 @@
 //! one cause, and not each survivor's complaint.
 
 mod failure;
+mod hang;
 mod input;
 mod job;
 mod node;
@@ -25,12 +26,13 @@ use anyhow::Result;
 use nix::sys::signal::{Signal, raise};
 
 use self::failure::{Failure, Weight};
+use self::hang::Inquiry;
 use self::job::Job;
 use self::node::{NodeIndex, Nodes};
 use self::output::Printer;
 use self::plan::{Plan, Planner};
 use super::options::Options;
-use super::protocol::{Input, JobNumber, Launch, Order, Report};
+use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report};
 use super::{signals, tell};
 
 /// How long ranks get to end by themselves after a failure, and after the user's signal.
@@ -84,6 +86,7 @@ struct Head {
     input: Option<(NodeIndex, mpsc::Sender<()>)>,
     /// When the user's time limit ends, and how long it was.
     timeout: Option<(Instant, Duration)>,
+    inquiry: Option<Inquiry>,
     /// What the user will be told.
     verdict: Option<Failure>,
     /// When we leave, whatever is still to come.
@@ -111,6 +114,7 @@ impl Head {
             serves_stranger: false,
             input: None,
             timeout: None,
+            inquiry: None,
             verdict: None,
             last_moment: None,
             is_ending: false,
@@ -133,6 +137,8 @@ impl Head {
     fn work_until(&mut self, is_done: impl Fn(&Self) -> bool) {
         while !is_done(self) && self.last_moment.is_none_or(|last| Instant::now() < last) {
             let suspicions = self.jobs.values().filter_map(Job::deadline);
+            let suspicions =
+                suspicions.chain(self.inquiry.as_ref().map(|inquiry| inquiry.deadline));
             let deadline =
                 suspicions.chain(self.timeout.map(|(end, _)| end)).chain(self.last_moment).min();
             let wait =
@@ -230,6 +236,11 @@ impl Head {
                 }
                 job.lose_rank(rank.rank, failure, weight);
             }
+            Report::Doing(rank, activity) => {
+                if let Some(inquiry) = &mut self.inquiry {
+                    inquiry.note(rank, activity);
+                }
+            }
             Report::Spawn { ticket, commission } => self.spawn((node, ticket), *commission),
             Report::SpawnJoined(ticket) => self.spawn_joined((node, ticket)),
             Report::SpawnClosed(ticket) => self.spawn_closed((node, ticket)),
@@ -238,7 +249,8 @@ impl Head {
 
     fn obey(&mut self, signal: Signal) {
         match signal {
-            Signal::SIGUSR1 | Signal::SIGUSR2 | Signal::SIGQUIT => {
+            Signal::SIGQUIT => self.inquire(None),
+            Signal::SIGUSR1 | Signal::SIGUSR2 => {
                 self.nodes.order_all(&Order::Signal(signal as i32))
             }
             Signal::SIGTSTP => {
@@ -271,9 +283,28 @@ impl Head {
         }
         self.jobs.retain(|_, job| !job.is_over());
         if let Some((_, limit)) = self.timeout.take_if(|(end, _)| *end <= Instant::now()) {
-            self.fail(Failure::of_timeout(limit));
-            self.abandon(Signal::SIGTERM, GRACE_AFTER_FAILURE);
+            self.inquire(Some(Failure::of_timeout(limit)));
         }
+        if let Some(inquiry) = self.inquiry.take_if(|inquiry| inquiry.is_complete()) {
+            if !self.is_ending && !self.jobs.is_empty() {
+                tell(inquiry.report());
+            }
+            if let Some(failure) = inquiry.sequel {
+                self.fail(failure);
+                self.abandon(Signal::SIGTERM, GRACE_AFTER_FAILURE);
+            }
+        }
+    }
+
+    /// Starts a hang report, which may be followed by the job's end.
+    fn inquire(&mut self, sequel: Option<Failure>) {
+        let ranks = self
+            .jobs
+            .iter()
+            .flat_map(|(&job, state)| state.running().map(move |rank| RankId { job, rank }));
+        let inquiry = self.inquiry.get_or_insert_with(|| Inquiry::new(ranks));
+        inquiry.sequel = inquiry.sequel.take().or(sequel);
+        self.nodes.order_all(&Order::Inspect);
     }
 
     /// Ends every job, unless that is under way.
