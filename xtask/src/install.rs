@@ -1,6 +1,7 @@
 //! Writes the installed tree. Nothing in it names the prefix, so it works wherever it is moved.
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -26,6 +27,7 @@ const PACKAGES: &[(&[&str], &str, &str)] = &[
 pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
     library::install(build, abis, prefix)?;
     programs(build, &prefix.join("bin"))?;
+    redirector(build, &prefix.join("lib"))?;
     pkg_config(&prefix.join("lib/pkgconfig"))?;
     let module = prefix.join("share/modulefiles/ferrule").join(VERSION);
     shell::copy(build.root.join("packaging/modulefile"), module)?;
@@ -43,6 +45,16 @@ fn programs(build: &Build, bin: &Path) -> Result<()> {
         aliases.iter().try_for_each(|alias| shell::symlink(name, bin.join(alias)))?;
     }
     Ok(())
+}
+
+/// The loader's auditor, by which `mpiexec` overrides a program's RPATH.
+fn redirector(build: &Build, lib: &Path) -> Result<()> {
+    const NAME: &str = "libferrule-redirect.so";
+    let built = build.artifacts().join(NAME);
+    let mut cc = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
+    cc.args(["-shared", "-fPIC", "-O2", "-Wall", "-o"]).arg(&built);
+    shell::run(cc.arg(build.root.join("launcher/redirect.c")).arg("-ldl"))?;
+    shell::copy(built, lib.join(NAME))
 }
 
 fn pkg_config(folder: &Path) -> Result<()> {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Launcher cases that need two nodes. usage, on node0 of slurm-lab: lab.sh CASE HELLO FAIL
-# shellcheck disable=SC2016 # single quotes keep text for the ranks' shells
+# shellcheck disable=SC2016,SC2029,SC2094 # quoting for other shells is deliberate; data is only read
 set -euo pipefail
 readonly HELLO=$2 FAIL=$3
 
