@@ -17,7 +17,8 @@ pub struct Buffer {
     /// Not a pointer: with `MPI_BOTTOM` it is 0, and the plan holds the addresses.
     address: usize,
     len: usize,
-    plan: Option<Arc<Plan>>,
+    /// With the number of its packed bytes that come before the buffer's first.
+    plan: Option<(Arc<Plan>, usize)>,
 }
 
 impl Buffer {
@@ -49,7 +50,7 @@ impl Buffer {
         match plan.as_run(count) {
             _ if len == 0 => Self::EMPTY,
             Some(first) => Self { address: address.wrapping_add_signed(first), len, plan: None },
-            None => Self { address, len, plan: Some(Arc::clone(plan)) },
+            None => Self { address, len, plan: Some((Arc::clone(plan), 0)) },
         }
     }
 
@@ -96,11 +97,21 @@ impl Buffer {
     /// Some bytes of a contiguous buffer, if it has them.
     #[inline]
     pub fn slice(&self, range: std::ops::Range<usize>) -> Option<Self> {
-        (self.plan.is_none() && range.start <= range.end && range.end <= self.len).then(|| Self {
-            address: self.address + range.start,
-            len: range.len(),
-            plan: None,
-        })
+        (self.plan.is_none() && range.start <= range.end && range.end <= self.len)
+            .then(|| self.part(range.start, range.len()))
+    }
+
+    /// `len` of its packed bytes, from `offset` on. Panics if there are too few.
+    #[inline]
+    #[must_use]
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        self.check(offset, len);
+        match &self.plan {
+            None => Self { address: self.address.wrapping_add(offset), len, plan: None },
+            Some((plan, skipped)) => {
+                Self { address: self.address, len, plan: Some((plan.clone(), skipped + offset)) }
+            }
+        }
     }
 
     /// Fills `out` with the packed bytes from `offset` on. Panics if there are too few.
@@ -110,7 +121,7 @@ impl Buffer {
         match &self.plan {
             // SAFETY: the range is within the buffer, whose maker vouched for it.
             None => unsafe { ptr::copy(self.pointer(offset), out.as_mut_ptr(), out.len()) },
-            Some(plan) => self.gather(plan, offset, out),
+            Some((plan, skipped)) => self.gather(plan, skipped + offset, out),
         }
     }
 
@@ -121,7 +132,7 @@ impl Buffer {
         match &self.plan {
             // SAFETY: the range is within the buffer, whose maker vouched for it.
             None => unsafe { ptr::copy(bytes.as_ptr(), self.pointer(offset), bytes.len()) },
-            Some(plan) => self.scatter(plan, offset, bytes),
+            Some((plan, skipped)) => self.scatter(plan, skipped + offset, bytes),
         }
     }
 
@@ -151,7 +162,8 @@ impl Buffer {
         match &self.plan {
             None if len == 0 => {}
             None => visit(self.pointer(offset), len),
-            Some(plan) => {
+            Some((plan, skipped)) => {
+                let offset = skipped + offset;
                 plan.for_each_run(offset, len, |at, len| visit(self.pointer(at as usize), len));
             }
         }

@@ -1,0 +1,151 @@
+//! One rank's arguments to a collective.
+
+use ferrule_datatype::Buffer;
+
+use crate::pool::Pool;
+use crate::{Collective, Reducer, Root, Shape, Sizes};
+
+static LISTS: Pool<Box<List>> = Pool::new();
+
+#[derive(Default)]
+struct List {
+    ends: Vec<usize>,
+    /// Empty if the blocks are parts of one buffer.
+    buffers: Vec<Buffer>,
+}
+
+/// A call's input or output: packed bytes, in blocks that are alike unless they are listed.
+#[derive(Default)]
+pub struct Data {
+    whole: Buffer,
+    list: Option<Box<List>>,
+}
+
+impl From<Buffer> for Data {
+    #[inline]
+    fn from(whole: Buffer) -> Self {
+        Self { whole, list: None }
+    }
+}
+
+impl Data {
+    /// Blocks that lie anywhere.
+    pub fn of_blocks<E>(blocks: impl Iterator<Item = Result<Buffer, E>>) -> Result<Self, E> {
+        let (mut list, mut end) = (LISTS.take(), 0_usize);
+        for block in blocks {
+            let block = block?;
+            end = end.saturating_add(block.len());
+            list.ends.push(end);
+            list.buffers.push(block);
+        }
+        Ok(Self { whole: Buffer::EMPTY, list: Some(list) })
+    }
+
+    /// One buffer in blocks of `lens` bytes, which must add up to its length.
+    pub fn divided(whole: Buffer, lens: impl Iterator<Item = usize>) -> Self {
+        let mut list = LISTS.take();
+        list.ends.extend(lens.scan(0, |end, len| {
+            *end += len;
+            Some(*end)
+        }));
+        Self { whole, list: Some(list) }
+    }
+
+    #[inline]
+    pub(crate) fn ends(&self) -> &[usize] {
+        self.list.as_ref().map_or(&[], |list| &list.ends)
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.ends().last().copied().unwrap_or(self.whole.len())
+    }
+
+    /// Bytes of one listed buffer, or of the whole.
+    #[inline]
+    pub(crate) fn part(&self, start: usize, len: usize) -> Buffer {
+        match &self.list {
+            _ if len == 0 => Buffer::EMPTY,
+            Some(list) if !list.buffers.is_empty() => {
+                let index = list.ends.partition_point(|&end| end <= start);
+                let buffer = &list.buffers[index];
+                buffer.part(start - (list.ends[index] - buffer.len()), len)
+            }
+            _ => self.whole.part(start, len),
+        }
+    }
+
+    fn sizes(&self) -> Sizes {
+        Sizes { len: self.len(), ends: self.ends().to_vec() }
+    }
+
+    #[inline]
+    fn has(&self, sizes: &Sizes) -> bool {
+        match &self.list {
+            None => sizes.len == self.whole.len() && sizes.ends.is_empty(),
+            Some(list) => sizes.ends == list.ends && sizes.len == self.len(),
+        }
+    }
+}
+
+impl Drop for Data {
+    #[inline]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn recycle(mut list: Box<List>) {
+            list.ends.clear();
+            list.buffers.clear();
+            LISTS.give_back(list);
+        }
+        if let Some(list) = self.list.take() {
+            recycle(list);
+        }
+    }
+}
+
+/// Data that is not significant at this rank is empty. See [`Shape`] for the fields.
+pub struct Call {
+    pub collective: Collective,
+    pub root: Root,
+    pub in_place: bool,
+    pub input: Data,
+    pub output: Data,
+    pub reducer: Option<Reducer>,
+}
+
+impl Call {
+    /// With no data, and rank 0 as the root.
+    #[inline]
+    pub fn new(collective: Collective) -> Self {
+        let (input, output) = Default::default();
+        Self { collective, root: Root::Rank(0), in_place: false, input, output, reducer: None }
+    }
+
+    /// The unit, and whether the operation is commutative.
+    #[inline]
+    fn arithmetic(&self) -> (usize, bool) {
+        self.reducer.as_ref().map_or((1, true), |it| (it.unit(), it.is_commutative()))
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        let Self { collective, root, in_place, .. } = *self;
+        let (unit, commutative) = self.arithmetic();
+        let (input, output) = (self.input.sizes(), self.output.sizes());
+        Shape { collective, root, in_place, commutative, unit, input, output }
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, shape: &Shape) -> bool {
+        self.collective == shape.collective
+            && self.output.has(&shape.output)
+            && self.input.has(&shape.input)
+            && self.root == shape.root
+            && self.in_place == shape.in_place
+            && self.arithmetic() == (shape.unit, shape.commutative)
+    }
+
+    #[inline]
+    pub(crate) fn reducer(&self) -> &Reducer {
+        self.reducer.as_ref().expect("a call that reduces has an operation")
+    }
+}

@@ -1,0 +1,203 @@
+//! Takes the steps of a schedule on the engine.
+//!
+//! After an error in the data, the remaining steps are still taken, so that no other rank is left
+//! waiting. After the loss of a peer, they are not.
+
+use ferrule_datatype::Buffer;
+use ferrule_engine::{ContextId, Engine, Pattern, Request, SendMode};
+
+use crate::error::{Result, check_fits};
+use crate::pool::Pool;
+use crate::reduction::Line;
+use crate::schedule::{Peer, Schedule, Slot, Space, Span, Step};
+use crate::{Call, Collective, Error};
+
+/// More scratch than this goes back to the system after a call.
+const KEPT_SCRATCH: usize = 8 << 20;
+
+static WORKSPACES: Pool<Workspace> = Pool::new();
+
+/// Where a schedule's messages travel.
+#[derive(Clone, Copy)]
+pub struct Channel {
+    pub engine: &'static Engine,
+    pub local: ContextId,
+    pub local_size: u32,
+    /// Used only on an intercommunicator.
+    pub remote: ContextId,
+    pub tag: i32,
+}
+
+impl Channel {
+    #[inline]
+    fn route(&self, peer: Peer) -> (ContextId, u32) {
+        peer.checked_sub(self.local_size).map_or((self.local, peer), |rank| (self.remote, rank))
+    }
+}
+
+struct Transfer {
+    request: Request,
+    /// The bytes that a receive expects.
+    expected: usize,
+}
+
+#[derive(Default)]
+struct Workspace {
+    scratch: Vec<Line>,
+    transfers: Vec<Option<Transfer>>,
+}
+
+/// A place in a schedule. It must reach the end before it is dropped.
+pub struct Cursor {
+    next: usize,
+    error: Option<Error>,
+    workspace: Workspace,
+}
+
+impl Cursor {
+    pub fn new(schedule: &Schedule) -> Result<Self> {
+        let mut workspace = WORKSPACES.take();
+        let Workspace { scratch, transfers } = &mut workspace;
+        let missing = Line::count(schedule.scratch).saturating_sub(scratch.len());
+        if missing > 0 {
+            scratch.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory(schedule.scratch))?;
+            scratch.resize(scratch.len() + missing, Line::ZERO);
+        }
+        if transfers.len() < schedule.slots {
+            transfers.resize_with(schedule.slots, || None);
+        }
+        Ok(Self { next: 0, error: None, workspace })
+    }
+
+    pub fn run(channel: &Channel, schedule: &Schedule, call: &Call) -> Result<()> {
+        let mut cursor = Self::new(schedule)?;
+        while let Some(request) = cursor.advance(channel, schedule, call) {
+            channel.engine.wait_for(request);
+        }
+        cursor.finish()
+    }
+
+    /// Rises with every step.
+    pub fn position(&self) -> usize {
+        self.next
+    }
+
+    /// Takes all the steps that it can. Returns what it waits for, or `None` at the end.
+    pub fn advance(
+        &mut self,
+        channel: &Channel,
+        schedule: &Schedule,
+        call: &Call,
+    ) -> Option<&Request> {
+        let engine = channel.engine;
+        while let Some(&step) = schedule.steps.get(self.next) {
+            let result = match step {
+                Step::Wait(slot) => {
+                    let done = |it: &Transfer| engine.is_done(&it.request);
+                    if !self.transfer(slot).as_ref().is_none_or(done) {
+                        return self.transfer(slot).as_ref().map(|it| &it.request);
+                    }
+                    self.transfer(slot).take().map_or(Ok(()), |it| it.finish(engine, call))
+                }
+                _ if self.has_lost_peer() => Ok(()),
+                _ => self.take(step, channel, call),
+            };
+            self.next += 1;
+            if let Err(error) = result {
+                self.fail(engine, error);
+            }
+        }
+        None
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        if self.workspace.scratch.len() > Line::count(KEPT_SCRATCH) {
+            self.workspace.scratch = Vec::new();
+        }
+        WORKSPACES.give_back(self.workspace);
+        self.error.map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    fn take(&mut self, step: Step, channel: &Channel, call: &Call) -> Result<()> {
+        let Channel { engine, tag, .. } = *channel;
+        match step {
+            Step::Send { to, data, slot } => {
+                let ((context, rank), data) = (channel.route(to), self.buffer(call, data));
+                let request = engine.start_send(context, rank, tag, data, SendMode::Standard);
+                if request != Request::DONE {
+                    *self.transfer(slot) = Some(Transfer { request, expected: 0 });
+                }
+            }
+            Step::Receive { from, data, slot } => {
+                let (context, rank) = channel.route(from);
+                let pattern = Pattern { source: Some(rank), tag: Some(tag) };
+                let request = engine.start_receive(context, pattern, self.buffer(call, data));
+                *self.transfer(slot) = Some(Transfer { request, expected: data.len });
+            }
+            Step::Copy { from, to } => {
+                self.buffer(call, from).copy_to(&self.buffer(call, to));
+                check_fits(from.len, to.len)?;
+            }
+            Step::Reduce { left, right, into } => {
+                let [left, right, into] = [left, right, into].map(|span| self.buffer(call, span));
+                call.reducer().combine(&left, &right, &into);
+            }
+            Step::Wait(_) => unreachable!("`advance` waits"),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn transfer(&mut self, slot: Slot) -> &mut Option<Transfer> {
+        &mut self.workspace.transfers[slot as usize]
+    }
+
+    #[inline]
+    fn buffer(&mut self, call: &Call, Span { space, start, len }: Span) -> Buffer {
+        let scratch = &mut self.workspace.scratch;
+        match space {
+            Space::Input => call.input.part(start, len),
+            Space::Output => call.output.part(start, len),
+            // SAFETY: the scratch stays put until every transfer has been waited for, and the
+            // schedule keeps steps that would conflict apart.
+            Space::Scratch => unsafe {
+                Buffer::contiguous(scratch.as_mut_ptr().cast(), scratch.len() * size_of::<Line>())
+                    .part(start, len)
+            },
+        }
+    }
+
+    #[inline]
+    fn has_lost_peer(&self) -> bool {
+        matches!(self.error, Some(Error::Engine(_)))
+    }
+
+    #[cold]
+    fn fail(&mut self, engine: &Engine, error: Error) {
+        if matches!(error, Error::Engine(_)) && !self.has_lost_peer() {
+            self.workspace.transfers.iter().flatten().for_each(|open| engine.cancel(&open.request));
+            self.error = None;
+        }
+        self.error.get_or_insert(error);
+    }
+}
+
+impl Transfer {
+    #[inline]
+    fn finish(self, engine: &Engine, call: &Call) -> Result<()> {
+        let outcome = engine.finish(self.request);
+        let (sent, expected) = (outcome.envelope.len, self.expected);
+        // Only a block may be short. Anything else would leave data that is used undefined.
+        let is_short =
+            || sent < expected && (call.collective == Collective::Bcast || call.reducer.is_some());
+        match outcome.error {
+            Some(ferrule_engine::Error::Truncated { sent, .. }) => {
+                Err(Error::Size { sent, expected })
+            }
+            Some(error) => Err(error.into()),
+            None if is_short() => Err(Error::Size { sent, expected }),
+            None => Ok(()),
+        }
+    }
+}
