@@ -8,6 +8,7 @@ macro_rules! entry_points {
 }
 
 mod attribute;
+mod comm;
 mod datatype;
 mod environment;
 mod errhandler;
@@ -17,3 +18,4 @@ mod interoperation;
 mod p2p;
 mod request;
 mod session;
+mod topology;

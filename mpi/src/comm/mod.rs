@@ -3,6 +3,11 @@
 //! Every constructor goes the same way. Each member opens a context, the members tell each other
 //! its id, and each binds its context to the ids of its peers.
 
+mod create;
+mod exchange;
+mod hardware;
+mod inter;
+mod meet;
 mod properties;
 pub(crate) mod tags;
 
@@ -10,8 +15,11 @@ use std::sync::{Arc, OnceLock};
 
 use ferrule_engine::{Binding, ContextId, Engine, Lock, Members, Slots};
 
+pub use self::hardware::{SplitType, resource_info};
+pub(crate) use self::meet::open_lobby;
 use self::properties::Properties;
-use crate::attribute::Attributes;
+use crate::attribute::{Attributed, Attributes};
+use crate::error::Result;
 use crate::group::Group;
 use crate::object::{Alias, Likeness};
 use crate::p2p::{Invitations, SendBuffer};
@@ -148,6 +156,12 @@ impl Comm {
             _ => Likeness::Unequal,
         };
         self.group().compare(&other.group()).max(remote).max(Likeness::Congruent)
+    }
+
+    /// Deletes the attributes, and waits for buffered sends. The rest goes with the last clone.
+    pub fn release(&self) -> Result<()> {
+        self.delete_attributes()?;
+        self.0.send_buffer.detach().map(drop)
     }
 
     #[doc(hidden)]

@@ -8,7 +8,7 @@ use ferrule_engine::{Card, Directory, Endpoint, Engine, Job, Members, Options};
 use ferrule_pmi::Launcher;
 
 use super::hang;
-use crate::comm::Comm;
+use crate::comm::{Comm, open_lobby};
 use crate::error::Result;
 use crate::{bail, error};
 
@@ -60,6 +60,7 @@ impl Process {
         let world = Comm::predefined(&engine, everyone.clone(), rank, "MPI_COMM_WORLD");
         let this = Comm::predefined(&engine, everyone.select([rank]), 0, "MPI_COMM_SELF");
         hang::listen(launcher);
+        open_lobby(&engine);
         PROCESS.get_or_init(|| Self { engine, launcher, world, this });
         Ok(())
     }

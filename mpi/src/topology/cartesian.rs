@@ -101,6 +101,33 @@ impl Cartesian {
     }
 }
 
+impl Comm {
+    /// The first processes, arranged in `grid`. The rest get no communicator.
+    pub fn create_cartesian(&self, grid: Cartesian) -> Result<Option<Self>> {
+        self.first_in(grid.size, Topology::Cartesian(grid))
+    }
+
+    /// Fails unless the communicator is a grid.
+    pub fn cartesian(&self) -> Result<&Cartesian> {
+        match self.topology() {
+            Some(Topology::Cartesian(grid)) => Ok(grid),
+            _ => bail!(Topology, "comm has no Cartesian topology"),
+        }
+    }
+
+    /// Cuts the grid into slices that have the dimensions to `keep`.
+    pub fn cartesian_slice(&self, keep: &[bool]) -> Result<Self> {
+        let grid = self.cartesian()?;
+        let (mut kept, mut position) = (Vec::new(), Vec::new());
+        let coordinates = grid.coordinates(self.rank())?;
+        for ((&dimension, at), &keep) in grid.dimensions.iter().zip(coordinates).zip(keep) {
+            if keep { kept.push(dimension) } else { position.push(at) }
+        }
+        let slice = self.split(Some(position), 0)?.expect("every process has a colour");
+        Ok(slice.shaped(Topology::Cartesian(Cartesian::new(kept)?)))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -70,3 +70,62 @@ pub struct Edge {
     pub destination: u32,
     pub weight: u32,
 }
+
+impl Comm {
+    /// The first processes, arranged in `graph`. The rest get no communicator.
+    pub fn create_graph(&self, graph: Graph) -> Result<Option<Self>> {
+        self.first_in(graph.ends.len() as u32, Topology::Graph(graph))
+    }
+
+    /// Fails unless the communicator was made by [`Self::create_graph`].
+    pub fn graph(&self) -> Result<&Graph> {
+        match self.topology() {
+            Some(Topology::Graph(graph)) => Ok(graph),
+            _ => bail!(Topology, "comm has no graph topology"),
+        }
+    }
+
+    /// A distributed graph for which each process gives exactly its own edges.
+    pub fn create_adjacent(&self, own: Adjacency) -> Result<Self> {
+        self.check_ends(own.sources.iter().chain(&own.destinations).map(|other| other.rank))?;
+        self.whole_in(Topology::Distributed(own))
+    }
+
+    /// A distributed graph for which any process gives any edges.
+    pub fn create_distributed(&self, edges: &[Edge], weighted: bool) -> Result<Self> {
+        self.check_intra()?;
+        self.check_ends(edges.iter().flat_map(|edge| [edge.source, edge.destination]))?;
+        let mut outgoing = vec![Vec::new(); self.size() as usize];
+        for &edge in edges {
+            outgoing[edge.source as usize].push(edge);
+            if edge.destination != edge.source {
+                outgoing[edge.destination as usize].push(edge);
+            }
+        }
+        let mut own = Adjacency { weighted, ..Adjacency::default() };
+        for Edge { source, destination, weight } in self.alltoall_value(&outgoing)?.concat() {
+            if destination == self.rank() {
+                own.sources.push(Neighbour { rank: source, weight });
+            }
+            if source == self.rank() {
+                own.destinations.push(Neighbour { rank: destination, weight });
+            }
+        }
+        self.whole_in(Topology::Distributed(own))
+    }
+
+    /// Fails unless the communicator is a distributed graph.
+    pub fn adjacency(&self) -> Result<&Adjacency> {
+        match self.topology() {
+            Some(Topology::Distributed(own)) => Ok(own),
+            _ => bail!(Topology, "comm has no distributed graph topology"),
+        }
+    }
+
+    fn check_ends(&self, mut ranks: impl Iterator<Item = u32>) -> Result<()> {
+        match ranks.find(|&rank| rank >= self.size()) {
+            Some(rank) => bail!(Rank, "an edge ends at {rank}, but comm has {} ranks", self.size()),
+            None => Ok(()),
+        }
+    }
+}

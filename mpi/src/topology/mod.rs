@@ -48,4 +48,28 @@ impl Comm {
             None => bail!(Topology, "comm has no topology, so it has no neighbours"),
         })
     }
+
+    /// The rank that this process would have in a topology of `size` processes.
+    pub fn rank_in_topology(&self, size: u32) -> Result<Option<u32>> {
+        self.check_intra()?;
+        if size > self.size() {
+            bail!(Arg, "the topology has {size} processes, but comm has only {}", self.size());
+        }
+        Ok(Some(self.rank()).filter(|&rank| rank < size))
+    }
+
+    /// The first `size` processes in a new communicator.
+    fn first_in(&self, size: u32, topology: Topology) -> Result<Option<Self>> {
+        let colour = self.rank_in_topology(size)?.map(drop);
+        Ok(self.split(colour, 0)?.map(|comm| comm.shaped(topology)))
+    }
+
+    fn shaped(self, topology: Topology) -> Self {
+        self.0.topology.get_or_init(|| Arc::new(topology));
+        self
+    }
+
+    fn whole_in(&self, topology: Topology) -> Result<Self> {
+        Ok(self.first_in(self.size(), topology)?.expect("every process is among them"))
+    }
 }

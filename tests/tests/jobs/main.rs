@@ -3,4 +3,5 @@
 mod datatype;
 mod failures;
 mod launch;
+mod objects;
 mod wrappers;

@@ -1,0 +1,160 @@
+//! Constructors that are collective over a whole communicator, intra or inter.
+
+use std::sync::Arc;
+
+use ferrule_engine::{ContextId, Members, Slots};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Comm, Context};
+use crate::attribute::Attributed;
+use crate::bail;
+use crate::error::Result;
+use crate::group::Group;
+use crate::request::{Request, Status};
+use crate::runtime::engine;
+
+/// What each process tells the others in a split.
+#[derive(Serialize, Deserialize)]
+struct Wish<C> {
+    colour: Option<C>,
+    key: i32,
+    context: ContextId,
+    /// For the own side of an intercommunicator.
+    local_context: Option<ContextId>,
+}
+
+impl Comm {
+    /// The same groups and topology in a new context, with the attributes that ask to be copied.
+    pub fn duplicate(&self) -> Result<Self> {
+        let duplicate = self.twin()?;
+        self.pass_attributes_to(&duplicate)?;
+        Ok(duplicate)
+    }
+
+    /// As [`Self::duplicate`], without attributes: for the library's own traffic.
+    pub(crate) fn twin(&self) -> Result<Self> {
+        let (twin, request) = self.start_twin()?;
+        request.wait()?;
+        Ok(twin)
+    }
+
+    /// The duplicate must not be used until the request is done.
+    pub fn start_duplicate(&self) -> Result<(Self, Request)> {
+        let (duplicate, request) = self.start_twin()?;
+        match self.pass_attributes_to(&duplicate) {
+            Ok(()) => Ok((duplicate, request)),
+            Err(error) => request.free().and(Err(error)),
+        }
+    }
+
+    fn pass_attributes_to(&self, duplicate: &Self) -> Result<()> {
+        self.copy_attributes_to(duplicate).or_else(|error| {
+            duplicate.delete_attributes()?;
+            Err(error)
+        })
+    }
+
+    fn start_twin(&self) -> Result<(Self, Request)> {
+        let blank = |of: &Self, local| {
+            Self::unbound(Context::open(), of.rank(), of.peers().clone(), local).heir_of(self)
+        };
+        let twin = blank(self, self.0.local.as_ref().map(|local| blank(local, None)));
+        if let Some(topology) = self.0.topology.get() {
+            twin.0.topology.get_or_init(|| Arc::clone(topology));
+        }
+        let sides = [(self, &twin)].into_iter().chain(self.0.local.iter().zip(&twin.0.local));
+        let mut unbound = Vec::new();
+        for (old, new) in sides {
+            unbound.push((new.clone(), old.start_allgather_value(&new.context())?));
+        }
+        let request = Request::polling(move || {
+            while let Some((comm, gather)) = unbound.last_mut() {
+                match gather.poll()? {
+                    Ok(ids) => comm.bind(engine(), Slots::from_iter(ids)),
+                    Err(error) => return Some(Err(error)),
+                }
+                unbound.pop();
+            }
+            Some(Ok(Status::default()))
+        });
+        Ok((twin, request))
+    }
+
+    /// One communicator for each colour, ordered by `key` and then by rank. A process gets none
+    /// if it has no colour, or if nobody on the other side of an intercommunicator has its colour.
+    pub fn split<C>(&self, colour: Option<C>, key: i32) -> Result<Option<Self>>
+    where
+        C: PartialEq + Serialize + DeserializeOwned,
+    {
+        let (context, local_context) = (Context::open(), self.is_inter().then(Context::open));
+        let local_id = local_context.as_ref().map(|context| context.0);
+        let wish = Wish { colour, key, context: context.0, local_context: local_id };
+        let of_peers = self.allgather_value(&wish)?;
+        let of_own_side = local_id.map(|_| self.local().allgather_value(&wish)).transpose()?;
+        if wish.colour.is_none() {
+            return Ok(None);
+        }
+
+        let (peers, slots) = wish.pick(&of_peers, self.peers(), |wish| Some(wish.context));
+        if peers.is_empty() {
+            return Ok(None);
+        }
+        let local = local_context.zip(of_own_side).map(|(context, wishes)| {
+            let (members, slots) = wish.pick(&wishes, self.members(), |wish| wish.local_context);
+            Self::assemble(context, members, slots, None)
+        });
+        Ok(Some(Self::assemble(context, peers, slots, local).heir_of(self)))
+    }
+
+    /// This process must be in `local` if there is one, and else in `peers`.
+    pub(super) fn assemble(
+        context: Context,
+        peers: Members,
+        slots: Slots,
+        local: Option<Self>,
+    ) -> Self {
+        let rank = local.as_ref().map_or(&peers, Self::members).position(engine().id());
+        let comm = Self::unbound(context, rank.expect("we are a member"), peers, local);
+        comm.bind(engine(), slots);
+        comm
+    }
+
+    /// A communicator for the members of `group`. Groups of different processes must be equal or
+    /// disjoint; on an intercommunicator, each side gives one group.
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        let inside = self.check_contains(group);
+        let rank = group.rank().filter(|_| inside.is_ok());
+        // A group is told from the others by its first member.
+        let colour = rank.map(|_| (!self.is_inter()).then(|| group.members().get(0)));
+        // After an error too, so that the others do not wait for ever.
+        let created = self.split(colour, rank.unwrap_or(0) as i32)?;
+        inside?;
+        if created.as_ref().is_some_and(|created| created.members() != group.members()) {
+            bail!(Group, "the members of group did not all pass the same group");
+        }
+        Ok(created)
+    }
+
+    pub(super) fn check_contains(&self, group: &Group) -> Result<()> {
+        match group.members().iter().position(|one| self.members().position(one).is_none()) {
+            Some(rank) => bail!(Group, "rank {rank} of group is not in the communicator"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<C: PartialEq> Wish<C> {
+    /// Those of `members` who wish for our colour, in their new order.
+    fn pick(
+        &self,
+        wishes: &[Self],
+        members: &Members,
+        context: impl Fn(&Self) -> Option<ContextId>,
+    ) -> (Members, Slots) {
+        let mut alike = Vec::from_iter((0..).zip(wishes).filter(|it| it.1.colour == self.colour));
+        alike.sort_by_key(|(_, wish)| wish.key);
+        let slots = alike.iter().filter_map(|(_, wish)| context(wish)).collect();
+        (members.select(alike.iter().map(|&(rank, _)| rank)), slots)
+    }
+}

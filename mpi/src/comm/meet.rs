@@ -1,0 +1,66 @@
+//! Constructors that are collective over a group which has no communicator yet.
+//!
+//! Its members meet in the *lobby*, a context that has the same id in every process of every job.
+//! Meetings that may overlap in time are kept apart by the tag, which is a 31-bit hash of the
+//! group and of whatever else the standard says distinguishes them.
+
+use std::sync::OnceLock;
+
+use ferrule_engine::{ContextId, Engine, Members, Slots};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::{Comm, Context};
+use crate::bail;
+use crate::error::Result;
+use crate::group::Group;
+
+static LOBBY: OnceLock<ContextId> = OnceLock::new();
+
+/// Every process does this at the same point of its start.
+pub(crate) fn open_lobby(engine: &Engine) {
+    LOBBY.get_or_init(|| engine.open_context());
+}
+
+impl Comm {
+    /// As [`Self::create`], but only the members of `group` call it. `tag` tells apart calls that
+    /// threads make at the same time.
+    pub fn create_group(&self, group: &Group, tag: i32) -> Result<Option<Self>> {
+        self.check_intra()?;
+        self.check_contains(group)?;
+        let parent = (self.members().get(0), self.0.first_slot.get());
+        Ok(Self::meet(group.members(), (parent, tag))?.map(|comm| comm.heir_of(self)))
+    }
+
+    /// A communicator with no parent. The members of `group` call it with the same `tag`; anyone
+    /// else gets none.
+    pub fn from_group(group: &Group, tag: &str) -> Result<Option<Self>> {
+        Ok(Self::meet(group.members(), tag)?.map(|comm| comm.in_session(group.session())))
+    }
+
+    pub(super) fn meet(members: &Members, occasion: impl Serialize) -> Result<Option<Self>> {
+        let Some(rank) = Group::new(members.clone(), None).rank() else { return Ok(None) };
+        let digest =
+            Sha256::digest(postcard::to_stdvec(&(Vec::from_iter(members.iter()), occasion))?);
+        let tag = i32::from_le_bytes(std::array::from_fn(|index| digest[index])) & i32::MAX;
+
+        let lobby = *LOBBY.get().expect("it opens when the library starts");
+        let doorway = Self::assemble(Context::open(), members.clone(), Slots::Same(lobby), None);
+        let (context, size) = (Context::open(), members.len());
+        // Bruck's allgather: the ids of ourselves and of those after us, twice as many each round.
+        let mut ids = vec![context.0];
+        while let known = ids.len() as u32
+            && known < size
+        {
+            let news = postcard::to_stdvec(&ids[..known.min(size - known) as usize])?;
+            let (dest, source) = ((rank + size - known) % size, (rank + known) % size);
+            let answer = doorway.shift_bytes(&news, dest, (lobby, source), tag)?;
+            ids.extend(postcard::from_bytes::<Vec<ContextId>>(&answer)?);
+            if ids.len() != size.min(2 * known) as usize {
+                bail!(NotSame, "rank {source} of group is creating another communicator");
+            }
+        }
+        ids.rotate_right(rank as usize);
+        Ok(Some(Self::assemble(context, members.clone(), ids.into_iter().collect(), None)))
+    }
+}
