@@ -3,8 +3,8 @@
 use std::ptr;
 use std::sync::Arc;
 
-use crate::Plan;
 use crate::copy::Copier;
+use crate::{Plan, memory};
 
 /// Data between two scattered buffers passes through this much stack, which stays in cache.
 const STAGE_BYTES: usize = 8192;
@@ -120,7 +120,7 @@ impl Buffer {
         self.check(offset, out.len());
         match &self.plan {
             // SAFETY: the range is within the buffer, whose maker vouched for it.
-            None => unsafe { ptr::copy(self.pointer(offset), out.as_mut_ptr(), out.len()) },
+            None => unsafe { memory::copy(self.pointer(offset), out.as_mut_ptr(), out.len()) },
             Some((plan, skipped)) => self.gather(plan, skipped + offset, out),
         }
     }
@@ -131,7 +131,7 @@ impl Buffer {
         self.check(offset, bytes.len());
         match &self.plan {
             // SAFETY: the range is within the buffer, whose maker vouched for it.
-            None => unsafe { ptr::copy(bytes.as_ptr(), self.pointer(offset), bytes.len()) },
+            None => unsafe { memory::copy(bytes.as_ptr(), self.pointer(offset), bytes.len()) },
             Some((plan, skipped)) => self.scatter(plan, skipped + offset, bytes),
         }
     }
@@ -149,7 +149,7 @@ impl Buffer {
         let len = self.len.min(target.len);
         match (self.as_contiguous(), target.as_contiguous()) {
             // SAFETY: both makers vouched for at least `len` bytes.
-            (Some(from), Some(to)) => unsafe { ptr::copy(from, to, len) },
+            (Some(from), Some(to)) => unsafe { memory::copy(from, to, len) },
             _ => self.copy_scattered(target, len),
         }
     }

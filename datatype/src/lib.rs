@@ -11,6 +11,7 @@ mod copy;
 mod error;
 pub mod external32;
 mod layout;
+pub mod memory;
 mod plan;
 mod primitive;
 

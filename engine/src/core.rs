@@ -134,6 +134,9 @@ impl Protocol {
     fn clean_up_after(&mut self, id: RequestId, stage: Stage) {
         if let Stage::Offered(peer, ..) | Stage::Fetching(peer) = stage {
             self.peers[peer].offers -= 1;
+            if let Some(fetches) = &mut self.peers[peer].fetches {
+                fetches.finished(id);
+            }
             if !self.exposures.is_empty() {
                 self.chores.extend(self.exposures.remove(&id).map(Chore::Retire));
             }

@@ -76,9 +76,9 @@ impl Engine {
                 kernel_copy: options.kernel_copy,
                 kernel_copied: Default::default(),
             };
+            let waiters = Waiters::new(options.crowded, endpoint.shm.presence(), options.on_stall);
             let service =
                 Mutex::new(Some(connect::start(endpoint, me, &options, mailbox.clone())?));
-            let waiters = Waiters::new(options.crowded, options.on_stall);
             Ok(Self { core: Lock::new(core), mailbox, waiters, me, world, service })
         };
         start().map_err(|error| Error::system(format!("cannot start: {}", explain(&error))))
@@ -171,10 +171,8 @@ impl Engine {
 
     /// Sends a short message straight into the transport. On false, nothing has happened.
     #[inline(always)]
-    pub fn try_send(&self, id: ContextId, rank: u32, tag: i32, bytes: &[u8]) -> bool {
-        self.with(|core| {
-            core.try_send(id, rank, tag, bytes.len(), |room| room.copy_from_slice(bytes))
-        })
+    pub fn try_send(&self, id: ContextId, rank: u32, tag: i32, message: &Buffer) -> bool {
+        self.with(|core| core.try_send(id, rank, tag, message))
     }
 
     #[inline(always)]
@@ -187,8 +185,7 @@ impl Engine {
         mode: SendMode,
     ) -> Request {
         self.with(|core| {
-            let pack = |room: &mut [u8]| buffer.pack(0, room);
-            if mode == SendMode::Standard && core.try_send(id, rank, tag, buffer.len(), pack) {
+            if mode == SendMode::Standard && core.try_send(id, rank, tag, &buffer) {
                 return Request::DONE;
             }
             core.start_send(id, rank, tag, buffer, mode)

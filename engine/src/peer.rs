@@ -13,6 +13,7 @@ use slab::Slab;
 use crate::connect::Serial;
 use crate::farewell::Farewell;
 use crate::receive::Inbound;
+use crate::rendezvous::Fetches;
 use crate::send::Outgoing;
 use crate::{Error, Job};
 
@@ -59,6 +60,7 @@ pub struct Peer {
     pub routes: u32,
     /// Offers, made or received, that are not settled.
     pub offers: u32,
+    pub fetches: Option<Box<Fetches>>,
     in_backlog: bool,
 }
 
@@ -107,6 +109,7 @@ impl Peers {
                 inbound: None,
                 routes: 0,
                 offers: 0,
+                fetches: None,
                 in_backlog: false,
             });
             ferrule_transports::LinkId(index as u32)

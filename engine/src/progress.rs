@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
+use ferrule_transports::shm::Presence;
 use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::{Condvar, Mutex};
 
@@ -43,6 +44,7 @@ pub type Handler = Arc<dyn Fn(&Engine) + Send + Sync>;
 
 pub struct Waiters {
     company: Company,
+    presence: Presence,
     /// Counts the times that sleepers were woken.
     wakings: Mutex<u64>,
     woken: Condvar,
@@ -54,10 +56,11 @@ pub struct Waiters {
 }
 
 impl Waiters {
-    pub fn new(crowded: bool, on_stall: StallHook) -> Self {
+    pub fn new(crowded: bool, presence: Presence, on_stall: StallHook) -> Self {
         let (wakings, woken, in_callbacks, idle_tests, fruitless_yields) = Default::default();
         Self {
             company: Company::new(crowded),
+            presence,
             wakings,
             woken,
             in_callbacks,
@@ -161,19 +164,21 @@ impl Engine {
     /// Makes progress until `ready` has a result. It is called with no lock held.
     #[inline(always)]
     pub fn wait_until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+        let Waiters { company, presence, .. } = &self.waiters;
         let mut patience = Patience::default();
-        loop {
+        let result = loop {
             if let Some(result) = ready() {
-                return result;
+                break result;
             }
             if self.pass() {
                 patience = Patience::default();
                 continue;
             }
-            match patience.pause(&self.waiters.company) {
-                Next::Spin => {}
+            match patience.pause(company) {
+                Next::Spin => presence.set(true),
                 Next::Yielded => self.with(|core| core.wire.poll_sockets_always()),
                 Next::Sleep => {
+                    presence.set(false);
                     let mut result = None;
                     if self.sleep(patience.since(), &mut || {
                         result = ready();
@@ -182,11 +187,13 @@ impl Engine {
                         patience = Patience::default();
                     }
                     if let Some(result) = result {
-                        return result;
+                        break result;
                     }
                 }
             }
-        }
+        };
+        presence.set(false);
+        result
     }
 
     /// Returns when woken, or `ready`, or with true when a pass has moved something.

@@ -60,14 +60,8 @@ impl Outgoing {
 impl Core {
     /// The small-message path: no request, no queue. On false, nothing has happened.
     #[inline(always)]
-    pub fn try_send(
-        &mut self,
-        context: ContextId,
-        rank: u32,
-        tag: i32,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
+    pub fn try_send(&mut self, context: ContextId, rank: u32, tag: i32, message: &Buffer) -> bool {
+        let len = message.len();
         let context = &self.protocol.contexts[context];
         let Some(route) = context.known_route(rank) else { return false };
         let peer = &mut self.protocol.peers[route.peer];
@@ -75,7 +69,7 @@ impl Core {
         let Some(until_poll) = peer.until_poll.checked_sub(len + PER_MESSAGE) else { return false };
         peer.until_poll = until_poll;
         let header = Address { context: route.context, source: context.my_rank, tag }.header(len);
-        self.wire.try_send(transport, route.peer, header, fill).is_ok()
+        self.wire.try_send(transport, route.peer, header, message, 0).is_ok()
     }
 
     #[inline(never)]
@@ -139,19 +133,13 @@ impl Core {
             }
             Outgoing::Whole { send, address } => {
                 let buffer = &self.protocol.requests[send].buffer;
-                self.wire.send_part(transport, id, address.header(buffer.len()), buffer, 0)?;
+                self.wire.send(transport, id, address.header(buffer.len()), buffer, 0)?;
                 self.protocol.complete(send);
             }
             Outgoing::Bytes { send, range: Range { start, end } } => {
                 let buffer = &self.protocol.requests[send].buffer;
                 let len = self.wire.limits(transport, id, buffer).frame.min(end - start);
-                self.wire.send_part(
-                    transport,
-                    id,
-                    Header::new(MORE, [0; 3], len),
-                    buffer,
-                    start,
-                )?;
+                self.wire.send(transport, id, Header::new(MORE, [0; 3], len), buffer, start)?;
                 if start + len < end {
                     let rest = Outgoing::Bytes { send, range: start + len..end };
                     self.protocol.peers[id].messages.push_front(rest);
@@ -160,7 +148,10 @@ impl Core {
             }
             Outgoing::Control { ref control, settles } => {
                 let (header, payload) = control.encode();
-                self.wire.send(transport, id, header, &payload)?;
+                // SAFETY: the payload outlives the buffer, which is only read.
+                let buffer =
+                    unsafe { Buffer::contiguous(payload.as_ptr().cast_mut(), payload.len()) };
+                self.wire.send(transport, id, header, &buffer, 0)?;
                 if let Some((request, bytes)) = settles {
                     self.protocol.settle(request, bytes);
                 }

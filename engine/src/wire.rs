@@ -29,6 +29,9 @@ const TCP_PACKED_FRAME: usize = 128 << 10;
 /// Long enough to spread the cost of a frame, short enough for both ends to copy at once.
 const SHM_FRAMES: Range<usize> = 8 << 10..32 << 10;
 
+/// Beyond this, the round trip of an offer costs less than a third copy might.
+const SHM_EAGER: usize = 64 << 10;
+
 /// When a link switches protocols.
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -89,7 +92,7 @@ impl Wire {
             Transport::Shm => {
                 let frame = (message.len() / 4).clamp(SHM_FRAMES.start, SHM_FRAMES.end);
                 let most = self.shm.max_payload(peer);
-                Limits { frame: frame.min(most), eager: most }
+                Limits { frame: frame.min(most), eager: most.min(SHM_EAGER) }
             }
             Transport::Verbs => Limits { frame: verbs::MAX_PAYLOAD, eager: 2 * verbs::MAX_PAYLOAD },
             Transport::Tcp => {
@@ -100,20 +103,34 @@ impl Wire {
         }
     }
 
-    /// For the transports that take a frame whole or not at all.
+    /// For the transports that take a frame whole or not at all. The payload is at `offset` in
+    /// `message`.
     #[inline(always)]
     pub fn try_send(
         &mut self,
         transport: Transport,
         peer: PeerId,
         header: Header,
-        fill: impl FnOnce(&mut [u8]),
+        message: &Buffer,
+        offset: usize,
     ) -> Result<(), Retry> {
         match transport {
-            Transport::Shm => self.shm.try_send(peer, header, fill),
-            Transport::Verbs => self.verbs.try_send(peer, header, fill),
+            Transport::Shm => self.shm.try_send(peer, header, message, offset),
+            Transport::Verbs => self.try_send_by_verbs(peer, header, message, offset),
             Transport::Tcp => Err(Retry),
         }
+    }
+
+    /// Out of line, which keeps the path through shared memory short.
+    #[inline(never)]
+    fn try_send_by_verbs(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        message: &Buffer,
+        offset: usize,
+    ) -> Result<(), Retry> {
+        self.verbs.try_send(peer, header, |room| message.pack(offset, room))
     }
 
     /// After `Retry`, the same frame must be the next that is tried on this link.
@@ -122,30 +139,16 @@ impl Wire {
         transport: Transport,
         peer: PeerId,
         header: Header,
-        payload: &[u8],
-    ) -> Result<(), Retry> {
-        if transport != Transport::Tcp {
-            return self.try_send(transport, peer, header, |room| room.copy_from_slice(payload));
-        }
-        self.tcp_rest = 0;
-        self.tcp.send(peer, header, payload)
-    }
-
-    /// Like [`Self::send`], with the payload at `offset` in `message`.
-    pub fn send_part(
-        &mut self,
-        transport: Transport,
-        peer: PeerId,
-        header: Header,
         message: &Buffer,
         offset: usize,
     ) -> Result<(), Retry> {
         if transport != Transport::Tcp {
-            return self.try_send(transport, peer, header, |room| message.pack(offset, room));
+            return self.try_send(transport, peer, header, message, offset);
         }
+        self.tcp_rest = 0;
         let len = header.payload_len();
         if let Some(bytes) = message.bytes() {
-            return self.send(transport, peer, header, &bytes[offset..offset + len]);
+            return self.tcp.send(peer, header, &bytes[offset..offset + len]);
         }
         self.staging.resize(len, 0);
         message.pack(offset, &mut self.staging);

@@ -6,6 +6,7 @@
 
 mod frame;
 mod link_map;
+pub mod race;
 pub mod shm;
 pub mod tcp;
 pub mod verbs;

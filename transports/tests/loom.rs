@@ -135,3 +135,14 @@ fn a_writer_that_goes_to_sleep_finds_room_or_is_woken() {
         parking.leave();
     });
 }
+
+#[test]
+fn lines_that_the_reader_still_owns_are_not_offered_as_free() {
+    with_ring(|mut writer, mut reader| {
+        push(&mut writer, 128).unwrap();
+        assert_eq!(writer.free_lines(100).count(), 2);
+        push(&mut writer, 128).unwrap();
+        assert_eq!(writer.free_lines(100).count(), 0);
+        assert_eq!(reader.try_pop(|_, payload| payload.len()), Some(128));
+    });
+}

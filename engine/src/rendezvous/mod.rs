@@ -9,6 +9,7 @@ mod rdma;
 
 use ferrule_base::settings::engine::Transport;
 
+pub use self::kernel::Fetches;
 pub use self::rdma::Token;
 use crate::core::{Core, Protocol};
 use crate::packet::{Access, Address, Control, Offer, Part};

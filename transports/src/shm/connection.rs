@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use ferrule_base::Nonce;
 
@@ -34,9 +34,31 @@ struct Head {
 /// Bulk areas shrink as a process gains neighbours, which bounds the total.
 fn bulk_len(neighbours: usize) -> usize {
     match neighbours {
-        0..16 => 256 << 10,
+        0..8 => 1 << 20,
+        8..16 => 256 << 10,
         16..64 => 64 << 10,
         _ => 16 << 10,
+    }
+}
+
+/// What a process shows to all its neighbours.
+#[repr(C)]
+struct Door {
+    bell: Bell,
+    present: Present,
+}
+
+/// Written in every wait, so it has a pair of cache lines to itself.
+#[repr(C, align(128))]
+struct Present(AtomicU8);
+
+/// Tells neighbours whether this process spins in the library. It is only a hint.
+pub struct Presence(Arc<SharedBell>);
+
+impl Presence {
+    #[inline(always)]
+    pub fn set(&self, present: bool) {
+        self.0.door().present.0.store(present.into(), Relaxed);
     }
 }
 
@@ -46,7 +68,7 @@ pub(super) struct SharedBell(Segment);
 impl SharedBell {
     fn map(descriptor: OwnedFd) -> io::Result<Self> {
         let segment = Segment::map(descriptor)?;
-        if segment.len() < size_of::<Bell>() {
+        if segment.len() < size_of::<Door>() {
             return Err(malformed());
         }
         Ok(Self(segment))
@@ -54,7 +76,12 @@ impl SharedBell {
 
     #[inline]
     pub fn get(&self) -> &Bell {
-        // SAFETY: the segment is page-aligned and large enough, and any bytes are a valid `Bell`.
+        &self.door().bell
+    }
+
+    #[inline]
+    fn door(&self) -> &Door {
+        // SAFETY: the segment is page-aligned and large enough, and any bytes are a valid `Door`.
         unsafe { &*self.0.as_ptr().cast() }
     }
 }
@@ -73,12 +100,16 @@ impl Connector {
     /// Best called before the process starts any thread.
     pub fn new() -> io::Result<Self> {
         barrier::register();
-        Ok(Self { bell: Arc::new(SharedBell(Segment::create(size_of::<Bell>())?)) })
+        Ok(Self { bell: Arc::new(SharedBell(Segment::create(size_of::<Door>())?)) })
     }
 
     /// Whether this process can spare its neighbours a fence on every send.
     pub fn has_membarrier(&self) -> bool {
         barrier::register()
+    }
+
+    pub fn presence(&self) -> Presence {
+        Presence(self.bell.clone())
     }
 
     /// Goes to every neighbour.
@@ -148,6 +179,10 @@ impl Connection {
     pub(super) fn signals(&self) -> &Signals {
         // SAFETY: the segment starts with `Signals`, whose one plain field is never written again.
         unsafe { &*self.segment.as_ptr().cast() }
+    }
+
+    pub(super) fn peer_is_present(&self) -> bool {
+        self.peer_bell.door().present.0.load(Relaxed) != 0
     }
 
     /// The ring that `end` writes.

@@ -7,13 +7,20 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ferrule_datatype::{Buffer, memory};
+
 use super::bell::Parking;
-use super::ring::{Reader, Writer};
+use super::ring::{INLINE, Reader, Writer};
+use super::stores::{Stores, WORTH_A_CHOICE};
 use super::{Connection, Header, Neighbour, Retry, barrier, passing};
+
+/// Claiming more would push the program's data out of the nearest cache.
+const MOST_CLAIMED: usize = 8 << 10;
 
 pub(super) struct Link {
     writer: Writer,
     reader: Reader,
+    stores: Stores,
     pub connection: Connection,
     pub socket: Arc<OwnedFd>,
     /// A frame arrived since the last sweep for idle links.
@@ -36,6 +43,7 @@ impl Link {
             writer: unsafe { Writer::new(connection.ring_from(end)) },
             // SAFETY: likewise, each end reads only the other's ring.
             reader: unsafe { Reader::new(connection.ring_from(end ^ 1)) },
+            stores: Stores::default(),
             connection,
             socket,
             heard: true,
@@ -48,7 +56,48 @@ impl Link {
     }
 
     #[inline(always)]
-    pub fn try_send(&mut self, header: Header, fill: impl FnOnce(&mut [u8])) -> Result<(), Retry> {
+    pub fn try_send(
+        &mut self,
+        header: Header,
+        message: &Buffer,
+        offset: usize,
+    ) -> Result<(), Retry> {
+        match message.bytes() {
+            Some(bytes) if header.payload_len() <= INLINE => self
+                .push(header, |room, _| memory::copy_slice(&bytes[offset..][..room.len()], room)),
+            _ => self.try_send_long(header, message, offset),
+        }
+    }
+
+    #[inline(never)]
+    fn try_send_long(
+        &mut self,
+        header: Header,
+        message: &Buffer,
+        offset: usize,
+    ) -> Result<(), Retry> {
+        let len = header.payload_len();
+        let mut cached = true;
+        self.push(header, |room, stores| match message.bytes() {
+            Some(bytes) if len >= WORTH_A_CHOICE => {
+                cached = stores.copy(&bytes[offset..][..len], room)
+            }
+            _ => message.pack(offset, room),
+        })?;
+        // While the reader copies, we take back the lines for a next message like this one.
+        if cached && len == message.len() && len <= MOST_CLAIMED {
+            self.writer.free_lines(len).for_each(memory::claim_line);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push(
+        &mut self,
+        header: Header,
+        fill: impl FnOnce(&mut [u8], &mut Stores),
+    ) -> Result<(), Retry> {
+        let fill = |room: &mut [u8]| fill(room, &mut self.stores);
         self.writer.try_push(header, fill).inspect_err(|_| self.was_full = true)?;
         self.nudge();
         Ok(())

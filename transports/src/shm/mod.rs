@@ -11,15 +11,17 @@ mod link;
 pub mod passing;
 mod ring;
 mod segment;
+mod stores;
 mod sync;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use ferrule_datatype::Buffer;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
-pub use self::connection::{Connection, Connector};
+pub use self::connection::{Connection, Connector, Presence};
 pub use self::kernel_copy::Neighbour;
 use self::link::Link;
 pub use self::segment::Segment;
@@ -83,14 +85,16 @@ impl Shm {
         self.links[id].connection.bulk_len as usize / 4
     }
 
+    /// The payload is at `offset` in `message`.
     #[inline(always)]
     pub fn try_send(
         &mut self,
         id: LinkId,
         header: Header,
-        fill: impl FnOnce(&mut [u8]),
+        message: &Buffer,
+        offset: usize,
     ) -> Result<(), Retry> {
-        self.links[id].try_send(header, fill)?;
+        self.links[id].try_send(header, message, offset)?;
         self.traffic.sent += header.payload_len() as u64;
         Ok(())
     }
@@ -191,6 +195,11 @@ impl Shm {
     #[inline]
     pub fn nudge(&self, id: LinkId) {
         self.links[id].nudge();
+    }
+
+    /// Whether the peer spins in the library, and so would answer at once.
+    pub fn is_present(&self, id: LinkId) -> bool {
+        self.links[id].connection.peer_is_present()
     }
 
     /// The peer's address space, if the kernel lets us into it.

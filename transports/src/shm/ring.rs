@@ -153,6 +153,18 @@ impl Writer {
         Ok(())
     }
 
+    /// The lines that the next payload would take if it had this length, if they are known free.
+    pub fn free_lines(&self, len: usize) -> impl Iterator<Item = *const u8> {
+        let (bulk, next) = self.end.next(len);
+        let start = bulk.filter(|_| self.has_room_up_to(next));
+        let lines = move |start: NonNull<u8>| {
+            (0..len)
+                .step_by(LINE)
+                .map(move |offset| start.as_ptr().wrapping_add(offset).cast_const())
+        };
+        start.into_iter().flat_map(lines)
+    }
+
     #[inline]
     fn has_room_up_to(&self, next: Position) -> bool {
         next.frames.wrapping_sub(self.consumed.frames) as usize <= SLOTS
