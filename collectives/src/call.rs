@@ -3,6 +3,7 @@
 use ferrule_datatype::Buffer;
 
 use crate::pool::Pool;
+use crate::schedule::{Blocks, Space, Span};
 use crate::{Collective, Reducer, Root, Shape, Sizes};
 
 static LISTS: Pool<Box<List>> = Pool::new();
@@ -73,6 +74,18 @@ impl Data {
             }
             _ => self.whole.part(start, len),
         }
+    }
+
+    /// Block `index`, of `count`.
+    #[inline]
+    pub fn block(&self, index: u32, count: u32) -> Buffer {
+        let all = Span::whole(Space::Input, self.len());
+        let blocks = match self.ends() {
+            [] => Blocks::even(all, count, 1),
+            ends => Blocks::ending_at(all, ends),
+        };
+        let Span { start, len, .. } = blocks.get(index);
+        self.part(start, len)
     }
 
     fn sizes(&self) -> Sizes {

@@ -9,8 +9,8 @@ use crate::abi::Abi;
 
 pub type Handle<A> = <A as Abi>::Handle;
 
-pub type UserFunction<A> = unsafe extern "C" fn(*mut u8, *mut u8, *mut c_int, *mut Handle<A>);
-pub type UserFunctionC<A> = unsafe extern "C" fn(*mut u8, *mut u8, *mut i64, *mut Handle<A>);
+pub type UserFunction<A, Count> =
+    unsafe extern "C" fn(*mut u8, *mut u8, *mut Count, *mut Handle<A>);
 
 pub type CopyFunction<A> =
     unsafe extern "C" fn(Handle<A>, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;

@@ -37,16 +37,7 @@ struct Claim {
 impl Claim {
     fn new(seat: Seat, call: &Call, form: Form, peer: u32) -> Self {
         let peers = seat.remote_size.unwrap_or(seat.placement.ranks());
-        let block = |data: &Data, rank| {
-            let all = Span::whole(Space::Input, data.len());
-            let even = data.ends().is_empty();
-            let blocks = if even {
-                Blocks::even(all, peers, 1)
-            } else {
-                Blocks::ending_at(all, data.ends())
-            };
-            blocks.get(rank).len
-        };
+        let block = |data: &Data, rank| data.block(rank, peers).len();
         let (input, output) =
             (if call.in_place { &call.output } else { &call.input }, &call.output);
         let is_root = match seat.remote_size {

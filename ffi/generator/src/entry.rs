@@ -164,6 +164,11 @@ impl Entry<'_> {
             (Kind::Handle(Object { rust_type, .. }), Direction::InOut, Some(_)) => {
                 format!("crate::handle::HeldArray::<A, {rust_type}>::new({arguments}, {length})?")
             }
+            (.., Some(_)) if p.passing == Passing::Lazy && length == "length" => {
+                let convert = format!("|item| Ok({})", self.decode(p, "item"));
+                let element = format!("crate::argument::element({arguments}, index, {convert})");
+                return format!("    let {name} = |index: usize| {element};\n");
+            }
             (.., Some(_)) => format!(
                 "crate::argument::array({arguments}, {length}, |item| Ok({}))?",
                 self.decode(p, "item")

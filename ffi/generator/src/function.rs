@@ -100,15 +100,13 @@ impl Function {
         let mut parameters = Vec::new();
         for text in split_list(list.unwrap_or_default()) {
             if let Some(other) = text.strip_prefix("..") {
-                let found = earlier.iter().find(|function| function.name == other);
-                let found = found.with_context(|| format!("{other} is not above it"))?;
-                parameters.extend_from_slice(&found.parameters);
+                parameters.extend_from_slice(&find(earlier, other)?.parameters);
             } else {
                 parameters.push(Parameter::parse(text).with_context(|| format!("in `{text}`"))?);
             }
         }
         let (returns, body) = match rest.split_once('=') {
-            Some((returns, body)) => (returns, Some(body.trim().to_owned())),
+            Some((returns, body)) => (returns, Some(expand(body.trim(), earlier)?)),
             None => (rest, None),
         };
         let returns = match returns.trim().trim_start_matches("->").trim() {
@@ -138,6 +136,20 @@ impl Function {
         let name = format!("{}_c", self.name);
         self.parameters.iter().any(widens).then(|| Self { name, is_large: true, ..self.clone() })
     }
+}
+
+fn find<'a>(earlier: &'a [Function], name: &str) -> Result<&'a Function> {
+    let found = earlier.iter().find(|function| function.name == name);
+    found.with_context(|| format!("{name} is not above it"))
+}
+
+/// Replaces a leading `..NAME` by that row's expression, less its last method call.
+fn expand(body: &str, earlier: &[Function]) -> Result<String> {
+    let Some((name, ending)) = body.strip_prefix("..").and_then(|rest| rest.split_once('.')) else {
+        return Ok(body.to_owned());
+    };
+    let stem = find(earlier, name)?.body.as_deref().and_then(|body| body.rsplit_once('.'));
+    Ok(format!("{}.{ending}", stem.with_context(|| format!("{name} calls no method"))?.0))
 }
 
 pub(crate) fn parse(text: &str) -> Result<Vec<Function>> {

@@ -22,6 +22,9 @@ pub trait Abi: Constants + Copy + Send + Sync + 'static {
     /// The version of the standard ABI, if this is that.
     const VERSION: Option<(c_int, c_int)> = None;
 
+    /// Its programs may pass a collective one buffer as both input and output, and mean in place.
+    const TOLERATES_ALIASES: bool = false;
+
     #[inline(always)]
     fn null(kind: Kind) -> usize {
         Self::named(kind)[0].bits()
@@ -55,6 +58,8 @@ impl Abi for Standard {
 impl Abi for OpenMpi {
     type Handle = usize;
     type Status = layout::OpenMpiStatus;
+
+    const TOLERATES_ALIASES: bool = true;
 }
 
 /// A predefined handle.

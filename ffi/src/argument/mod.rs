@@ -64,6 +64,22 @@ pub unsafe fn array<C: Copy, T>(
     Ok(converted)
 }
 
+/// Converts one element.
+///
+/// # Safety
+/// Unless it is null, `first` is valid for more than `index` elements.
+#[inline]
+pub unsafe fn element<C: Copy, T>(
+    name: &str,
+    first: *const C,
+    index: usize,
+    convert: impl Fn(C) -> Result<T>,
+) -> Result<T> {
+    check_pointer(name, first)?;
+    // SAFETY: the caller promised.
+    convert(unsafe { first.add(index).read() }).map_err(|error| at_index(&error, name, index))
+}
+
 #[cold]
 fn too_long(name: &str, len: usize) -> Error {
     error!(NoMem, "there is no memory for the {len} elements of {name}")
@@ -120,6 +136,12 @@ impl Address {
     #[inline(always)]
     pub fn is_in_place(self) -> bool {
         self.is_in_place
+    }
+
+    /// Where a block of the same argument starts.
+    #[inline(always)]
+    pub fn offset(self, bytes: isize) -> Self {
+        Self { pointer: self.pointer.wrapping_offset(bytes), ..self }
     }
 
     /// `count` copies of `datatype` here.

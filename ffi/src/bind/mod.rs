@@ -8,6 +8,7 @@ macro_rules! entry_points {
 }
 
 mod attribute;
+mod collective;
 mod comm;
 mod datatype;
 mod environment;
@@ -15,6 +16,7 @@ mod errhandler;
 mod group;
 mod info;
 mod interoperation;
+mod op;
 mod p2p;
 mod request;
 mod session;
