@@ -93,8 +93,9 @@ impl Engine {
         result
     }
 
+    /// Makes waiters look at their conditions again. Any thread may call it, at any thread level.
     #[cold]
-    pub(crate) fn wake_sleepers(&self) {
+    pub fn wake_sleepers(&self) {
         signal(&self.mailbox.wake_engine);
         self.wake_followers();
     }

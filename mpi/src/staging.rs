@@ -26,6 +26,10 @@ impl Staging {
         Ok(copy)
     }
 
+    pub fn truncate(&mut self, len: usize) {
+        self.0.truncate(len);
+    }
+
     /// # Safety
     /// The buffer is not used after `self` is dropped, nor written while `self` is being read.
     pub unsafe fn buffer(&self) -> Buffer {
@@ -45,5 +49,11 @@ impl std::ops::Deref for Staging {
 
     fn deref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl std::ops::DerefMut for Staging {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
     }
 }

@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 
 use ferrule::errhandler::{ErrorHandler, Subject};
+use ferrule::error::Result;
+use ferrule::file::File;
 
 use crate::abi::{Abi, Raw};
 use crate::callback::{ErrhandlerFunction, Handle};
@@ -21,4 +23,16 @@ fn create<H: Raw>(subject: Subject, function: ErrhandlerFunction<H>) -> ErrorHan
 
 fn call<A: Abi>(handler: &ErrorHandler, handle: impl Raw, code: c_int) {
     failure::invoke::<A>(handler, handle.bits(), code, "the program called its error handler");
+}
+
+/// That of `MPI_FILE_NULL` is the one that new files inherit.
+fn file_handler(file: Option<&File>) -> ErrorHandler {
+    file.map_or_else(File::default_error_handler, File::error_handler)
+}
+
+fn set_file_handler(file: Option<&File>, handler: ErrorHandler) -> Result<()> {
+    match file {
+        Some(file) => file.set_error_handler(handler),
+        None => File::set_default_error_handler(handler),
+    }
 }

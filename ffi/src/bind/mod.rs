@@ -13,6 +13,7 @@ mod comm;
 mod datatype;
 mod environment;
 mod errhandler;
+mod file;
 mod group;
 mod info;
 mod interoperation;

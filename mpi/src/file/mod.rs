@@ -1,1 +1,254 @@
-//! file.
+//! MPI-IO on POSIX files.
+//!
+//! Nothing is cached: when a write has ended, the operating system has its data. Every collective
+//! call ends by exchanging results, so that it fails on all processes or on none.
+
+mod access;
+mod background;
+mod exchange;
+mod hints;
+mod mode;
+mod open;
+mod pointer;
+mod representation;
+mod seek;
+mod storage;
+mod transfer;
+mod two_phase;
+mod view;
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ferrule_engine::Lock;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::access::Split;
+pub use self::access::{Access, Data, Position};
+use self::background::Background;
+use self::exchange::{Turns, agree, block_on, spawn};
+use self::hints::Hints;
+pub use self::mode::{Direction, Mode};
+use self::pointer::SharedPointer;
+pub use self::representation::{Conversion, Representation};
+use self::storage::Storage;
+use self::view::Tiling;
+pub use self::view::View;
+use crate::bail;
+use crate::comm::Comm;
+use crate::errhandler::{ErrorHandler, Subject};
+use crate::error::{Error, Result};
+use crate::group::Group;
+use crate::info::Info;
+use crate::object::Alias;
+use crate::request::Status;
+
+/// A file that a group of processes has opened together. Clones are the same open file.
+#[derive(Clone)]
+pub struct File(Arc<Inner>);
+
+struct Inner {
+    /// For this file's traffic alone.
+    comm: Comm,
+    /// All ranks, those that should aggregate first.
+    candidates: Vec<u32>,
+    turns: Turns,
+    storage: Arc<Storage>,
+    mode: Mode,
+    /// This process may have created the file, and has not yet synced its folder.
+    name_is_new: AtomicBool,
+    shared: SharedPointer,
+    background: Background,
+    state: Lock<State>,
+    alias: Alias,
+}
+
+struct State {
+    tiling: Arc<Tiling>,
+    /// Rank 0's, on every process.
+    hints: Hints,
+    /// This process's own, in etypes.
+    pointer: usize,
+    atomic: bool,
+    split: Option<Split>,
+    error_handler: ErrorHandler,
+}
+
+static DEFAULT_ERROR_HANDLER: Lock<ErrorHandler> = Lock::new(ErrorHandler::Return);
+
+impl File {
+    /// Its absolute path.
+    pub fn path(&self) -> &Path {
+        self.0.storage.path()
+    }
+
+    /// How it was opened.
+    pub fn mode(&self) -> Mode {
+        self.0.mode
+    }
+
+    /// The processes that opened it.
+    pub fn group(&self) -> Group {
+        self.0.comm.group()
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> Result<usize> {
+        self.0.storage.len()
+    }
+
+    /// Truncates or extends it. It is collective.
+    pub fn set_size(&self, size: usize) -> Result<()> {
+        self.change_size(size, Storage::resize)
+    }
+
+    /// Reserves disk space for its first `size` bytes, extending it if need be. It is collective.
+    pub fn preallocate(&self, size: usize) -> Result<()> {
+        self.change_size(size, Storage::preallocate)
+    }
+
+    /// Returns once all that any process has written is on disk. It is collective.
+    pub fn sync(&self) -> Result<()> {
+        self.check_no_split()?;
+        let Inner { storage, name_is_new, .. } = &*self.0;
+        let mut synced = storage.sync();
+        if synced.is_ok() && name_is_new.load(Relaxed) {
+            synced = storage.sync_name().inspect(|()| name_is_new.store(false, Relaxed));
+        }
+        self.agree(synced).map(drop)
+    }
+
+    /// Whether accesses that overlap take place one after the other.
+    pub fn is_atomic(&self) -> bool {
+        self.0.state.lock().atomic
+    }
+
+    /// See [`File::is_atomic`]. It is collective.
+    pub fn set_atomic(&self, atomic: bool) -> Result<()> {
+        self.agree_on("flag", Ok(atomic))?;
+        self.0.state.lock().atomic = atomic;
+        Ok(())
+    }
+
+    /// The hints in use.
+    pub fn info(&self) -> Info {
+        let info = self.0.state.lock().hints.to_info();
+        info.set("filename", self.path().display());
+        info
+    }
+
+    /// Changes hints. It is collective, and rank 0's count.
+    pub fn set_info(&self, info: &Info) -> Result<()> {
+        let hints = self.agree(Ok(self.hints_with(info)))?[0];
+        self.0.state.lock().hints = hints;
+        Ok(())
+    }
+
+    /// What the bindings do when a call on this file fails.
+    pub fn error_handler(&self) -> ErrorHandler {
+        self.0.state.lock().error_handler.clone()
+    }
+
+    /// See [`File::error_handler`].
+    pub fn set_error_handler(&self, handler: ErrorHandler) -> Result<()> {
+        handler.check_suits(Subject::File)?;
+        self.0.state.lock().error_handler = handler;
+        Ok(())
+    }
+
+    /// The handler of `MPI_FILE_NULL`, which new files inherit.
+    pub fn default_error_handler() -> ErrorHandler {
+        DEFAULT_ERROR_HANDLER.lock().clone()
+    }
+
+    /// See [`File::default_error_handler`].
+    pub fn set_default_error_handler(handler: ErrorHandler) -> Result<()> {
+        handler.check_suits(Subject::File)?;
+        *DEFAULT_ERROR_HANDLER.lock() = handler;
+        Ok(())
+    }
+
+    /// What the bindings know it by.
+    pub fn alias(&self) -> &Alias {
+        &self.0.alias
+    }
+
+    /// Takes this process's part in a collective call whose arguments it has found to be bad, so
+    /// that the others fail with it and do not wait for ever. Returns `error` at once.
+    pub fn decline(&self, error: Error) -> Error {
+        let (file, ticket, refusal) = (self.0.clone(), self.0.turns.ticket(), error.clone());
+        // The task goes on without its request.
+        drop(spawn(async move {
+            let agreed = file.turns.take(ticket, agree::<()>(&file.comm, Err(refusal))).await;
+            agreed.map(|_| Status::default())
+        }));
+        error
+    }
+
+    fn tiling(&self) -> Arc<Tiling> {
+        self.0.state.lock().tiling.clone()
+    }
+
+    fn hints_with(&self, info: &Info) -> Hints {
+        self.0.state.lock().hints.with(info, self.0.candidates.len())
+    }
+
+    fn change_size(&self, size: usize, change: fn(&Storage, usize) -> Result<()>) -> Result<()> {
+        self.check_allows(Direction::Write)?;
+        self.check_seekable()?;
+        self.agree_on("size", Ok(size))?;
+        self.on_first_rank(|| change(&self.0.storage, size))
+    }
+
+    /// Every process's value, or the failure of the first that has one.
+    fn agree<T: Serialize + DeserializeOwned>(&self, mine: Result<T>) -> Result<Vec<T>> {
+        let Inner { comm, turns, .. } = &*self.0;
+        block_on(turns.take(turns.ticket(), agree(comm, mine)))
+    }
+
+    /// As [`File::agree`], for a value that must be the same everywhere.
+    fn agree_on<T>(&self, what: &str, mine: Result<T>) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned + PartialEq + Copy + Debug,
+    {
+        let all = self.agree(mine)?;
+        if let Some(rank) = all.iter().position(|other| *other != all[0]) {
+            bail!(NotSame, "{what} is {:?} on rank 0, but {:?} on rank {rank}", all[0], all[rank]);
+        }
+        Ok(all[0])
+    }
+
+    fn on_first_rank(&self, action: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.agree(if self.0.comm.rank() == 0 { action() } else { Ok(()) }).map(drop)
+    }
+
+    fn check_allows(&self, direction: Direction) -> Result<()> {
+        let (path, mode) = (self.path(), self.mode());
+        match direction {
+            Direction::Read if !mode.read => bail!(Access, "{path:?} was opened MPI_MODE_WRONLY"),
+            Direction::Write if !mode.write => {
+                bail!(ReadOnly, "{path:?} was opened MPI_MODE_RDONLY")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_seekable(&self) -> Result<()> {
+        if self.mode().sequential {
+            let (path, only) = (self.path(), "which allows only access at the shared pointer");
+            bail!(UnsupportedOperation, "{path:?} was opened MPI_MODE_SEQUENTIAL, {only}");
+        }
+        Ok(())
+    }
+
+    fn check_no_split(&self) -> Result<()> {
+        if self.0.state.lock().split.is_some() {
+            bail!(Io, "a split collective is pending on {:?}; call its `_end` first", self.path());
+        }
+        Ok(())
+    }
+}

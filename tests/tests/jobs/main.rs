@@ -4,4 +4,5 @@ mod datatype;
 mod failures;
 mod launch;
 mod objects;
+mod file;
 mod wrappers;

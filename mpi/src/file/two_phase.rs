@@ -1,0 +1,235 @@
+//! Collective access in two phases: processes trade small pieces, so that the file sees large ones.
+//!
+//! The file is cut into aligned *chunks*, which are dealt out to the *aggregators* in turn. In each
+//! round every aggregator handles one chunk. A process whose span touches that chunk sends the list
+//! of its runs there, and the data follows, one way or the other. An aggregator writes only the runs
+//! that it was given, never the gaps between them.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Direction;
+use super::exchange::{Outbox, agree, receive};
+use super::hints::Choice;
+use super::transfer::{Transfer, gather, scatter};
+use crate::comm::Comm;
+use crate::error::Result;
+use crate::staging::Staging;
+
+/// From this length on, a run is worth a system call of its own.
+const LONG_RUN_BYTES: usize = 32 << 10;
+/// The length of a process's runs is judged by this many of its first bytes.
+const SAMPLE_BYTES: usize = 2 * LONG_RUN_BYTES;
+/// With less data than this in the average chunk, rounds cost more than they save.
+const SPARSE_CHUNK_BYTES: usize = 512;
+
+/// What a process tells all others about its access.
+#[derive(Serialize, Deserialize)]
+struct Outline {
+    span: Range<usize>,
+    len: usize,
+    has_short_runs: bool,
+    must_go_alone: bool,
+}
+
+impl Outline {
+    fn of(transfer: &Transfer) -> Self {
+        let (region, len) = (&transfer.region, transfer.region.len());
+        let sample = region.runs(0..len.min(SAMPLE_BYTES));
+        Self {
+            span: region.span(),
+            len,
+            has_short_runs: sample.len() > SAMPLE_BYTES / LONG_RUN_BYTES + 1,
+            must_go_alone: transfer.atomic || !region.is_ascending(),
+        }
+    }
+}
+
+/// Carries out the transfers of all processes of `comm`, and returns the bytes that this one moved.
+/// If any fails, all do. `candidates` are the ranks, those that should aggregate first.
+pub(super) async fn run(comm: &Comm, candidates: &[u32], transfer: &Transfer) -> Result<usize> {
+    if comm.size() == 1 {
+        return transfer.run();
+    }
+    let outlines = agree(comm, Ok(Outline::of(transfer))).await?;
+    let moved = match chunks_to_aggregate(transfer, &outlines) {
+        Some(chunks) => {
+            let aggregators = &candidates[..transfer.hints.aggregators];
+            Rounds::new(comm, transfer, &outlines).run(chunks, aggregators).await?
+        }
+        None => transfer.run(),
+    };
+    agree(comm, moved.as_ref().map(drop).map_err(Clone::clone)).await?;
+    moved
+}
+
+/// The numbers of the chunks that are accessed, unless each process is better off alone.
+fn chunks_to_aggregate(transfer: &Transfer, outlines: &[Outline]) -> Option<Range<usize>> {
+    let spans = outlines.iter().map(|outline| outline.span.clone());
+    let mut spans = Vec::from_iter(spans.filter(|span| !span.is_empty()));
+    spans.sort_unstable_by_key(|span| span.start);
+    let (start, end) = (spans.first()?.start, spans.iter().map(|span| span.end).max()?);
+    let chunks = start / transfer.hints.chunk_bytes..end.div_ceil(transfer.hints.chunk_bytes);
+
+    let helps = match transfer.hints.aggregate(transfer.direction) {
+        Choice::Enable => true,
+        Choice::Disable => false,
+        Choice::Automatic => {
+            let interleaved = spans.windows(2).any(|pair| pair[1].start < pair[0].end);
+            interleaved && outlines.iter().any(|outline| outline.has_short_runs)
+        }
+    };
+    let total = outlines.iter().fold(0, |total, outline| outline.len.saturating_add(total));
+    let sparse = total / SPARSE_CHUNK_BYTES + 2 < chunks.len();
+    (helps && !sparse && !outlines.iter().any(|outline| outline.must_go_alone)).then_some(chunks)
+}
+
+struct Rounds<'a> {
+    comm: &'a Comm,
+    transfer: &'a Transfer,
+    outlines: &'a [Outline],
+    /// An aggregator's copy of its current chunk.
+    window: Vec<u8>,
+    outbox: Outbox,
+    /// The first failure of the file. The rounds go on after it, lest the others wait for ever.
+    moved: Result<usize>,
+}
+
+/// The runs that one process has in a chunk.
+type Share = (u32, Vec<Range<usize>>);
+
+impl<'a> Rounds<'a> {
+    fn new(comm: &'a Comm, transfer: &'a Transfer, outlines: &'a [Outline]) -> Self {
+        let (window, outbox) = Default::default();
+        Self { comm, transfer, outlines, window, outbox, moved: Ok(0) }
+    }
+
+    /// The outer error is one of communication.
+    async fn run(mut self, chunks: Range<usize>, aggregators: &[u32]) -> Result<Result<usize>> {
+        let size = self.transfer.hints.chunk_bytes;
+        for first in chunks.clone().step_by(aggregators.len()) {
+            let round = first..chunks.end.min(first + aggregators.len());
+            let round = round.map(|chunk| {
+                (aggregators[chunk % aggregators.len()], chunk * size..(chunk + 1) * size)
+            });
+            self.round(round).await?;
+        }
+        Ok(self.moved)
+    }
+
+    async fn round(&mut self, chunks: impl Iterator<Item = (u32, Range<usize>)>) -> Result<()> {
+        let Transfer { direction, region, buffer, .. } = self.transfer;
+        let (me, mut own_chunk, mut expected) = (self.comm.rank(), None, Vec::new());
+        for (aggregator, chunk) in chunks {
+            if aggregator == me {
+                own_chunk = Some(chunk);
+            } else if self.touches(me, &chunk) {
+                let part = region.part_within(&chunk);
+                let runs = postcard::to_stdvec(&region.runs(part.clone()))?;
+                self.outbox.send(self.comm, aggregator, runs.into());
+                if *direction == Direction::Read {
+                    expected.push((aggregator, part.start));
+                } else {
+                    let mut bytes = Staging::zeroed(part.len())?;
+                    buffer.pack(part.start, &mut bytes);
+                    self.outbox.send(self.comm, aggregator, bytes);
+                    self.count(Ok(part.len()));
+                }
+            }
+        }
+        match (own_chunk, direction) {
+            (Some(chunk), Direction::Read) => self.read(chunk).await?,
+            (Some(chunk), Direction::Write) => self.write(chunk).await?,
+            (None, _) => {}
+        }
+        for (aggregator, index) in expected {
+            let bytes = receive(self.comm, aggregator).await?;
+            buffer.unpack(index, &bytes);
+            self.count(Ok(bytes.len()));
+        }
+        self.outbox.flush().await
+    }
+
+    async fn write(&mut self, chunk: Range<usize>) -> Result<()> {
+        let Transfer { storage, region, buffer, .. } = self.transfer;
+        self.window.resize(chunk.len(), 0);
+        let part = region.part_within(&chunk);
+        let mut covered = region.runs(part.clone());
+        scatter(buffer, part.start, &covered, &mut self.window, chunk.start);
+        for (rank, runs) in self.shares(&chunk).await? {
+            let bytes = receive(self.comm, rank).await?;
+            // SAFETY: the buffer is only read, and only in this statement.
+            scatter(&unsafe { bytes.buffer() }, 0, &runs, &mut self.window, chunk.start);
+            covered.extend(runs);
+        }
+        let write = || {
+            merged(covered).into_iter().try_for_each(|Range { start, end }| {
+                storage.write(start, &self.window[start - chunk.start..end - chunk.start])
+            })
+        };
+        let written =
+            if self.transfer.locks() { storage.locked(chunk.clone(), write) } else { write() };
+        self.count(written.map(|()| part.len()));
+        Ok(())
+    }
+
+    async fn read(&mut self, chunk: Range<usize>) -> Result<()> {
+        let Transfer { storage, region, buffer, .. } = self.transfer;
+        let part = region.part_within(&chunk);
+        let (own, shares) = (region.runs(part.clone()), self.shares(&chunk).await?);
+        let lists = || shares.iter().map(|(_, runs)| runs).chain([&own]);
+        let start = lists().filter_map(|runs| Some(runs.first()?.start)).min().unwrap_or(0);
+        let end = lists().filter_map(|runs| Some(runs.last()?.end)).max().unwrap_or(0);
+
+        self.window.resize(self.window.len().max(end - start), 0);
+        let filled = storage.read(start, &mut self.window[..end - start]);
+        let window = &self.window[..*filled.as_ref().unwrap_or(&0)];
+        for (rank, runs) in &shares {
+            let mut bytes = Staging::zeroed(runs.iter().map(Range::len).sum())?;
+            // SAFETY: nothing else uses the bytes during this statement.
+            let len = gather(window, start, runs, &unsafe { bytes.buffer() }, 0);
+            bytes.truncate(len);
+            self.outbox.send(self.comm, *rank, bytes);
+        }
+        let moved = gather(window, start, &own, buffer, part.start);
+        self.count(filled.map(|_| moved));
+        Ok(())
+    }
+
+    /// Receives the runs that the other processes have in this aggregator's chunk.
+    async fn shares(&self, chunk: &Range<usize>) -> Result<Vec<Share>> {
+        let mut shares = Vec::new();
+        for rank in 0..self.comm.size() {
+            if rank != self.comm.rank() && self.touches(rank, chunk) {
+                shares.push((rank, postcard::from_bytes(&receive(self.comm, rank).await?)?));
+            }
+        }
+        Ok(shares)
+    }
+
+    fn touches(&self, rank: u32, chunk: &Range<usize>) -> bool {
+        let span = &self.outlines[rank as usize].span;
+        span.start < chunk.end && chunk.start < span.end
+    }
+
+    fn count(&mut self, moved: Result<usize>) {
+        if let Ok(before) = self.moved {
+            self.moved = moved.map(|moved| before + moved);
+        }
+    }
+}
+
+/// The same bytes in as few runs as can be.
+fn merged(mut runs: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    // They are a few sorted lists, which the stable sort merges.
+    runs.sort_by_key(|run| run.start);
+    runs.dedup_by(|next, run| {
+        let joins = next.start <= run.end;
+        if joins {
+            run.end = run.end.max(next.end);
+        }
+        joins
+    });
+    runs
+}
