@@ -52,6 +52,20 @@ static WORLD_MODEL: OnceLock<(ThreadLevel, ThreadId)> = OnceLock::new();
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 static HOOKS: Mutex<Vec<Hook>> = Mutex::new(Vec::new());
 
+/// Starts MPI, gives `main` the communicator of all processes, and ends MPI. Any thread may call
+/// MPI meanwhile. An error is shown to the user and ends the whole job, so that no other process
+/// waits for this one. A process can do this only once.
+pub fn run<T>(main: impl FnOnce(&Comm) -> Result<T, Box<dyn std::error::Error>>) -> T {
+    let whole = || {
+        // SAFETY: this level asks nothing of the program.
+        unsafe { init(ThreadLevel::Multiple) }?;
+        let value = main(world())?;
+        finalize()?;
+        Ok(value)
+    };
+    whole().unwrap_or_else(|error: Box<dyn std::error::Error>| abort(1, &error.to_string()))
+}
+
 /// Starts the world model.
 ///
 /// # Safety

@@ -2,7 +2,8 @@
 
 mod datatype;
 mod failures;
+mod file;
 mod launch;
 mod objects;
-mod file;
+mod rust_api;
 mod wrappers;
