@@ -11,6 +11,7 @@ mod attribute;
 mod collective;
 mod comm;
 mod datatype;
+mod dynamic;
 mod environment;
 mod errhandler;
 mod file;

@@ -40,7 +40,7 @@ fn get_predefined<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static
 fn predefined<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static Named> {
     let all = A::named(T::KIND);
     match all.iter().position(|named| named.bits() == bits) {
-        Some(0) => Err(refusal(T::KIND, name, all[0].name)),
+        Some(0) => Err(refusal(T::KIND, name, &format!("{} ({})", all[0].name, guess(T::KIND)))),
         Some(index) => Ok(&all[index]),
         None => Err(unknown(T::KIND, name, bits)),
     }
@@ -50,8 +50,15 @@ fn predefined<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static Nam
 fn unknown(kind: Kind, name: &str, bits: usize) -> Error {
     // Shown as the program has it: an `int`, if it is as small as one.
     let shown = if bits as c_int as usize == bits { bits as u32 as usize } else { bits };
-    let noun = kind.noun();
-    refusal(kind, name, &format!("{shown:#x}, which is no {noun} (was it freed, or never set?)"))
+    refusal(kind, name, &format!("{shown:#x}, which is no {} ({})", kind.noun(), guess(kind)))
+}
+
+/// The likely reasons for a handle that stands for nothing.
+fn guess(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Comm => "was it freed or disconnected already, or never set?",
+        _ => "was it freed, or never set?",
+    }
 }
 
 #[cold]

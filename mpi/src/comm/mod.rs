@@ -161,6 +161,7 @@ impl Comm {
     /// Deletes the attributes, and waits for buffered sends. The rest goes with the last clone.
     pub fn release(&self) -> Result<()> {
         self.delete_attributes()?;
+        crate::dynamic::forget_parent(self);
         self.0.send_buffer.detach().map(drop)
     }
 

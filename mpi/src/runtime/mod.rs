@@ -83,7 +83,8 @@ pub unsafe fn init(level: ThreadLevel) -> Result<()> {
         // SAFETY: the caller promised, and opening a session turns the locks on again.
         unsafe { ferrule_engine::serialize_threads() };
     }
-    Ok(())
+    drop(users);
+    crate::dynamic::join_parent()
 }
 
 /// Ends the world model. It is collective over all connected processes.

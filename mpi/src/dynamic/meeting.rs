@@ -1,0 +1,107 @@
+//! Accept, connect, join and disconnect.
+//!
+//! Only a group's root uses a socket, and it does so on another thread, so that the process's
+//! messages keep moving. What goes wrong at the root is every member's error.
+
+use std::io::ErrorKind;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use socket2::Socket;
+
+use super::port::Line;
+use super::{Port, PortName};
+use crate::comm::Comm;
+use crate::error::Result;
+use crate::info::Info;
+use crate::runtime::{engine, this, world};
+use crate::{bail, error};
+
+impl Comm {
+    /// Waits for a group to connect. Only `root` is asked for its `port`.
+    pub fn accept<P: AsRef<Port>>(
+        &self,
+        root: u32,
+        port: impl FnOnce() -> Result<P>,
+    ) -> Result<Self> {
+        self.check_root(root)?;
+        self.bridge(root, |ours| {
+            let port = port()?;
+            port.as_ref().meet(&ours, || Ok(()))
+        })
+    }
+
+    /// Waits until the group at `port` accepts, or for the seconds in the info key `timeout`.
+    /// Both matter only at `root`.
+    pub fn connect(&self, root: u32, port: &str, info: &Info) -> Result<Self> {
+        self.connect_to(root, || Ok((port.parse()?, info.clone())))
+    }
+
+    /// Like [`Self::connect`]. Only `root` is asked for the port and the info.
+    pub fn connect_to(
+        &self,
+        root: u32,
+        target: impl FnOnce() -> Result<(PortName, Info)>,
+    ) -> Result<Self> {
+        self.check_root(root)?;
+        self.bridge(root, |ours| {
+            let (port, info) = target()?;
+            let timeout = timeout(&info)?;
+            engine().run_blocking(|| {
+                let line = port.call()?;
+                let theirs =
+                    line.0.set_read_timeout(timeout).and_then(|()| line.hear_introduction());
+                let swapped = theirs.and_then(|theirs| line.introduce(&ours).map(|()| theirs));
+                swapped.map_err(|cause| match (cause.kind(), timeout) {
+                    (ErrorKind::TimedOut, Some(timeout)) => {
+                        error!(Port, "the port is open, but nobody accepted within {timeout:?}")
+                    }
+                    _ => error!(Port, "the port was closed before anyone accepted ({cause})"),
+                })
+            })
+        })
+    }
+
+    /// Meets the process at the other end of a connected stream socket, and leaves it quiet.
+    pub fn join(socket: BorrowedFd) -> Result<Self> {
+        let swap = |ours: &[u8]| {
+            let line = Line(Socket::from(socket.try_clone_to_owned()?));
+            let nonblocking = line.0.nonblocking()?;
+            line.0.set_nonblocking(false)?;
+            let theirs = line.introduce(ours).and_then(|()| line.hear_introduction());
+            line.0.set_nonblocking(nonblocking).and(theirs)
+        };
+        this().bridge(0, |ours| {
+            engine()
+                .run_blocking(|| swap(&ours))
+                .map_err(|cause| error!(Other, "cannot join over the socket: {cause}"))
+        })
+    }
+
+    /// Finishes this communicator's traffic. Once it and all others that name a job are dropped,
+    /// neither job depends on the other any more.
+    pub fn disconnect(&self) -> Result<()> {
+        if self == world() || self == this() {
+            bail!(Comm, "a predefined communicator cannot be disconnected");
+        }
+        self.release()?;
+        engine().finish_detached(self.context());
+        self.barrier()
+    }
+
+    pub(super) fn check_root(&self, root: u32) -> Result<()> {
+        self.check_intra()?;
+        if root >= self.size() {
+            bail!(Root, "root is {root}, but comm has {} ranks", self.size());
+        }
+        Ok(())
+    }
+}
+
+fn timeout(info: &Info) -> Result<Option<Duration>> {
+    let Some(seconds) = info.parse::<f64>("timeout")? else { return Ok(None) };
+    let timeout = Duration::try_from_secs_f64(seconds)
+        .map_err(|_| error!(InfoValue, "timeout={seconds} is not a number of seconds"))?;
+    // To a socket, no time at all means for ever.
+    Ok(Some(timeout.max(Duration::from_millis(1))))
+}
