@@ -23,6 +23,11 @@ pub fn allow_threads() {
     THREADED.store(true, Relaxed);
 }
 
+/// Whether a [`Lock`] locks.
+pub fn is_threaded() -> bool {
+    THREADED.load(Relaxed)
+}
+
 #[derive(Debug, Default)]
 pub struct Lock<T> {
     mutex: Mutex<()>,

@@ -13,8 +13,10 @@ ATTRIBUTE_FUNCTIONS(OMPI_C_MPI_COMM_, MPI_Comm)
 ATTRIBUTE_FUNCTIONS(OMPI_C_MPI_TYPE_, MPI_Datatype)
 ATTRIBUTE_FUNCTIONS(OMPI_C_MPI_WIN_, MPI_Win)
 
-/* Declared in Open MPI's header, though no handle is named after it. */
+/* Datatypes in Open MPI's headers that we lack. Using one is an error. */
 OBJECT(ompi_mpi_ldblcplex, 512);
+OBJECT(ompi_mpi_c_short_float_complex, 512);
+OBJECT(ompi_mpi_cxx_sfltcplex, 512);
 
 /* Fortran's special arguments, each a common block. */
 int mpi_fortran_bottom_;

@@ -9,6 +9,7 @@ use ferrule::error::{Error, Result};
 use ferrule::{error, runtime};
 
 use crate::abi::Abi;
+use crate::bind::tool::event;
 use crate::code;
 use crate::handle::{self, Kind, Object};
 
@@ -74,6 +75,7 @@ fn raise<A: Abi>(function: &str, owner: Owner, error: Error) -> c_int {
     let (code, detail) = (code::of::<A>(&error), format!("{function}: {error}"));
     code::remember(code, &detail);
     let owner = BLAMED.take().unwrap_or(owner);
+    event::raise::<A>(event::ERROR, code);
     let (handler, handle) = (owner.find)(owner.handle).unwrap_or_else(last_resort::<A>);
     invoke::<A>(&handler, handle, code, &detail);
     code

@@ -1,3 +1,4 @@
 //! mpiexec, the compiler wrappers and ferrule-info.
 
+pub mod info;
 pub mod mpiexec;

@@ -13,6 +13,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Each program, with its other names.
 const PROGRAMS: &[(&str, &[&str])] = &[
+    ("ferrule-info", &[]),
     ("mpiexec", &["mpirun"]),
     ("ferrule-bench", &[]),
     ("mpicc", &["mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "mpicc_abi", "mpicxx_abi"]),

@@ -22,18 +22,19 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
     shell::run(cargo.arg(features.join(",")))?;
 
     let api = Api::load(&build.root.join("ffi"))?;
+    update(&prefix.join("share/ferrule/missing"), &symbols::missing(&api))?;
     for &abi in abis {
         let folder = build.artifacts().join("abi").join(abi.name());
         let (soname, other_names) = abi.sonames().split_first().expect("it has a name");
         link(build, &api, abi, &folder, soname)?;
 
-        let (include, link_name) = match abi {
-            Abi::Mpich => ("include", Some("libmpi.so")),
-            Abi::Standard => ("include/abi", Some("libmpi_abi.so")),
-            Abi::OpenMpi => ("include/openmpi", None),
+        let link_name = match abi {
+            Abi::Mpich => Some("libmpi.so"),
+            Abi::Standard => Some("libmpi_abi.so"),
+            Abi::OpenMpi => None,
         };
         // An unchanged header keeps its date, so that programs are not rebuilt.
-        update(&prefix.join(include).join("mpi.h"), &header::header(&api, abi)?)?;
+        update(&prefix.join(abi.include_folder()).join("mpi.h"), &header::header(&api, abi)?)?;
         let (built, installed) = (folder.join(soname), prefix.join("lib").join(soname));
         if !fs::read(&installed).is_ok_and(|old| fs::read(&built).is_ok_and(|new| new == old)) {
             shell::copy(built, installed)?;

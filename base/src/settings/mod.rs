@@ -5,9 +5,9 @@
 
 mod value;
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-pub use value::{Bytes, Value};
+pub use value::{Bytes, Shape, Value};
 
 /// Declares settings, and `ALL` to list them. The doc comment is the help text.
 macro_rules! settings {
@@ -17,6 +17,7 @@ macro_rules! settings {
             name: concat!("FERRULE_", stringify!($name)),
             help: concat!($($help),+).trim_ascii_start(),
             default: $default,
+            chosen: std::sync::Mutex::new(None),
             value: std::sync::OnceLock::new(),
         };)*
 
@@ -38,15 +39,19 @@ pub struct Setting<T> {
     name: &'static str,
     help: &'static str,
     default: &'static str,
+    /// What a tool has set. It overrides the environment.
+    chosen: Mutex<Option<String>>,
     value: OnceLock<T>,
 }
 
 impl<T: Value> Setting<T> {
     /// The user's value, or the default in place of one that [`check`] refuses.
     pub fn get(&self) -> &T {
-        self.value.get_or_init(|| {
-            T::parse(&self.text()).or_else(|_| T::parse(self.default)).expect("defaults parse")
-        })
+        self.value.get_or_init(|| self.parse())
+    }
+
+    fn parse(&self) -> T {
+        T::parse(&self.text()).or_else(|_| T::parse(self.default)).expect("defaults parse")
     }
 }
 
@@ -57,15 +62,11 @@ pub trait Described: Sync {
     fn default(&self) -> &'static str;
     /// Says what was expected, if `text` is no value for this setting.
     fn validate(&self, text: &str) -> Result<(), String>;
-
     /// The value in force, as it was typed.
-    fn text(&self) -> String {
-        let typed = std::env::var_os(self.name()).unwrap_or_default();
-        match typed.to_string_lossy().trim() {
-            "" => self.default().to_owned(),
-            text => text.to_owned(),
-        }
-    }
+    fn text(&self) -> String;
+    fn shape(&self) -> Shape;
+    /// Replaces the value, which has an effect only until its first use.
+    fn set(&self, text: &str) -> Result<(), String>;
 }
 
 impl<T: Value> Described for Setting<T> {
@@ -83,6 +84,25 @@ impl<T: Value> Described for Setting<T> {
 
     fn validate(&self, text: &str) -> Result<(), String> {
         T::parse(text).map(drop)
+    }
+
+    fn text(&self) -> String {
+        let chosen = self.chosen.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let typed = chosen.map(Into::into).or_else(|| std::env::var_os(self.name));
+        match typed.unwrap_or_default().to_string_lossy().trim() {
+            "" => self.default.to_owned(),
+            text => text.to_owned(),
+        }
+    }
+
+    fn shape(&self) -> Shape {
+        self.parse().shape()
+    }
+
+    fn set(&self, text: &str) -> Result<(), String> {
+        self.validate(text.trim())?;
+        *self.chosen.lock().unwrap_or_else(PoisonError::into_inner) = Some(text.to_owned());
+        Ok(())
     }
 }
 

@@ -8,6 +8,18 @@ use tracing::level_filters::LevelFilter;
 pub trait Value: Sized + Send + Sync {
     /// The error says what was expected.
     fn parse(text: &str) -> Result<Self, String>;
+
+    fn shape(&self) -> Shape {
+        Shape::Text
+    }
+}
+
+/// A value as tools see it. All values of a type have the same variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Switch(bool),
+    Number(u64),
+    Text,
 }
 
 /// Looks `text` up in `choices`, in any letter case.
@@ -27,6 +39,10 @@ impl Value for bool {
         let off = ["0", "off", "no", "false"].map(|name| (name, false));
         choose(text, &[on, off].concat())
     }
+
+    fn shape(&self) -> Shape {
+        Shape::Switch(*self)
+    }
 }
 
 macro_rules! integer_values {
@@ -38,6 +54,10 @@ macro_rules! integer_values {
                     None => text.parse(),
                 }
                 .map_err(|_| format!("expected a whole number from 0 to {}", Self::MAX))
+            }
+
+            fn shape(&self) -> Shape {
+                Shape::Number(*self as u64)
             }
         }
     )*};
@@ -60,6 +80,10 @@ impl Value for Bytes {
         };
         let size = scale.and_then(|scale| digits.parse::<usize>().ok()?.checked_mul(scale));
         size.map(Self).ok_or_else(|| "expected a size such as 4096, 64K or 2G".to_owned())
+    }
+
+    fn shape(&self) -> Shape {
+        self.0.shape()
     }
 }
 

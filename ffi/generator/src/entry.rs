@@ -50,12 +50,16 @@ impl Entry<'_> {
     }
 
     fn guarded(&self, steps: &str) -> String {
+        let (name, owner) = (&self.0.name, self.owner());
+        if name.starts_with("MPI_T_") {
+            return format!(
+                "    let owner = {owner};\n    serve::<A>(\"{name}\", || {{\n{steps}    }})"
+            );
+        }
         format!(
             "    let owner = {owner};\n\
              \x20   let call = || -> ferrule::error::Result<()> {{\n{steps}    }};\n\
-             \x20   crate::failure::conclude::<A>(\"{name}\", owner, call())",
-            owner = self.owner(),
-            name = self.0.name,
+             \x20   crate::failure::conclude::<A>(\"{name}\", owner, call())"
         )
     }
 
@@ -151,6 +155,10 @@ impl Entry<'_> {
             (Kind::Status, Direction::InOut, _) => format!("{STATUS}::given::<A>({arguments})?"),
             (Kind::Status, _, None) => format!("{STATUS}::StatusOut::<A>::new({arguments})?"),
             (Kind::Status, ..) => format!("{STATUS}::Statuses::<A>::new({arguments}, {length})?"),
+            (_, Direction::InOut, _) if p.passing == Passing::IfWanted => {
+                let value = self.decode(p, &format!("*c_{name}"));
+                format!("if c_{name}.is_null() {{ None }} else {{ Some({value}) }}")
+            }
             _ if p.is_output() => return self.prepare_output(p),
             (Kind::Handle(Object { rust_type, .. }), Direction::Free, _) => {
                 let freed = format!("crate::handle::Held::<A, {rust_type}, _>::new({arguments})?");
@@ -191,6 +199,7 @@ impl Entry<'_> {
         let check = format!("crate::argument::check_pointer(\"{name}\", c_{name})?");
         match &p.kind {
             _ if p.length.is_some() || p.direction == Direction::Maybe => String::new(),
+            _ if p.passing == Passing::IfWanted => String::new(),
             // A program that goes on after an error then holds no stale handle.
             Kind::Handle(object) if object.name != "request" => {
                 let null = format!("A::null(crate::handle::Kind::{})", object.variant());
@@ -242,7 +251,9 @@ impl Entry<'_> {
                     format!("{value} == 0"),
                 )
             }
-            Kind::Pointer | Kind::Status | Kind::Declared(_) => return value.to_owned(),
+            Kind::Pointer | Kind::Opaque(_) | Kind::Status | Kind::Declared(_) => {
+                return value.to_owned();
+            }
         };
         match p.is_optional {
             true => format!("if {special} {{ None }} else {{ Some({converted}) }}"),
@@ -284,6 +295,9 @@ impl Entry<'_> {
             _ => format!("*crate::argument::place({place})? = {}", self.encode(p, &value)),
         };
         match p.direction {
+            _ if p.passing == Passing::IfWanted => {
+                format!("    if !c_{name}.is_null() {{ {store}; }}\n")
+            }
             Direction::Maybe => format!("    if let Some({value}) = {value} {{ {store}; }}\n"),
             _ => format!("    {store};\n"),
         }
@@ -298,7 +312,7 @@ impl Entry<'_> {
             Kind::Buffer { .. } => "*mut u8",
             Kind::Status => "<A as crate::abi::Abi>::Status",
             Kind::String | Kind::Path => "*mut std::ffi::c_char",
-            Kind::Pointer | Kind::Callback(_) => "usize",
+            Kind::Pointer | Kind::Opaque(_) | Kind::Callback(_) => "usize",
             Kind::Declared(_) => "*mut std::ffi::c_void",
         }
     }

@@ -54,6 +54,8 @@ pub enum Passing {
     Converted,
     /// As a closure that converts it, since some processes must ignore it.
     Lazy,
+    /// Converted, unless its pointer is null because the caller does not want the result.
+    IfWanted,
     Raw,
 }
 
@@ -63,7 +65,7 @@ impl Parameter {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let (name, mut rest) = text.split_once(':').unwrap_or((text, text));
+        let (name, mut rest) = text.split_once(':').unwrap_or((text.trim_end_matches('?'), text));
         let (mut direction, mut passing) = (Direction::In, Passing::Converted);
         while let Some((word, after)) = rest.trim().split_once(' ') {
             match word {
@@ -72,6 +74,7 @@ impl Parameter {
                 "inout" => direction = Direction::InOut,
                 "free" => direction = Direction::Free,
                 "lazy" => passing = Passing::Lazy,
+                "wanted" => (direction, passing) = (Direction::Out, Passing::IfWanted),
                 "raw" => passing = Passing::Raw,
                 _ => break,
             }

@@ -10,7 +10,9 @@ use crate::{Abi, Api};
 pub fn header(api: &Api, abi: Abi) -> Result<String> {
     let constants = api.constants.iter().filter_map(|constant| define(constant, abi));
     let prototypes = ["", "P"].into_iter().flat_map(|prefix| {
-        api.functions(abi).map(move |function| prototype(function, prefix) + ";\n")
+        api.functions(abi)
+            .filter(|function| is_declared(function))
+            .map(move |function| prototype(function, prefix) + ";\n")
     });
     Ok(api
         .fragment("mpi.h.in")?
@@ -18,6 +20,11 @@ pub fn header(api: &Api, abi: Abi) -> Result<String> {
         .replace("@TYPES@\n", &api.fragment(&format!("{}.h", abi.name()))?)
         .replace("@CONSTANTS@\n", &constants.collect::<String>())
         .replace("@FUNCTIONS@\n", &prototypes.collect::<String>()))
+}
+
+/// Programs must not be led to use an extension that we lack.
+fn is_declared(function: &Function) -> bool {
+    function.body.is_some() || function.name.starts_with("MPI_")
 }
 
 fn define(constant: &Constant, abi: Abi) -> Option<String> {
@@ -58,6 +65,7 @@ pub fn c_type(kind: &Kind, large: bool) -> String {
     match kind {
         Kind::Number(number) => number.scalar(large).c,
         Kind::Handle(object) => object.c_type,
+        Kind::Opaque(c_type) => c_type,
         Kind::Status => "MPI_Status",
         Kind::String | Kind::Path => "char",
         Kind::Callback(name) => return format!("MPI_{name}"),
@@ -74,7 +82,9 @@ pub fn declare(parameter: &Parameter, large: bool) -> String {
         (Kind::Buffer { is_written: false, .. }, ..) => format!("const void *{name}"),
         (Kind::String | Kind::Path, true, true) => format!("char *{name}[]"),
         (Kind::String | Kind::Path | Kind::Status, true, _) => format!("const {c_type} *{name}"),
-        (Kind::Number(_) | Kind::Handle(_), true, false) => format!("{c_type} {name}"),
+        (Kind::Number(_) | Kind::Handle(_) | Kind::Opaque(_), true, false) => {
+            format!("{c_type} {name}")
+        }
         (Kind::Number(_) | Kind::Handle(_), true, true) => format!("const {c_type} {name}[]"),
         (Kind::Number(_) | Kind::Handle(_), false, true) => format!("{c_type} {name}[]"),
         _ => format!("{c_type} *{name}"),

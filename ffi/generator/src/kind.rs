@@ -11,6 +11,8 @@ pub struct Scalar {
 
 const INT: Scalar = Scalar { c: "int", rust: "i32" };
 const AINT: Scalar = Scalar { c: "MPI_Aint", rust: "isize" };
+const SAFETY: Scalar = Scalar { c: "MPI_T_cb_safety", ..INT };
+const ORDER: Scalar = Scalar { c: "MPI_T_source_order", ..INT };
 const COUNT: Scalar = Scalar { c: "MPI_Count", rust: "i64" };
 const OFFSET: Scalar = Scalar { c: "MPI_Offset", rust: "i64" };
 
@@ -28,6 +30,8 @@ pub struct Number {
 impl Number {
     const ALL: &[Self] = &[
         Self::new("int", INT, INT, "int"),
+        Self::new("cb_safety", SAFETY, SAFETY, "int"),
+        Self::new("source_order", ORDER, ORDER, "int"),
         Self::new("bool", INT, INT, "flag"),
         Self::new("natural", INT, INT, "natural"),
         Self::new("length", INT, INT, "count"),
@@ -111,6 +115,8 @@ pub enum Kind {
     Path,
     /// A word that we keep for the user.
     Pointer,
+    /// A handle of the tool interface, of this C type.
+    Opaque(String),
     /// A function of the named C type, less its `MPI_`.
     Callback(String),
     /// A pointer with this C declaration.
@@ -136,6 +142,7 @@ impl Kind {
             ("string", None) => Self::String,
             ("path", None) => Self::Path,
             ("pointer", None) => Self::Pointer,
+            ("opaque", Some(c_type)) => Self::Opaque(c_type.to_owned()),
             ("fn", Some(c_type)) => Self::Callback(c_type.to_owned()),
             ("c", Some(declaration)) => Self::Declared(declaration.to_owned()),
             _ => bail!("`{name}` is no kind of parameter"),

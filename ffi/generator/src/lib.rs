@@ -38,6 +38,15 @@ impl Abi {
         }
     }
 
+    /// Where its `mpi.h` is installed.
+    pub fn include_folder(self) -> &'static str {
+        match self {
+            Self::Mpich => "include",
+            Self::Standard => "include/abi",
+            Self::OpenMpi => "include/openmpi",
+        }
+    }
+
     /// The first is the library's own, and the others are links to it.
     pub fn sonames(self) -> &'static [&'static str] {
         match self {

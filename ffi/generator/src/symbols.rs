@@ -25,6 +25,16 @@ pub fn linker_script(api: &Api, abi: Abi) -> String {
     api.functions(abi).map(alias).collect()
 }
 
+/// The functions that are only exported, a line each, with their ABIs.
+pub fn missing(api: &Api) -> String {
+    let functions = api.areas.iter().flat_map(|area| &area.functions);
+    let describe = |function: &Function| {
+        let abis: Vec<_> = function.abis.iter().map(|abi| abi.name()).collect();
+        format!("{:36} {}\n", function.name, abis.join(" "))
+    };
+    functions.filter(|function| function.body.is_none()).map(describe).collect()
+}
+
 /// The C part of a library, which includes that ABI's `mpi.h`.
 pub fn c_source(api: &Api, abi: Abi) -> Result<String> {
     let definitions = api.constants.iter().filter_map(|constant| {

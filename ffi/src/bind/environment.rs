@@ -25,13 +25,17 @@ fn thread_levels<A: Abi>() -> [(c_int, ThreadLevel); 4] {
     ]
 }
 
+pub(super) fn thread_level<A: Abi>(required: c_int) -> Result<ThreadLevel> {
+    choose("required", required, Class::Arg, &thread_levels::<A>())
+}
+
 fn init(level: ThreadLevel) -> Result<()> {
     // SAFETY: MPI obliges the program to keep to the level that it is granted.
     unsafe { runtime::init(level) }
 }
 
 fn init_thread<A: Abi>(required: c_int) -> Result<c_int> {
-    init(choose("required", required, Class::Arg, &thread_levels::<A>())?)?;
+    init(thread_level::<A>(required)?)?;
     Ok(required)
 }
 

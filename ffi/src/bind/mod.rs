@@ -23,3 +23,5 @@ mod p2p;
 mod request;
 mod session;
 mod topology;
+pub mod tool;
+mod vendor;

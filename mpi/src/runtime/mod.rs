@@ -43,11 +43,21 @@ struct Users {
     /// The process that first opened a session. Its forked children must not leave in its name.
     leaves_at_exit: Option<u32>,
     has_left: bool,
+    /// Threads may call at once, whatever level the world model has.
+    needs_locks: bool,
+}
+
+impl Users {
+    fn keep_locks(&mut self) {
+        self.needs_locks = true;
+        ferrule_engine::allow_threads();
+    }
 }
 
 type Hook = Box<dyn FnOnce() -> Result<()> + Send>;
 
-static USERS: Mutex<Users> = Mutex::new(Users { count: 0, leaves_at_exit: None, has_left: false });
+static USERS: Mutex<Users> =
+    Mutex::new(Users { count: 0, leaves_at_exit: None, has_left: false, needs_locks: false });
 static WORLD_MODEL: OnceLock<(ThreadLevel, ThreadId)> = OnceLock::new();
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 static HOOKS: Mutex<Vec<Hook>> = Mutex::new(Vec::new());
@@ -79,8 +89,8 @@ pub unsafe fn init(level: ThreadLevel) -> Result<()> {
     Process::start()?;
     users.count += 1;
     WORLD_MODEL.get_or_init(|| (level, thread::current().id()));
-    if level < ThreadLevel::Multiple && users.leaves_at_exit.is_none() {
-        // SAFETY: the caller promised, and opening a session turns the locks on again.
+    if level < ThreadLevel::Multiple && !users.needs_locks {
+        // SAFETY: the caller promised, and whoever else needs them turns the locks on again.
         unsafe { ferrule_engine::serialize_threads() };
     }
     drop(users);
@@ -120,7 +130,7 @@ pub(crate) fn open_session() -> Result<()> {
     }
     Process::start()?;
     // Sessions are independent, so different threads may use them at once at any level.
-    ferrule_engine::allow_threads();
+    users.keep_locks();
     users.count += 1;
     if users.leaves_at_exit.replace(std::process::id()).is_none() {
         // SAFETY: the library is never unloaded, so the function outlives the process.
@@ -140,6 +150,21 @@ extern "C" fn leave_at_exit() {
     {
         log::tell(error);
     }
+}
+
+/// Lets any thread call [`stats`] at any time, whatever level [`init`] is given.
+pub fn keep_locks() {
+    USERS.lock().keep_locks();
+}
+
+/// Whether the library has started, for the world model or for a session.
+pub fn has_started() -> bool {
+    Process::started().is_some()
+}
+
+/// What this process has moved so far, if it has started.
+pub fn stats() -> Option<ferrule_engine::Stats> {
+    Process::started().map(|process| process.engine.stats())
 }
 
 /// Whether [`init`] has ever succeeded.

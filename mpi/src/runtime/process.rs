@@ -28,7 +28,12 @@ pub struct Process {
 impl Process {
     #[inline(always)]
     pub fn get() -> &'static Self {
-        PROCESS.get().expect("no MPI object exists before the library has started")
+        Self::started().expect("no MPI object exists before the library has started")
+    }
+
+    #[inline(always)]
+    pub fn started() -> Option<&'static Self> {
+        PROCESS.get()
     }
 
     /// The caller keeps other threads from calling this at the same time.

@@ -1,5 +1,6 @@
 //! Tests that run real jobs: a module for each area, all in one binary so that it links once.
 
+mod abi;
 mod datatype;
 mod dynamic;
 mod failures;

@@ -1,0 +1,13 @@
+//! Says what this install has, and whether a program can run on it.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use ferrule_launcher::info;
+
+fn main() -> ExitCode {
+    info::run(&info::Question::parse()).unwrap_or_else(|error| {
+        eprintln!("ferrule-info: {error:#}");
+        ExitCode::from(2)
+    })
+}
