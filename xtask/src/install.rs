@@ -27,6 +27,7 @@ const PACKAGES: &[(&[&str], &str, &str)] = &[
 ];
 
 pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
+    compile(build, abis)?;
     library::install(build, abis, prefix)?;
     programs(build, &prefix.join("bin"))?;
     redirector(build, &prefix.join("lib"))?;
@@ -39,9 +40,14 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
     Ok(())
 }
 
+/// In one call, since cargo would otherwise build the shared crates twice, with other features.
+fn compile(build: &Build, abis: &[Abi]) -> Result<()> {
+    let programs = PROGRAMS.iter().flat_map(|(name, _)| ["--bin", name]);
+    let features = abis.iter().map(|abi| format!("--features=ferrule-ffi/{}", abi.name()));
+    shell::run(build.cargo("build").args(["--workspace", "--lib"]).args(programs).args(features))
+}
+
 fn programs(build: &Build, bin: &Path) -> Result<()> {
-    let names = PROGRAMS.iter().flat_map(|(name, _)| ["--bin", name]);
-    shell::run(build.cargo("build").arg("--workspace").args(names))?;
     for (name, aliases) in PROGRAMS {
         shell::copy(build.artifacts().join(name), bin.join(name))?;
         aliases.iter().try_for_each(|alias| shell::symlink(name, bin.join(alias)))?;

@@ -15,12 +15,8 @@ use ferrule_generator::{Api, header, symbols};
 use crate::build::Build;
 use crate::shell;
 
+/// The static library is built already.
 pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
-    let features: Vec<_> = abis.iter().map(|abi| abi.name()).collect();
-    let mut cargo = build.cargo("build");
-    cargo.args(["--package", "ferrule-ffi", "--no-default-features", "--features"]);
-    shell::run(cargo.arg(features.join(",")))?;
-
     let api = Api::load(&build.root.join("ffi"))?;
     update(&prefix.join("share/ferrule/missing"), &symbols::missing(&api))?;
     for &abi in abis {

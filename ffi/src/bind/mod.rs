@@ -22,6 +22,6 @@ mod op;
 mod p2p;
 mod request;
 mod session;
-mod topology;
 pub mod tool;
+mod topology;
 mod vendor;
