@@ -71,7 +71,8 @@ impl<'a> Starter<'a> {
         }
         let mut env = self.environment(index, program, &wdir);
         let path = find(program, &wdir, &env).ok_or_else(|| failure(127, &"no such program"))?;
-        redirect::to_ferrule(&path, &mut env);
+        let arguments = program.args.iter().map(|argument| wdir.join(argument));
+        redirect::to_ferrule([path.clone()].into_iter().chain(arguments), &mut env);
         let mut command = Command::new(path);
         command.arg0(&program.name).args(&program.args).current_dir(wdir).env_clear().envs(env);
         if self.launch.binding.report {

@@ -1,5 +1,6 @@
 //! Making a program load Ferrule in place of the MPI that it was built with.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -7,12 +8,19 @@ use std::sync::LazyLock;
 use elf::ElfStream;
 use elf::abi::{DT_NEEDED, DT_RPATH};
 use elf::endian::AnyEndian;
-use ferrule_base::settings::Value;
+use ferrule_base::settings::launch::REDIRECT;
+use ferrule_base::settings::{Described, Value};
 
 use super::process::Environment;
 
 /// Built from `redirect.c`.
 const AUDITOR: &str = "libferrule-redirect.so";
+
+/// With an auditor, glibc fixes the size of static thread-local storage before it has seen the
+/// program's libraries. This leaves room for the likes of jemalloc.
+const SPARE_THREAD_STORAGE: &str = "glibc.rtld.optional_static_tls=8192";
+/// How far into a command the program is looked for, behind a wrapper such as `numactl`.
+const WORDS_SEARCHED: usize = 16;
 
 /// The `lib` of the tree that this program is installed in.
 static LIBRARIES: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
@@ -20,32 +28,32 @@ static LIBRARIES: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     folder.is_dir().then_some(folder)
 });
 
-pub fn to_ferrule(program: &Path, env: &mut Environment) {
+/// `command` is the program and its arguments, as paths.
+pub fn to_ferrule(command: impl Iterator<Item = PathBuf>, env: &mut Environment) {
     // The job's setting counts, which `-genv` may have given, not the agent's own.
-    let setting = env.get(std::ffi::OsStr::new("FERRULE_REDIRECT")).and_then(|text| text.to_str());
-    let Some(folder) = LIBRARIES.as_ref().filter(|_| setting.map(bool::parse) != Some(Ok(false)))
-    else {
-        return;
-    };
+    let setting = env.get(OsStr::new(REDIRECT.name())).and_then(|text| text.to_str());
+    let is_wanted = setting.map(bool::parse) != Some(Ok(false));
+    let Some(folder) = LIBRARIES.as_ref().filter(|_| is_wanted) else { return };
     put_first(env, "LD_LIBRARY_PATH", folder);
-    // An auditor slows the start, and leaves libraries less room for thread-local data.
-    if obeys_library_path(program) != Some(true) && folder.join(AUDITOR).exists() {
+    // Valgrind and ThreadSanitizer do not get on with an auditor, so it is left out where the
+    // program is seen not to need one. A script or an interpreter may come to load anything.
+    let has_rpath = command.take(WORDS_SEARCHED).find_map(|path| mpi_program_has_rpath(&path));
+    if has_rpath != Some(false) && folder.join(AUDITOR).exists() {
         put_first(env, "LD_AUDIT", &folder.join(AUDITOR));
+        put_first(env, "GLIBC_TUNABLES", Path::new(SPARE_THREAD_STORAGE));
     }
 }
 
-/// Whether `program` itself needs an MPI, and has no RPATH. A script or an interpreter may come to
-/// load one by any RPATH.
-fn obeys_library_path(program: &Path) -> Option<bool> {
-    let mut file = ElfStream::<AnyEndian, _>::open_stream(File::open(program).ok()?).ok()?;
+/// `None` unless `path` is a binary that itself needs an MPI.
+fn mpi_program_has_rpath(path: &Path) -> Option<bool> {
+    let file = path.is_file().then(|| File::open(path))?.ok()?;
+    let mut file = ElfStream::<AnyEndian, _>::open_stream(file).ok()?;
     let entries = Vec::from_iter(file.dynamic().ok()??.iter());
     let (_, names) = file.dynamic_symbol_table().ok()??;
     let needed = entries.iter().filter(|entry| entry.d_tag == DT_NEEDED);
     let mut needed = needed.filter_map(|entry| names.get(entry.d_val() as usize).ok());
-    Some(
-        needed.any(|name| name.starts_with("libmpi"))
-            && entries.iter().all(|entry| entry.d_tag != DT_RPATH),
-    )
+    let has_rpath = entries.iter().any(|entry| entry.d_tag == DT_RPATH);
+    needed.any(|name| name.starts_with("libmpi")).then_some(has_rpath)
 }
 
 fn put_first(env: &mut Environment, name: &str, item: &Path) {
