@@ -151,7 +151,14 @@ mod slow {
 }
 
 mod lab {
-    use ferrule_tests::needs_root;
+    use ferrule_tests::{Job, needs_root, prefix, root};
+
+    #[test]
+    fn all_scenarios_pass() {
+        needs_root!();
+        let job = Job::new(root().join("tests/scenarios/run")).arg(prefix());
+        job.env("SCENARIO_DIR", ".").timeout(600).succeeds().prints("16 passed, 0 failed");
+    }
 
     #[test]
     fn remote_ranks_get_all_that_local_ones_do() {
