@@ -34,6 +34,13 @@ mod stats;
 mod unexpected;
 mod wire;
 
+/// The private formats that `fuzz/` tests.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use crate::connect::message::Message as Handshake;
+    pub use crate::packet::Control;
+}
+
 pub use ferrule_base::spawn_thread;
 pub use ferrule_transports::shm::Segment;
 pub use ferrule_transports::verbs::{Published, Remote, RemoteOp};

@@ -7,7 +7,7 @@ mod call;
 mod dial;
 mod endpoint;
 mod greeting;
-mod message;
+pub mod message;
 mod negotiate;
 mod service;
 mod state;

@@ -1,0 +1,62 @@
+//! A TCP stream holds the same frames however it is cut up, and any payload may be a control.
+#![no_main]
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use ferrule_engine::fuzzing::Control;
+use ferrule_transports::tcp::{StreamSink, Tcp};
+use ferrule_transports::{Header, LinkId, Retry, Sink};
+
+/// The frames that were delivered, joined up again.
+#[derive(Default)]
+struct Received(Vec<u8>);
+
+impl Sink for Received {
+    fn frame(&mut self, link: LinkId, header: Header, payload: &[u8]) -> Result<(), Retry> {
+        Control::decode(payload);
+        self.begin(link, header);
+        self.piece(link, payload);
+        Ok(())
+    }
+
+    fn failed(&mut self, _: LinkId, cause: io::Error) {
+        panic!("{cause}");
+    }
+}
+
+impl StreamSink for Received {
+    fn begin(&mut self, _: LinkId, header: Header) {
+        self.0.extend(header.to_bytes());
+    }
+
+    fn piece(&mut self, _: LinkId, bytes: &[u8]) {
+        self.0.extend(bytes);
+    }
+
+    fn landing(&mut self, _: LinkId) -> Option<&mut [u8]> {
+        None
+    }
+
+    fn landed(&mut self, _: LinkId, _: usize) {}
+}
+
+fn receive(stream: &[u8], step: usize) -> Vec<u8> {
+    let (mut theirs, ours) = UnixStream::pair().unwrap();
+    let (mut tcp, mut received) = (Tcp::new().unwrap(), Received::default());
+    tcp.attach(LinkId(0), Arc::new(ours.into())).unwrap();
+    for chunk in stream.chunks(step) {
+        theirs.write_all(chunk).unwrap();
+        while tcp.poll(&mut received) {}
+    }
+    received.0
+}
+
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
+    let (step, stream) = input;
+    Control::decode(stream);
+    let received = receive(stream, usize::from(step) + 1);
+    assert!(stream.starts_with(&received));
+    assert_eq!(received, receive(stream, 1 << 16));
+});
