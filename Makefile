@@ -1,10 +1,13 @@
 # The front door. Each target installs what it lacks, and says so first.
 
 PREFIX ?= /usr/local
+SOAK_SECONDS ?= 1800
+SOAK_SEED ?= $(shell date +%s)
+FUZZ_SECONDS ?= 600
 # The optimised install that the targets below run from.
 STAGE := $(CURDIR)/target/stage
 
-.PHONY: help demo test lint install bench build-tools stage
+.PHONY: help demo test lint install bench conformance dist soak fuzz build-tools nextest stage
 
 help:
 	@echo 'make demo                 build, then run a ping-pong and an allreduce'
@@ -12,6 +15,10 @@ help:
 	@echo 'make lint                 run rustfmt, clippy and shellcheck'
 	@echo 'make install PREFIX=DIR   install into DIR'
 	@echo 'make bench                compare with other MPIs'
+	@echo 'make conformance          run outside test suites and applications (ARGS=mpich/attr)'
+	@echo 'make dist                 build a tarball and a wheel in dist/'
+	@echo 'make soak                 run random traffic and kills (SOAK_SECONDS=$(SOAK_SECONDS) each)'
+	@echo 'make fuzz                 fuzz the parsers (FUZZ_SECONDS=$(FUZZ_SECONDS) each)'
 
 demo: stage
 	"$(STAGE)/bin/ferrule-bench" demo
@@ -22,10 +29,25 @@ bench: stage
 install: build-tools
 	cargo xtask install --prefix "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"
 
-test: build-tools
-	@scripts/need g++ gfortran
-	@cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
+dist: stage
+	packaging/dist "$(STAGE)" dist
+
+test: build-tools nextest
 	@cargo xtask test
+
+conformance: stage
+	MPI_PREFIX="$(STAGE)" cargo conformance $(ARGS)
+
+soak: stage nextest
+	MPI_PREFIX="$(STAGE)" SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) \
+		cargo nextest run --package ferrule-tests --profile soak
+
+fuzz: build-tools
+	@cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
+	for target in $$(cargo fuzz list); do \
+		cargo fuzz run --sanitizer none --codegen-units 16 "$$target" -- -dict=fuzz/dictionary \
+			-timeout=10 -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
 
 lint: build-tools
 	@scripts/need shellcheck
@@ -37,4 +59,7 @@ stage: build-tools
 	cargo xtask install --prefix "$(STAGE)"
 
 build-tools:
-	@scripts/need gcc libc6-dev cmake pkg-config libclang-dev libhwloc-dev libudev-dev
+	@scripts/need g++ gfortran cmake pkg-config libclang-dev libhwloc-dev libudev-dev
+
+nextest:
+	@cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest

@@ -30,6 +30,7 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
     compile(build, abis)?;
     library::install(build, abis, prefix)?;
     programs(build, &prefix.join("bin"))?;
+    hwloc(build, prefix)?;
     redirector(build, &prefix.join("lib"))?;
     pkg_config(&prefix.join("lib/pkgconfig"))?;
     let module = prefix.join("share/modulefiles/ferrule").join(VERSION);
@@ -51,6 +52,21 @@ fn programs(build: &Build, bin: &Path) -> Result<()> {
     for (name, aliases) in PROGRAMS {
         shell::copy(build.artifacts().join(name), bin.join(name))?;
         aliases.iter().try_for_each(|alias| shell::symlink(name, bin.join(alias)))?;
+    }
+    Ok(())
+}
+
+/// Copies the hwloc that `mpiexec` was linked with to where it looks first.
+fn hwloc(build: &Build, prefix: &Path) -> Result<()> {
+    let loaded = shell::output(Command::new("ldd").arg(build.artifacts().join("mpiexec")))?;
+    let line = loaded.lines().map(str::trim).find(|line| line.starts_with("libhwloc"));
+    if let Some((name, place)) = line.and_then(|line| line.rsplit_once(" (")?.0.split_once(" => "))
+    {
+        shell::copy(place, prefix.join("lib/ferrule").join(name))?;
+    }
+    let licence = Path::new("/usr/share/doc/libhwloc-dev/copyright");
+    if licence.exists() {
+        shell::copy(licence, prefix.join("share/doc/ferrule/LICENSE-hwloc"))?;
     }
     Ok(())
 }

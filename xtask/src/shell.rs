@@ -15,6 +15,12 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed ({})", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
 pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
     replace(path.as_ref(), |new| fs::write(new, contents))
 }

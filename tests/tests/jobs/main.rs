@@ -8,4 +8,6 @@ mod file;
 mod launch;
 mod objects;
 mod rust_api;
+mod packaging;
+mod soak;
 mod wrappers;

@@ -1,0 +1,66 @@
+//! Build systems find an install, and the packages work away from the checkout.
+
+use ferrule_tests::{Job, need, prefix, root};
+
+/// A script that starts with a copy of the install in `$moved`, whose name has a space in it.
+/// `$hello` is a program that checks the size of its world against its argument.
+fn with_moved_install(script: &str) -> Job {
+    let start = r#"moved="$PWD/moved here"; cp -a "$1" "$moved"; PATH=$moved/bin:$PATH
+        project=$2/tests/projects hello=$2/tests/scenarios/hello.c"#;
+    Job::shell(&format!("{start}\n{script}")).arg(prefix()).arg(root())
+}
+
+#[test]
+fn the_wrappers_follow_a_moved_install() {
+    let script = r#"mpicc "$hello" -o hello; ldd hello; ./hello 1; mpirun -np 2 ./hello 2"#;
+    with_moved_install(script).succeeds().prints("moved here/lib/libmpi.so.12");
+}
+
+#[test]
+fn pkg_config_finds_it() {
+    let script = r#"eval "flags=($(PKG_CONFIG_PATH=$moved/lib/pkgconfig pkg-config --cflags --libs mpi))"
+        cc "$hello" "${flags[@]}" -o hello; ldd hello; ./hello 1"#;
+    with_moved_install(script).succeeds().prints("moved here/lib/");
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn cmake_finds_it() {
+        let script = r#"cmake "$project" && make && ldd hello && mpiexec -n 2 ./hello 2"#;
+        with_moved_install(script).succeeds().prints("moved here/lib/libmpi.so.12");
+    }
+
+    #[test]
+    fn meson_finds_it() {
+        need(&["meson"]);
+        let script = r#"meson setup . "$project" && ninja && ldd hello && mpiexec -n 2 ./hello 2"#;
+        with_moved_install(script).succeeds().prints("moved here/lib/libmpi.so.12");
+    }
+
+    #[test]
+    fn the_module_makes_a_foreign_binary_load_it() {
+        need(&["environment-modules"]);
+        let script = r#"cc "$hello" -I"$moved/include" -L"$moved/lib" -lmpi -o hello
+            eval "$(MODULEPATH=$moved/share/modulefiles modulecmd bash load ferrule)"
+            ldd hello; ./hello 1"#;
+        with_moved_install(script).succeeds().prints("moved here/lib/libmpi.so.12");
+    }
+
+    #[test]
+    fn the_tarball_and_the_wheel_run_jobs() {
+        let script = r#""$2/packaging/dist" "$moved" dist; rm -r "$moved"; PATH=/usr/bin:/bin
+            tar -xf dist/*.tar.gz
+            ferrule-*/bin/mpicc "$hello" -o hello; ferrule-*/bin/mpirun -n 2 ./hello 2
+
+            python3 -m venv venv; . venv/bin/activate; pip install --quiet dist/*.whl mpi4py
+            mpiexec -n 2 python -m mpi4py.bench helloworld
+            python -m mpi4py --mpi-lib-version
+            mpicc "$hello" -o hello; ./hello 1
+            python -c 'import ctypes; print("alias", ctypes.CDLL("venv/lib/libmpich.so.12").MPI_Init)'"#;
+        let outcome = with_moved_install(script).timeout(300).succeeds();
+        outcome.prints("world of 2").prints("I am process 1 of 2").prints("\nFerrule");
+        outcome.prints("world of 1").prints("alias");
+    }
+}
