@@ -10,4 +10,5 @@ mod objects;
 mod rust_api;
 mod packaging;
 mod soak;
+mod p2p;
 mod wrappers;

@@ -1,0 +1,49 @@
+//! Point-to-point communication and requests.
+
+use ferrule_tests::*;
+
+fn suite(ranks: u32, seed: &str) -> Job {
+    mpiexec(ranks, compile("p2p/suite.c")).arg(seed)
+}
+
+#[test]
+fn the_suite_passes_on_shared_memory() {
+    suite(2, "1").succeeds().prints("ok");
+    suite(5, "2").arg("300000").succeeds().prints("ok");
+}
+
+#[test]
+fn the_suite_passes_without_kernel_copy() {
+    suite(2, "3").env("FERRULE_KERNEL_COPY", "0").succeeds().prints("ok");
+}
+
+#[test]
+fn the_suite_passes_on_tcp() {
+    suite(3, "4").env("FERRULE_TRANSPORTS", "tcp").succeeds().prints("ok");
+}
+
+#[test]
+fn the_suite_passes_in_a_world_of_one() {
+    suite(1, "5").arg("300000").succeeds().prints("ok");
+}
+
+#[test]
+fn the_suite_passes_when_senders_are_throttled() {
+    suite(3, "6").arg("300000").env("FERRULE_UNEXPECTED_LIMIT", "16K").succeeds().prints("ok");
+}
+
+#[test]
+fn requests_follow_the_standard() {
+    for transport in ["shm", "tcp"] {
+        let job = mpiexec(2, compile("p2p/requests.c"));
+        job.env("FERRULE_TRANSPORTS", transport).succeeds().prints("ok");
+    }
+}
+
+#[test]
+fn a_message_beyond_4_gib_arrives_whole() {
+    for transport in ["shm", "tcp"] {
+        let job = mpiexec(2, compile("p2p/huge.c"));
+        job.env("FERRULE_TRANSPORTS", transport).succeeds().prints("ok");
+    }
+}
