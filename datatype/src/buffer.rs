@@ -94,13 +94,6 @@ impl Buffer {
         self
     }
 
-    /// Some bytes of a contiguous buffer, if it has them.
-    #[inline]
-    pub fn slice(&self, range: std::ops::Range<usize>) -> Option<Self> {
-        (self.plan.is_none() && range.start <= range.end && range.end <= self.len)
-            .then(|| self.part(range.start, range.len()))
-    }
-
     /// `len` of its packed bytes, from `offset` on. Panics if there are too few.
     #[inline]
     #[must_use]

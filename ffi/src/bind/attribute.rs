@@ -8,6 +8,7 @@ use ferrule::comm::Comm;
 use ferrule::datatype::Datatype;
 use ferrule::error::Result;
 use ferrule::runtime;
+use ferrule::window::Window;
 
 use super::info::with_flag;
 use crate::abi::{Abi, Raw};

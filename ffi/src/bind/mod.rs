@@ -25,3 +25,4 @@ mod session;
 pub mod tool;
 mod topology;
 mod vendor;
+mod window;

@@ -2,5 +2,8 @@
 //!
 //! Those from -1000 down belong to `ferrule_collectives`.
 
+/// Passes a window's memory to the neighbours.
+pub const WINDOW: i32 = -101;
+
 /// Pairs the two ends of partitioned communication.
 pub const PARTITIONED: i32 = -100;

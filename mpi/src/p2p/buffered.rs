@@ -102,7 +102,7 @@ impl Attached {
                     self.retire_all_done();
                     self.find_room(data.len(), given.len())
                 })?;
-                let outgoing = given.slice(place.clone())?;
+                let outgoing = given.part(place.start, place.len());
                 data.copy_to(&outgoing);
                 (place, Staging::default(), outgoing)
             }

@@ -3,6 +3,7 @@
 //! The world model and each session *use* the one [`Process`]. A launcher can be left only once,
 //! so a program that has opened a session, and might open another, leaves it at exit.
 
+mod background;
 mod hang;
 mod process;
 
@@ -48,6 +49,14 @@ struct Users {
 }
 
 impl Users {
+    fn start_process(&mut self) -> Result<()> {
+        Process::start()?;
+        if background::start_if_wanted()? {
+            self.keep_locks();
+        }
+        Ok(())
+    }
+
     fn keep_locks(&mut self) {
         self.needs_locks = true;
         ferrule_engine::allow_threads();
@@ -86,7 +95,7 @@ pub unsafe fn init(level: ThreadLevel) -> Result<()> {
     if is_initialized() {
         bail!(Other, "MPI_Init was called before; a process may call it only once");
     }
-    Process::start()?;
+    users.start_process()?;
     users.count += 1;
     WORLD_MODEL.get_or_init(|| (level, thread::current().id()));
     if level < ThreadLevel::Multiple && !users.needs_locks {
@@ -128,7 +137,7 @@ pub(crate) fn open_session() -> Result<()> {
     if users.has_left {
         bail!(Other, "MPI_Finalize has left the job; open the first session before calling it");
     }
-    Process::start()?;
+    users.start_process()?;
     // Sessions are independent, so different threads may use them at once at any level.
     users.keep_locks();
     users.count += 1;

@@ -71,6 +71,7 @@ impl Process {
     }
 
     pub fn stop(&self) -> Result<()> {
+        super::background::stop();
         // Connections are lazy: until all ranks are here, one of them may still call us.
         if self.launcher.size() > 1 {
             self.engine.run_blocking(|| self.launcher.fence())?;

@@ -1,1 +1,147 @@
-//! window.
+//! One-sided communication.
+//!
+//! An access takes one of three routes, fixed for each target when the window is made: loads and
+//! stores if its memory is mapped here, else RDMA (`rdma`), else an order that the target serves
+//! (`orders`, `server`).
+//!
+//! Invariant: the CPU's atomics and an adapter's do not exclude each other, so all locks and
+//! accumulates of a window use one kind. See [`Atomics`].
+
+mod access;
+mod arena;
+mod control;
+mod create;
+mod dynamic;
+mod epoch;
+mod orders;
+mod outbox;
+mod passive;
+mod properties;
+mod rdma;
+mod region;
+mod server;
+mod slices;
+mod update;
+
+use std::sync::Arc;
+
+use ferrule_engine::{Lock, Published, Remote};
+
+pub use self::access::{Issued, Place};
+use self::arena::Arena;
+use self::control::Control;
+pub use self::control::LockKind;
+use self::dynamic::Attached;
+use self::epoch::Epochs;
+use self::outbox::Outbox;
+pub use self::properties::Part;
+use self::properties::Properties;
+use self::server::Server;
+use crate::attribute::Attributes;
+use crate::comm::Comm;
+use crate::error;
+use crate::error::{Error, Result};
+use crate::object::Alias;
+
+/// Tags in a window's own communicator.
+mod tags {
+    pub const ORDER: i32 = 0;
+    /// The operand of an order, if it is too long to travel with it.
+    pub const OPERAND: i32 = 1;
+    pub const REPLY: i32 = 2;
+    pub const POSTED: i32 = 3;
+    pub const COMPLETED: i32 = 4;
+}
+
+/// Memory that a group of processes exposes to each other. Clones are the same window.
+///
+/// It goes on serving the others until [`free`](Self::free) is called, even if it is dropped.
+#[derive(Clone)]
+pub struct Window(Arc<Inner>);
+
+/// Where a window's memory comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    /// The program.
+    Create,
+    /// The library.
+    Allocate,
+    /// The library, which promises that every rank can address all of it.
+    Shared,
+    /// The program, piece by piece.
+    Dynamic,
+}
+
+/// What carries out a window's locks and accumulates.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Atomics {
+    /// The origin's CPU where the target is mapped, and else the target's.
+    Cpu,
+    /// The target node's RDMA adapter, even for the target itself.
+    Adapter,
+}
+
+struct Inner {
+    comm: Comm,
+    flavor: Flavor,
+    atomics: Atomics,
+    targets: Vec<Target>,
+    /// Every target is mapped, so no order ever arrives.
+    all_mapped: bool,
+    epochs: Lock<Epochs>,
+    outbox: Lock<Outbox>,
+    server: Lock<Server>,
+    attached: Lock<Attached>,
+    properties: Lock<Properties>,
+    attributes: Attributes<Window>,
+    alias: Alias,
+    /// Before the arena, so that the memory is deregistered before it is unmapped.
+    _published: Vec<Published>,
+    _arena: Arena,
+}
+
+/// One rank's part of a window, as this process reaches it.
+struct Target {
+    size: usize,
+    unit: usize,
+    mapped: Option<Site<usize>>,
+    /// For a mapped target, this is our own registration of its memory.
+    remote: Option<Site<Remote>>,
+}
+
+/// The addresses of a target's data and of its [`Control`].
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+struct Site<A> {
+    data: A,
+    control: A,
+}
+
+impl Target {
+    #[inline(always)]
+    fn control(&self) -> Option<&Control> {
+        // SAFETY: it lies in the arena, which lives as long as the window's targets, and consists
+        // of atomics.
+        self.mapped.map(|site| unsafe { &*std::ptr::with_exposed_provenance(site.control) })
+    }
+}
+
+impl Window {
+    #[inline(always)]
+    fn target(&self, rank: u32) -> Result<&Target> {
+        self.0.targets.get(rank as usize).ok_or_else(|| self.bad_rank(rank))
+    }
+
+    #[inline(always)]
+    fn myself(&self) -> &Target {
+        &self.0.targets[self.0.comm.rank() as usize]
+    }
+
+    fn ranks(&self) -> std::ops::Range<u32> {
+        0..self.0.comm.size()
+    }
+
+    #[cold]
+    fn bad_rank(&self, rank: u32) -> Error {
+        error!(Rank, "the target rank is {rank}, but the window has {} ranks", self.0.comm.size())
+    }
+}

@@ -11,4 +11,5 @@ mod rust_api;
 mod packaging;
 mod soak;
 mod p2p;
+mod window;
 mod wrappers;

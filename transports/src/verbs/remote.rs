@@ -27,6 +27,11 @@ impl Remote {
         Self { address: self.address.wrapping_add(offset as u64), ..self }
     }
 
+    /// Whether an atomic may be aimed at it.
+    pub fn is_aligned(&self) -> bool {
+        self.address.is_multiple_of(size_of::<u64>() as u64)
+    }
+
     pub fn has_atomics(&self) -> bool {
         self.atomics
     }

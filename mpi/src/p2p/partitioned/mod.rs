@@ -23,7 +23,6 @@ use crate::error::Result;
 use crate::notes::Expected;
 use crate::request::{Operation, Peer, Request, Status};
 use crate::runtime::engine;
-use crate::staging::Staging;
 use crate::{bail, error};
 
 /// In a channel, the tag of the sender's [`Shape`].
@@ -65,6 +64,12 @@ impl Shape {
         partition * self.each..(partition + 1) * self.each
     }
 
+    /// As much of a partition as `buffer` has.
+    fn cut(self, buffer: &Buffer, partition: usize) -> Buffer {
+        let start = self.bytes(partition).start.min(buffer.len());
+        buffer.part(start, self.each.min(buffer.len() - start))
+    }
+
     fn check(self, partition: usize) -> Result<()> {
         if partition >= self.partitions {
             bail!(Arg, "partition is {partition}, but the request has {}", self.partitions);
@@ -96,9 +101,8 @@ impl Comm {
         tag: i32,
     ) -> Result<Request> {
         let shape = Shape::of(&buffer, partitions)?;
-        let packed = Packed::new(buffer)?;
         let key = self.destination(dest, tag)?.map(|rank| self.next_key(true, rank, tag));
-        Ok(Shared::request(Sender::new(self, key, packed, shape)))
+        Ok(Shared::request(Sender::new(self, key, buffer, shape)))
     }
 
     /// A persistent receive in equal parts, which need not be the sender's.
@@ -110,14 +114,13 @@ impl Comm {
         tag: i32,
     ) -> Result<Request> {
         let shape = Shape::of(&buffer, partitions)?;
-        let packed = Packed::new(buffer)?;
         self.pattern(source, Some(tag))?;
         let key = match source {
             Peer::Rank(rank) => Some(self.next_key(false, rank, tag)),
             Peer::Null => None,
             Peer::Any => bail!(Rank, "source is {source}, but a partitioned receive needs a rank"),
         };
-        Ok(Shared::request(Receiver::new(self, key, packed, shape)))
+        Ok(Shared::request(Receiver::new(self, key, buffer, shape)))
     }
 
     fn next_key(&self, sending: bool, rank: u32, tag: i32) -> Key {
@@ -226,45 +229,5 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         engine().close_context(self.0);
-    }
-}
-
-/// The program's buffer, and a contiguous stand-in if it is scattered. The two ends' partitions
-/// may begin at any packed byte.
-struct Packed {
-    original: Buffer,
-    stand_in: Option<Staging>,
-}
-
-impl Packed {
-    fn new(original: Buffer) -> Result<Self> {
-        let scattered = original.as_contiguous().is_none();
-        let stand_in = scattered.then(|| Staging::zeroed(original.len())).transpose()?;
-        Ok(Self { original, stand_in })
-    }
-
-    /// As much of `range` as there is.
-    fn part(&self, range: Range<usize>) -> Buffer {
-        // SAFETY: an end keeps this value until its round's messages are done.
-        let whole = self.stand_in.as_ref().map(|stand_in| unsafe { stand_in.buffer() });
-        let whole = whole.as_ref().unwrap_or(&self.original);
-        whole.slice(range.start..range.end.min(whole.len())).unwrap_or_default()
-    }
-
-    /// The part, filled from the program's buffer.
-    fn load(&self, range: Range<usize>) -> Buffer {
-        let mut part = self.part(range.clone());
-        if let (Some(_), Some(bytes)) = (&self.stand_in, part.bytes_mut()) {
-            self.original.pack(range.start, bytes);
-        }
-        part
-    }
-
-    /// Passes a received part on to the program's buffer.
-    fn store(&self, range: Range<usize>) {
-        let part = self.part(range.clone());
-        if let (Some(_), Some(bytes @ [_, ..])) = (&self.stand_in, part.bytes()) {
-            self.original.unpack(range.start, bytes);
-        }
     }
 }

@@ -1,8 +1,9 @@
 //! The receiving end of a channel.
 
+use ferrule_datatype::Buffer;
 use ferrule_engine::Pattern;
 
-use super::{Channel, End, Invitation, Key, Packed, SHAPE, Shape};
+use super::{Channel, End, Invitation, Key, SHAPE, Shape};
 use crate::comm::{Comm, tags};
 use crate::error::{Error, Result};
 use crate::notes::{self, Expected};
@@ -12,7 +13,7 @@ use crate::runtime::engine;
 pub(super) struct Receiver {
     /// `None` for `MPI_PROC_NULL`.
     source: Option<(Channel, Key)>,
-    packed: Packed,
+    buffer: Buffer,
     shape: Shape,
     answer: Option<Expected<Shape>>,
     /// The sender's, once it has answered or is lost.
@@ -27,7 +28,7 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(comm: &Comm, key: Option<Key>, packed: Packed, shape: Shape) -> Self {
+    pub fn new(comm: &Comm, key: Option<Key>, buffer: Buffer, shape: Shape) -> Self {
         let source = key.map(|key @ Key { rank, tag, nth }| {
             let channel = Channel::open(comm, None);
             let invitation = Invitation { tag, nth, channel: channel.0 };
@@ -37,7 +38,7 @@ impl Receiver {
         let (sent, active, receives, landed, len, failure) = Default::default();
         let answer =
             source.as_ref().map(|(channel, key)| Expected::new(channel.0, Some(key.rank), SHAPE));
-        Self { source, packed, shape, answer, sent, active, receives, landed, len, failure }
+        Self { source, buffer, shape, answer, sent, active, receives, landed, len, failure }
     }
 
     pub fn has_arrived(&mut self, partition: usize) -> Result<bool> {
@@ -57,19 +58,16 @@ impl Receiver {
         };
         self.receives.extend((0..sent.partitions).map(|index| {
             let pattern = Pattern { source: Some(key.rank), tag: Some(index as i32) };
-            let room = self.packed.part(sent.bytes(index));
+            let room = sent.cut(&self.buffer, index);
             Some(Request::of_receive(engine().start_receive(channel.0, pattern, room)))
         }));
     }
 
     /// Whether a partition of the sender's is in place.
     fn land(&mut self, index: usize) -> bool {
-        let (Some(slot), Some(Ok(sent))) = (self.receives.get_mut(index), &self.sent) else {
-            return true;
-        };
+        let Some(slot) = self.receives.get_mut(index) else { return true };
         if let Some(done) = slot.take_if(|receive| receive.is_done()) {
             let completion = done.finish();
-            self.packed.store(sent.bytes(index));
             self.len += completion.status.len;
             self.failure = self.failure.take().or(completion.error);
         }

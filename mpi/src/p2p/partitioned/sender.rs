@@ -1,8 +1,9 @@
 //! The sending end of a channel.
 
+use ferrule_datatype::Buffer;
 use ferrule_engine::SendMode;
 
-use super::{Channel, End, Key, Packed, SHAPE, Shape};
+use super::{Channel, End, Key, SHAPE, Shape};
 use crate::comm::Comm;
 use crate::error::{Error, Result};
 use crate::request::{Request, Status};
@@ -18,7 +19,7 @@ enum Link {
 
 pub(super) struct Sender {
     link: Link,
-    packed: Packed,
+    buffer: Buffer,
     shape: Shape,
     ready: Vec<bool>,
     unready: usize,
@@ -29,11 +30,11 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub fn new(comm: &Comm, key: Option<Key>, packed: Packed, shape: Shape) -> Self {
+    pub fn new(comm: &Comm, key: Option<Key>, buffer: Buffer, shape: Shape) -> Self {
         let link = key.map_or(Link::Nowhere(None), |key| Link::Uninvited(comm.clone(), key));
         let (unready, held, sends, failure) = Default::default();
         let ready = vec![false; shape.partitions];
-        Self { link, packed, shape, ready, unready, held, sends, failure }
+        Self { link, buffer, shape, ready, unready, held, sends, failure }
     }
 
     pub fn mark_ready(&mut self, partition: usize) -> Result<()> {
@@ -51,7 +52,7 @@ impl Sender {
         match &self.link {
             Link::Uninvited(..) => self.held.push(partition),
             Link::Open(channel, rank) => {
-                let (data, tag) = (self.packed.load(self.shape.bytes(partition)), partition as i32);
+                let (data, tag) = (self.shape.cut(&self.buffer, partition), partition as i32);
                 let send = engine().start_send(channel.0, *rank, tag, data, SendMode::Standard);
                 self.sends.push(Request::of_send(send));
             }

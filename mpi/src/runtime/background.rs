@@ -1,0 +1,34 @@
+//! A thread that makes progress while the program computes, if the user asks for one.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::JoinHandle;
+
+use ferrule_base::settings::one_sided::BACKGROUND_PROGRESS;
+use parking_lot::Mutex;
+
+use super::engine;
+use crate::error;
+use crate::error::Result;
+
+static THREAD: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
+static STOPPING: AtomicBool = AtomicBool::new(false);
+
+/// Returns whether it runs, in which case the library needs its locks.
+pub(super) fn start_if_wanted() -> Result<bool> {
+    let mut thread = THREAD.lock();
+    if *BACKGROUND_PROGRESS.get() && thread.is_none() {
+        let run = || engine().wait_until(|| STOPPING.load(SeqCst).then_some(()));
+        let started = ferrule_base::spawn_thread("ferrule-progress", run);
+        *thread = Some(started.map_err(|cause| error!(Other, "cannot start a thread: {cause}"))?);
+    }
+    Ok(thread.is_some())
+}
+
+pub(super) fn stop() {
+    if let Some(thread) = THREAD.lock().take() {
+        STOPPING.store(true, SeqCst);
+        engine().notify();
+        thread.join().expect("the progress thread does not panic");
+    }
+}

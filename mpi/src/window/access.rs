@@ -1,0 +1,271 @@
+//! Put, get and the accumulates: their checks, and the choice of route.
+
+use ferrule_datatype::Buffer;
+use ferrule_engine::RemoteOp;
+
+use super::orders::Order;
+use super::region::Region;
+use super::update::Update;
+use super::{Atomics, Flavor, Target, Window};
+use crate::datatype::Datatype;
+use crate::error::{Error, Result};
+use crate::op::Op;
+use crate::request::{Peer, Request, Status};
+use crate::{bail, error};
+
+/// Data in a target's window.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    /// The target.
+    pub rank: Peer,
+    /// In the target's units. In a dynamic window, an address.
+    pub displacement: isize,
+    /// How many copies of `datatype` lie there.
+    pub count: usize,
+    /// How they lie.
+    pub datatype: &'a Datatype,
+}
+
+/// An access that has been issued. It holds the target's rank, unless it is over already.
+#[derive(Clone, Copy)]
+pub struct Issued(Option<u32>);
+
+/// An access that has passed its checks.
+pub(super) struct Access<'a> {
+    pub rank: u32,
+    pub target: &'a Target,
+    pub region: Region,
+}
+
+impl Access<'_> {
+    #[inline(always)]
+    pub fn mapped(&self) -> Option<Buffer> {
+        // SAFETY: `Window::access` has checked the range, and the window outlives the access.
+        self.target.mapped.map(|site| unsafe { self.region.at(site.data) })
+    }
+}
+
+impl Window {
+    /// Copies `data` to the target.
+    #[inline(always)]
+    pub fn put(&self, data: Buffer, to: Place) -> Result<Issued> {
+        let Some(access) = self.access(to, |room| fit("origin", data.len(), "target", room))?
+        else {
+            return Ok(Issued(None));
+        };
+        match access.mapped() {
+            Some(there) => data.copy_to(&there),
+            None => return Ok(self.put_afar(access, data)),
+        }
+        Ok(Issued(None))
+    }
+
+    /// Copies from the target to `room`.
+    #[inline(always)]
+    pub fn get(&self, room: Buffer, from: Place) -> Result<Issued> {
+        let Some(access) = self.access(from, |len| fit("target", len, "origin", room.len()))?
+        else {
+            return Ok(Issued(None));
+        };
+        match access.mapped() {
+            Some(there) => there.copy_to(&room),
+            None => return Ok(self.get_afar(access, room)),
+        }
+        Ok(Issued(None))
+    }
+
+    /// Combines `operand` into the target's data, atomically for each element. A `result` receives
+    /// what was there before. `MPI_NO_OP` needs no operand.
+    #[inline(always)]
+    pub fn accumulate(
+        &self,
+        operand: Option<(Buffer, &Datatype)>,
+        result: Option<(Buffer, &Datatype)>,
+        at: Place,
+        op: &Op,
+    ) -> Result<Issued> {
+        let update = Update::of(op, at.datatype)?;
+        let operand = alike("origin", operand, at.datatype)?.unwrap_or_default();
+        self.update(update, operand, alike("result", result, at.datatype)?, at)
+    }
+
+    /// Stores `new` if the target's one value equals `expected`. `result` receives the old value.
+    #[inline]
+    pub fn compare_and_swap(
+        &self,
+        expected: Buffer,
+        new: Buffer,
+        result: Buffer,
+        at: Place,
+    ) -> Result<Issued> {
+        self.update(Update::swap(&expected, &new, at.datatype)?, Buffer::EMPTY, Some(result), at)
+    }
+
+    /// A request that completes when the access's buffers may be used again.
+    pub fn request_for(&self, issued: Issued) -> Request {
+        let Issued(Some(rank)) = issued else { return Request::DONE };
+        let (window, mark) = (self.clone(), self.0.outbox.lock().mark(rank));
+        Request::polling(move || {
+            Some(window.0.outbox.lock().poll(mark)?.map(|()| Status::default()))
+        })
+    }
+
+    #[inline(always)]
+    fn update(
+        &self,
+        update: Update,
+        operand: Buffer,
+        result: Option<Buffer>,
+        at: Place,
+    ) -> Result<Issued> {
+        let extent = |len| {
+            let changed = fit("origin", operand.len(), "target", len)?;
+            result.as_ref().map_or(Ok(changed), |result| fit("target", len, "result", result.len()))
+        };
+        let Some(access) = self.access(at, extent)? else { return Ok(Issued(None)) };
+        let (Some(there), Some(control), Atomics::Cpu) =
+            (access.mapped(), access.target.control(), self.0.atomics)
+        else {
+            return self.update_afar(access, at.datatype, update, operand, result);
+        };
+        control.guarded(|| {
+            result.inspect(|result| there.copy_to(result));
+            update.apply(&operand, &there);
+        });
+        Ok(Issued(None))
+    }
+
+    /// Checks an access. `extent` is given the place's length, and says how much of it is used.
+    /// `None` if there is nothing to do.
+    #[inline(always)]
+    fn access(
+        &self,
+        place: Place,
+        extent: impl FnOnce(usize) -> Result<usize>,
+    ) -> Result<Option<Access<'_>>> {
+        let Some(rank) = rank_of(place.rank)? else { return Ok(None) };
+        let target = self.target(rank)?;
+        place.datatype.check_committed()?;
+        let len = extent(place.datatype.size_of(place.count)?)?;
+        self.enter(rank)?;
+        if len == 0 {
+            return Ok(None);
+        }
+        let start = place.displacement.checked_mul(target.unit as isize);
+        match start.and_then(|start| Region::new(start, len, place.datatype)) {
+            Some(region) if self.may_touch(target, &region) => {
+                Ok(Some(Access { rank, target, region }))
+            }
+            _ => Err(self.out_of_range(rank, place.displacement, len)),
+        }
+    }
+
+    /// What another rank has attached to a dynamic window is for that rank to check.
+    #[inline(always)]
+    pub(super) fn may_touch(&self, target: &Target, region: &Region) -> bool {
+        match region.span() {
+            Some(span) if span.end <= target.size => true,
+            Some(_) if self.0.flavor == Flavor::Dynamic => {
+                target.mapped.is_none() || self.0.attached.lock().covers(region)
+            }
+            _ => false,
+        }
+    }
+
+    #[cold]
+    fn out_of_range(&self, rank: u32, displacement: isize, len: usize) -> Error {
+        let Target { size, unit, .. } = self.0.targets[rank as usize];
+        match self.0.flavor {
+            Flavor::Dynamic => error!(
+                RmaRange,
+                "target_disp is {displacement:#x}, but rank {rank} has not attached {len} bytes there"
+            ),
+            _ if displacement < 0 => {
+                error!(Disp, "target_disp is {displacement}, which is negative")
+            }
+            _ => error!(
+                RmaRange,
+                "{len} bytes at target_disp {displacement} (in units of {unit} bytes) reach outside \
+                 the window of rank {rank}, which has {size} bytes"
+            ),
+        }
+    }
+
+    #[inline(never)]
+    fn put_afar(&self, access: Access, data: Buffer) -> Issued {
+        let rank = access.rank;
+        match access.target.remote {
+            Some(site) => self.transfer(&access, site.data, RemoteOp::Write, &data),
+            None => self.order(rank, &Order::Put(access.region), data, None),
+        }
+        Issued(Some(rank))
+    }
+
+    #[inline(never)]
+    fn get_afar(&self, access: Access, room: Buffer) -> Issued {
+        let (rank, room) = (access.rank, room.truncated(access.region.len));
+        match access.target.remote {
+            Some(site) => self.transfer(&access, site.data, RemoteOp::Read, &room),
+            None => self.order(rank, &Order::Get(access.region), Buffer::EMPTY, Some(room)),
+        }
+        Issued(Some(rank))
+    }
+
+    #[inline(never)]
+    fn update_afar(
+        &self,
+        access: Access,
+        datatype: &Datatype,
+        update: Update,
+        operand: Buffer,
+        result: Option<Buffer>,
+    ) -> Result<Issued> {
+        let result = result.map(|result| result.truncated(access.region.len));
+        if let Some(adapter) = self.adapter(access.rank) {
+            adapter.update(&access, datatype, update, &operand, result.as_ref())?;
+            return Ok(Issued(None));
+        }
+        let (region, fetch) = (access.region, result.is_some());
+        let order = Order::Update { region, update, operand: operand.len(), fetch };
+        self.order(access.rank, &order, operand, result);
+        Ok(Issued(Some(access.rank)))
+    }
+}
+
+/// `None` for [`Peer::Null`].
+#[inline(always)]
+pub(super) fn rank_of(target: Peer) -> Result<Option<u32>> {
+    match target {
+        Peer::Rank(rank) => Ok(Some(rank)),
+        Peer::Null => Ok(None),
+        Peer::Any => bail!(Rank, "the target rank is MPI_ANY_SOURCE"),
+    }
+}
+
+/// Returns `len`, if that many bytes fit `room`.
+#[inline(always)]
+fn fit(from: &str, len: usize, to: &str, room: usize) -> Result<usize> {
+    if len <= room { Ok(len) } else { Err(misfit(from, len, to, room)) }
+}
+
+#[cold]
+fn misfit(from: &str, len: usize, to: &str, room: usize) -> Error {
+    error!(Type, "the {from}'s count and datatype describe {len} bytes, but the {to}'s only {room}")
+}
+
+/// The buffer, if its elements are the target's.
+#[inline(always)]
+fn alike(
+    side: &str,
+    data: Option<(Buffer, &Datatype)>,
+    target: &Datatype,
+) -> Result<Option<Buffer>> {
+    let Some((buffer, datatype)) = data else { return Ok(None) };
+    match (datatype.uniform(), target.uniform()) {
+        (Some(ours), Some(theirs)) if ours != theirs && ours.primitive() != theirs.primitive() => {
+            let (ours, theirs) = (ours.name(), theirs.name());
+            bail!(Type, "the {side}'s datatype consists of {ours}, but the target's of {theirs}")
+        }
+        _ => Ok(Some(buffer)),
+    }
+}

@@ -1,0 +1,219 @@
+//! Which accesses are allowed when, and the synchronisation in which the target takes part.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+
+use ferrule_datatype::Buffer;
+
+use super::{LockKind, Window, tags};
+use crate::attribute::Attributed;
+use crate::error::Result;
+use crate::group::Group;
+use crate::request::{Request, test_once, wait_all};
+use crate::{bail, error};
+
+/// Why a target may be accessed, other than for a fence.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Right {
+    None,
+    Started,
+    Locked(LockKind),
+    /// The program has promised that no lock conflicts.
+    Unchecked,
+    /// Part of a lock-all. The lock is taken at the first access.
+    Promised,
+    /// A thread is waiting for the lock.
+    Locking,
+}
+
+/// This process's access epoch.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Epoch {
+    None,
+    /// After a fence, with an access since.
+    Fenced,
+    Started(Vec<u32>),
+    /// With this many targets.
+    Locked(u32),
+    LockedAll,
+}
+
+pub(super) struct Epochs {
+    pub epoch: Epoch,
+    pub rights: Vec<Right>,
+    /// The last fence allowed for accesses after it.
+    fenced: bool,
+    /// While we are exposed: the receives of the origins' notices that they have completed.
+    exposure: Option<Vec<Request>>,
+    /// Flushes since the last pass of progress.
+    pub quiet_flushes: u32,
+}
+
+impl Epochs {
+    pub fn new(size: u32) -> Self {
+        let rights = vec![Right::None; size as usize];
+        Self { epoch: Epoch::None, rights, fenced: false, exposure: None, quiet_flushes: 0 }
+    }
+
+    /// Fails if an access epoch is open.
+    pub fn check_idle(&self) -> Result<()> {
+        let (begun, ending) = match self.epoch {
+            Epoch::None => return Ok(()),
+            Epoch::Fenced => ("fence", "fence"),
+            Epoch::Started(_) => ("start", "complete"),
+            Epoch::Locked(_) => ("lock", "unlock"),
+            Epoch::LockedAll => ("lock_all", "unlock_all"),
+        };
+        bail!(RmaSync, "the epoch of MPI_Win_{begun} is still open; call MPI_Win_{ending} first")
+    }
+
+    fn check_unexposed(&self) -> Result<()> {
+        if self.exposure.is_some() {
+            bail!(RmaSync, "the epoch of MPI_Win_post is still open; call MPI_Win_wait first");
+        }
+        Ok(())
+    }
+
+    /// For a call that all ranks make together.
+    fn end_fenced(&mut self) -> Result<()> {
+        self.check_unexposed()?;
+        if self.epoch == Epoch::Fenced {
+            self.epoch = Epoch::None;
+        }
+        self.check_idle()
+    }
+}
+
+impl Window {
+    /// Fails unless the target may be accessed now.
+    #[inline(always)]
+    pub(super) fn enter(&self, rank: u32) -> Result<()> {
+        let epochs = self.0.epochs.lock();
+        match (epochs.rights[rank as usize], &epochs.epoch) {
+            (Right::Started | Right::Locked(_) | Right::Unchecked, _) | (_, Epoch::Fenced) => {
+                Ok(())
+            }
+            _ => {
+                drop(epochs);
+                self.enter_first(rank)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn enter_first(&self, rank: u32) -> Result<()> {
+        let mut epochs = self.0.epochs.lock();
+        match epochs.epoch {
+            Epoch::None | Epoch::Fenced if epochs.fenced => epochs.epoch = Epoch::Fenced,
+            Epoch::LockedAll => {
+                drop(epochs);
+                self.redeem(rank)?;
+            }
+            _ => bail!(
+                RmaSync,
+                "no epoch is open for rank {rank}; call MPI_Win_fence, MPI_Win_start or \
+                 MPI_Win_lock first"
+            ),
+        }
+        Ok(())
+    }
+
+    /// Completes every rank's accesses. It is collective. With `more`, accesses may follow.
+    pub fn fence(&self, more: bool) -> Result<()> {
+        self.0.epochs.lock().end_fenced()?;
+        let completed = self.complete_all(true);
+        self.0.comm.barrier()?;
+        self.0.epochs.lock().fenced = more;
+        completed
+    }
+
+    /// Ends the window. It is collective.
+    pub fn free(&self) -> Result<()> {
+        self.0.epochs.lock().end_fenced()?;
+        self.delete_attributes()?;
+        let ended = self.fence(false);
+        self.stop_serving();
+        ended
+    }
+
+    /// Exposes this rank's part to `origins`, until [`Self::wait`].
+    pub fn post(&self, origins: &Group) -> Result<()> {
+        let origins = self.ranks_of(origins)?;
+        let mut epochs = self.0.epochs.lock();
+        epochs.check_unexposed()?;
+        epochs.exposure = Some(self.expect_notices(&origins, tags::COMPLETED));
+        drop(epochs);
+        self.give_notices(&origins, tags::POSTED)
+    }
+
+    /// Waits until `targets` have posted, and allows accesses to them until [`Self::complete`].
+    pub fn start(&self, targets: &Group) -> Result<()> {
+        let targets = self.ranks_of(targets)?;
+        self.0.epochs.lock().check_idle()?;
+        wait_all(self.expect_notices(&targets, tags::POSTED))?;
+        let mut epochs = self.0.epochs.lock();
+        targets.iter().for_each(|&rank| epochs.rights[rank as usize] = Right::Started);
+        epochs.epoch = Epoch::Started(targets);
+        Ok(())
+    }
+
+    /// Completes the accesses since [`Self::start`].
+    pub fn complete(&self) -> Result<()> {
+        let targets = {
+            let Epochs { epoch, rights, .. } = &mut *self.0.epochs.lock();
+            let Epoch::Started(targets) = epoch else {
+                bail!(RmaSync, "there is no epoch to complete; call MPI_Win_start first");
+            };
+            let targets = std::mem::take(targets);
+            targets.iter().for_each(|&rank| rights[rank as usize] = Right::None);
+            *epoch = Epoch::None;
+            targets
+        };
+        self.complete_all(true).and(self.give_notices(&targets, tags::COMPLETED))
+    }
+
+    /// Waits until the origins of [`Self::post`] have completed.
+    pub fn wait(&self) -> Result<()> {
+        let notices = self.0.epochs.lock().exposure.take().ok_or_else(unexposed)?;
+        wait_all(notices).map(drop)
+    }
+
+    /// As [`Self::wait`], if that would return at once.
+    pub fn test(&self) -> Result<bool> {
+        let over = test_once(|| {
+            let notices = &self.0.epochs.lock().exposure;
+            notices.iter().flatten().all(Request::is_done).then_some(())
+        });
+        over.map_or(Ok(false), |()| self.wait().map(|()| true))
+    }
+
+    /// Completes the accesses to every target: here, or `remotely` too.
+    pub(super) fn complete_all(&self, remotely: bool) -> Result<()> {
+        let busy = self.0.outbox.lock().busy();
+        if remotely {
+            fence(SeqCst);
+            busy.iter().for_each(|&rank| self.confirm(rank));
+        }
+        busy.into_iter().map(|rank| self.settle(rank)).fold(Ok(()), Result::and)
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Vec<u32>> {
+        let stranger = |index| error!(Group, "rank {index} of the group is not in the window");
+        let members = group.members().iter().enumerate();
+        members
+            .map(|(index, it)| self.0.comm.members().position(it).ok_or_else(|| stranger(index)))
+            .collect()
+    }
+
+    fn expect_notices(&self, ranks: &[u32], tag: i32) -> Vec<Request> {
+        ranks.iter().map(|&rank| self.start_receive(rank, tag, Buffer::EMPTY)).collect()
+    }
+
+    fn give_notices(&self, ranks: &[u32], tag: i32) -> Result<()> {
+        ranks.iter().try_for_each(|&rank| self.start_send(rank, tag, Buffer::EMPTY).free())
+    }
+}
+
+fn unexposed() -> error::Error {
+    error!(RmaSync, "there is no epoch to wait for; call MPI_Win_post first")
+}

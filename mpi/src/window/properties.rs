@@ -1,0 +1,126 @@
+//! What a program can ask of a window, and set on it.
+
+use super::{Flavor, Target, Window};
+use crate::attribute::{Attributed, Attributes};
+use crate::bail;
+use crate::errhandler::{ErrorHandler, Subject};
+use crate::error::Result;
+use crate::group::Group;
+use crate::info::{Info, MEMORY_KINDS};
+use crate::object::Alias;
+use crate::request::Peer;
+
+/// The standard's hints and their defaults. They are reported back; a window always gives the
+/// strongest guarantees.
+const HINTS: [(&str, &str); 7] = [
+    ("no_locks", "false"),
+    ("accumulate_ordering", "rar,raw,war,waw"),
+    ("accumulate_ops", "same_op_no_op"),
+    ("mpi_accumulate_granularity", "0"),
+    ("same_size", "false"),
+    ("same_disp_unit", "false"),
+    ("alloc_shared_noncontig", "false"),
+];
+
+#[derive(Default)]
+pub(super) struct Properties {
+    name: String,
+    hints: [Option<String>; HINTS.len()],
+    error_handler: ErrorHandler,
+}
+
+/// One rank's part of a window, in this process's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// Null if it is not mapped here.
+    pub base: *mut u8,
+    /// In bytes. Zero if it is not mapped here.
+    pub size: usize,
+    /// The bytes that one unit of displacement stands for.
+    pub unit: usize,
+}
+
+impl From<&Target> for Part {
+    fn from(target: &Target) -> Self {
+        let (base, size) = target.mapped.map_or((0, 0), |site| (site.data, target.size));
+        Self { base: std::ptr::with_exposed_provenance_mut(base), size, unit: target.unit }
+    }
+}
+
+impl Window {
+    /// Where its memory comes from.
+    pub fn flavor(&self) -> Flavor {
+        self.0.flavor
+    }
+
+    /// This rank's part.
+    pub fn own_part(&self) -> Part {
+        self.myself().into()
+    }
+
+    /// A rank's part. [`Peer::Null`] stands for the first that is mapped here and not empty.
+    pub fn part(&self, rank: Peer) -> Result<Part> {
+        if self.0.flavor == Flavor::Dynamic {
+            bail!(RmaFlavor, "a dynamic window has no memory to share");
+        }
+        let mut all = self.0.targets.iter().map(Part::from);
+        Ok(match super::access::rank_of(rank)? {
+            Some(rank) => self.target(rank)?.into(),
+            None => all.find(|part| part.size > 0).unwrap_or_else(|| self.own_part()),
+        })
+    }
+
+    /// Its ranks.
+    pub fn group(&self) -> Group {
+        self.0.comm.group()
+    }
+
+    /// Empty unless it was set.
+    pub fn name(&self) -> String {
+        self.0.properties.lock().name.clone()
+    }
+
+    /// Blanks at the end are dropped.
+    pub fn set_name(&self, name: &str) {
+        self.0.properties.lock().name = name.trim_end_matches(' ').to_owned();
+    }
+
+    /// The hints in force.
+    pub fn info(&self) -> Info {
+        let properties = self.0.properties.lock();
+        let hints = HINTS.iter().zip(&properties.hints);
+        let hints =
+            hints.map(|(&(key, default), value)| (key, value.as_deref().unwrap_or(default)));
+        hints.chain([MEMORY_KINDS]).collect()
+    }
+
+    /// Changes the hints that `info` has and that we know.
+    pub fn set_info(&self, info: &Info) {
+        for ((key, _), value) in HINTS.iter().zip(&mut self.0.properties.lock().hints) {
+            *value = info.get(key).or(value.take());
+        }
+    }
+
+    /// What the bindings do when a call on this window fails.
+    pub fn error_handler(&self) -> ErrorHandler {
+        self.0.properties.lock().error_handler.clone()
+    }
+
+    /// Fails for a handler of another kind of object.
+    pub fn set_error_handler(&self, handler: ErrorHandler) -> Result<()> {
+        handler.check_suits(Subject::Window)?;
+        self.0.properties.lock().error_handler = handler;
+        Ok(())
+    }
+
+    /// What the bindings know it by.
+    pub fn alias(&self) -> &Alias {
+        &self.0.alias
+    }
+}
+
+impl Attributed for Window {
+    fn attributes(&self) -> &Attributes<Self> {
+        &self.0.attributes
+    }
+}
