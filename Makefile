@@ -53,7 +53,7 @@ lint: build-tools
 	@scripts/need shellcheck
 	cargo fmt --all --check
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
-	cargo clippy --quiet --workspace --all-targets -- -D warnings
+	cargo clippy --quiet --workspace --all-features --all-targets -- -D warnings
 
 stage: build-tools
 	cargo xtask install --prefix "$(STAGE)"

@@ -24,7 +24,7 @@ impl Build {
     /// `cargo VERB`, in the workspace and with this profile.
     pub fn cargo(&self, verb: &str) -> Command {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(&self.root).arg(verb);
+        cargo.current_dir(&self.root).args(verb.split(' '));
         if self.profile == Profile::Release {
             cargo.arg("--release");
         }

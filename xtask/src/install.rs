@@ -28,6 +28,11 @@ const PACKAGES: &[(&[&str], &str, &str)] = &[
 
 pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
     compile(build, abis)?;
+    lay_out(build, abis, prefix)
+}
+
+/// Writes the tree from what is built already.
+pub fn lay_out(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
     library::install(build, abis, prefix)?;
     programs(build, &prefix.join("bin"))?;
     hwloc(build, prefix)?;

@@ -8,21 +8,34 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::{Context, Result};
 
 use crate::build::{Build, Profile};
-use crate::install::install;
 use crate::library::Abi;
+use crate::{install, shell};
 
 /// A test that cannot run here prints a line that starts with this, and returns.
 const SKIP_MARK: &str = "skipped: ";
 
+/// The part of the outside suites that is quick enough for every run.
+const OUTSIDE: &[&str] = &["--ranks=2", "mpi4py", "mpich/attr", "mpich/group", "mpich/topo"];
+
 pub fn run_all() -> Result<ExitCode> {
     let build = Build::new(Profile::Dev);
     let prefix = build.root.join("target/tests/all-abis");
-    install(&build, &Abi::ALL, &prefix)?;
+    // Building the tests in the same call gives the library the same features, so it is built once.
+    shell::run(everywhere(&build, "build").args(["--lib", "--bins", "--tests"]))?;
+    install::lay_out(&build, &Abi::ALL, &prefix)?;
 
     let mut tally = Tally::default();
     tally.nextest(&build, &prefix)?;
-    tally.summarised("doc tests", build.cargo("test").args(["--workspace", "--doc", "--quiet"]))?;
+    tally.summarised("doc tests", everywhere(&build, "test").args(["--doc", "--quiet"]))?;
+    let mut conformance = Command::new(build.artifacts().join("ferrule-conformance"));
+    tally.summarised("outside suites", conformance.args(OUTSIDE).env("MPI_PREFIX", &prefix))?;
     Ok(tally.report())
+}
+
+fn everywhere(build: &Build, verb: &str) -> Command {
+    let mut cargo = build.cargo(verb);
+    cargo.args(["--workspace", "--all-features"]);
+    cargo
 }
 
 #[derive(Default)]
@@ -37,8 +50,8 @@ impl Tally {
     fn nextest(&mut self, build: &Build, prefix: &Path) -> Result<()> {
         let report = build.root.join("target/nextest/all/junit.xml");
         fs::remove_file(&report).ok();
-        let mut nextest = build.cargo("nextest");
-        nextest.args(["run", "--workspace", "--profile", "all"]).env("MPI_PREFIX", prefix);
+        let mut nextest = everywhere(build, "nextest run");
+        nextest.args(["--profile", "all"]).env("MPI_PREFIX", prefix);
         let succeeded = nextest.status().context("cannot run cargo nextest")?.success();
         let before = self.failed;
         if let Ok(junit) = fs::read_to_string(&report) {

@@ -7,7 +7,6 @@ mod failures;
 mod file;
 mod launch;
 mod objects;
-mod rust_api;
 mod packaging;
 mod soak;
 mod p2p;
