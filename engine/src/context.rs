@@ -78,6 +78,8 @@ pub struct Context {
     pub closed: bool,
     /// One of its members is lost, so a receive that has to wait might wait for ever.
     pub broken: Option<Box<Error>>,
+    /// Breaks along with this one.
+    pub twin: Option<ContextId>,
     pub handler: Option<Handler>,
     pub name: Box<str>,
 }
@@ -93,6 +95,7 @@ impl Context {
             binding: None,
             closed: false,
             broken: None,
+            twin: None,
             handler: None,
             name: Box::default(),
         }
@@ -172,6 +175,24 @@ impl Protocol {
         let context = &mut self.contexts[id];
         context.my_rank = binding.my_rank;
         context.binding = Some(binding);
+    }
+
+    /// From now on, a receive that would have to wait in this context or its twin fails.
+    pub fn break_context(&mut self, id: ContextId, loss: &Error) {
+        for id in [Some(id), self.contexts[id].twin].into_iter().flatten() {
+            if let Some(context) = self.contexts.get(id) {
+                context.broken.get_or_insert(Box::new(loss.clone()));
+            }
+        }
+    }
+
+    pub fn tie_contexts(&mut self, pair: [ContextId; 2]) {
+        for (id, twin) in [(pair[0], pair[1]), (pair[1], pair[0])] {
+            self.contexts[id].twin = Some(twin);
+            if let Some(loss) = self.contexts[id].broken.clone() {
+                self.break_context(id, &loss);
+            }
+        }
     }
 
     #[inline]

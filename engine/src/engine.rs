@@ -116,6 +116,12 @@ impl Engine {
         self.with(|core| core.protocol.bind_context(id, binding));
     }
 
+    /// Has each of two bound contexts fail when the other loses a member. Then nobody is left
+    /// waiting, in one, for a process that has given up in the other.
+    pub fn tie_contexts(&self, pair: [ContextId; 2]) {
+        self.with(|core| core.protocol.tie_contexts(pair));
+    }
+
     /// Operations that are under way still finish.
     pub fn close_context(&self, id: ContextId) {
         drop(self.with(|core| {

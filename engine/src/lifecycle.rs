@@ -18,7 +18,7 @@ use crate::farewell::Farewell;
 use crate::packet::Control;
 use crate::peer::{Connection, Link, MYSELF, PeerId};
 use crate::request::Stage;
-use crate::{Error, Loss};
+use crate::{Binding, Error, Loss};
 
 /// When a rank of our own job dies, the launcher knows why, and should be the one to say so.
 const LAUNCHER_FIRST: Duration = Duration::from_millis(500);
@@ -89,14 +89,13 @@ impl Protocol {
         if let Some(usage) = self.jobs.used.get_mut(&process.job) {
             usage.loss.get_or_insert(loss.clone());
         }
-        for (_, context) in self.contexts.bound() {
-            let affected = context.binding.as_ref().is_some_and(|binding| match foreign {
-                true => binding.peers.jobs().iter().any(|(job, _)| *job == process.job),
-                false => binding.peers.position(process).is_some(),
-            });
-            if affected {
-                context.broken.get_or_insert(Box::new(loss.clone()));
-            }
+        let is_affected = |binding: &Binding| match foreign {
+            true => binding.peers.jobs().iter().any(|(job, _)| *job == process.job),
+            false => binding.peers.position(process).is_some(),
+        };
+        let affected = self.contexts.bound().filter(|(_, it)| it.binding.iter().any(is_affected));
+        for context in Vec::from_iter(affected.map(|(id, _)| id)) {
+            self.break_context(context, &loss);
         }
         let doomed =
             |stage| matches!(stage, Stage::Posted(it, _) if self.contexts[it].broken.is_some());

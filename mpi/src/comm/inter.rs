@@ -97,8 +97,10 @@ impl Comm {
         let local = Self::assemble(local_context, self.members().clone(), local_slots, None);
         let slots = theirs.contexts.into_iter().collect();
         let inter = Self::assemble(context, peers, slots, Some(local)).heir_of(self);
-        engine().watch(inter.context())?;
-        inter.barrier()?;
+        let met =
+            engine().watch(inter.context()).map_err(Into::into).and_then(|()| inter.barrier());
+        // If the other side dies just now, only some of us may notice. All must agree.
+        self.allgather_value(&met)?.into_iter().collect::<Result<()>>()?;
         Ok(inter)
     }
 

@@ -101,6 +101,9 @@ impl Comm {
         self.0.first_slot.get_or_init(|| slots.get(0));
         let binding = Binding { my_rank: self.rank(), peers: self.peers().clone(), slots };
         engine.bind_context(self.context(), binding);
+        if self.is_inter() {
+            engine.tie_contexts([self.context(), self.local().context()]);
+        }
     }
 
     /// This process's place in its own group.
