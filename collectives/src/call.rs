@@ -62,6 +62,12 @@ impl Data {
         self.ends().last().copied().unwrap_or(self.whole.len())
     }
 
+    /// For data whose blocks are not listed.
+    #[inline]
+    pub(crate) fn whole(&self) -> &Buffer {
+        &self.whole
+    }
+
     /// Bytes of one listed buffer, or of the whole.
     #[inline]
     pub(crate) fn part(&self, start: usize, len: usize) -> Buffer {

@@ -4,6 +4,8 @@
 //! writes a schedule: the sends, receives, copies and reductions of that rank. [`Collectives`]
 //! keeps a communicator's schedules, and runs them at once, in the background, or many times.
 //!
+//! A blocking call within a node may go through shared memory instead.
+//!
 //! All data is handled in packed form, so an algorithm knows nothing of datatypes.
 
 mod algorithms;
@@ -16,6 +18,7 @@ mod run;
 pub mod schedule;
 mod select;
 mod shape;
+mod shared;
 
 pub use self::algorithms::schedule;
 pub use self::call::{Call, Data};

@@ -111,9 +111,9 @@ impl Engine {
         self.with(|core| core.protocol.stirred = true);
     }
 
-    /// Whether anything moved.
+    /// One pass that never gives way. Returns whether anything moved.
     #[inline(always)]
-    fn pass(&self) -> bool {
+    pub fn pass(&self) -> bool {
         let (moved, has_callbacks) = self.with(|core| {
             (core.poll(), !core.tasks.is_empty() | !core.protocol.to_serve.is_empty())
         });
@@ -164,7 +164,23 @@ impl Engine {
 
     /// Makes progress until `ready` has a result. It is called with no lock held.
     #[inline(always)]
-    pub fn wait_until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+    pub fn wait_until<T>(&self, ready: impl FnMut() -> Option<T>) -> T {
+        self.wait_until_announcing_sleep(ready, || {})
+    }
+
+    /// Whether waiters spin, because nobody else seems to want the core.
+    #[inline(always)]
+    pub fn has_own_core(&self) -> bool {
+        self.waiters.company.spins() > 0
+    }
+
+    /// As [`Self::wait_until`]. Before each sleep it calls `announce`, and then `ready` once more.
+    #[inline(always)]
+    pub fn wait_until_announcing_sleep<T>(
+        &self,
+        mut ready: impl FnMut() -> Option<T>,
+        mut announce: impl FnMut(),
+    ) -> T {
         let Waiters { company, presence, .. } = &self.waiters;
         let mut patience = Patience::default();
         let result = loop {
@@ -179,6 +195,7 @@ impl Engine {
                 Next::Spin => presence.set(true),
                 Next::Yielded => self.with(|core| core.wire.poll_sockets_always()),
                 Next::Sleep => {
+                    announce();
                     presence.set(false);
                     let mut result = None;
                     if self.sleep(patience.since(), &mut || {

@@ -120,6 +120,15 @@ impl Reducer {
         !matches!(self.0, Kind::User(User { commutative: false, .. }))
     }
 
+    /// Whether the result is the same however the operands are grouped. A user's may not be.
+    pub(crate) fn is_exact(&self) -> bool {
+        use Primitive::*;
+        self.definition().is_some_and(|(_, primitive)| {
+            let value = primitive.pair().map_or(primitive.component(), |(value, _)| value);
+            !matches!(value, F16 | F32 | F64 | F80 | F128)
+        })
+    }
+
     /// `None` for a user's operation.
     pub(crate) fn definition(&self) -> Option<(Operator, Primitive)> {
         match self.0 {

@@ -3,6 +3,7 @@
 mod agreement;
 mod background;
 mod cursor;
+mod plan;
 mod tags;
 
 use std::sync::{Arc, OnceLock};
@@ -13,14 +14,12 @@ use ferrule_engine::{ContextId, Engine, Lock};
 use self::agreement::{Comparison, Form};
 use self::background::Job;
 pub use self::background::Operation;
-use self::cursor::{Channel, Cursor};
+pub use self::cursor::{Channel, Cursor};
+use self::plan::{Plans, Shortcut};
 use self::tags::{Class, Tags};
 use crate::error::Result;
-use crate::schedule::Schedule;
-use crate::{Call, Error, Neighbours, Placement, Seat, Shape, Tuning, algorithms};
-
-/// How many shapes of calls a communicator remembers.
-const MOST_PLANS: usize = 32;
+use crate::shared::Sharing;
+use crate::{Call, Error, Neighbours, Placement, Seat, Tuning};
 
 /// What collectives need to know of a communicator.
 pub struct Site {
@@ -34,16 +33,10 @@ pub struct Site {
     pub tuning: &'static Tuning,
 }
 
-/// How calls of one shape are done.
-struct Plan {
-    shape: Shape,
-    schedule: Arc<Schedule>,
-}
-
 struct State {
     tags: Tags,
-    /// Those in use drift to the front.
-    plans: Vec<Plan>,
+    plans: Plans,
+    sharing: Sharing,
 }
 
 /// One communicator's collectives. All its ranks must make the same calls in the same order.
@@ -57,7 +50,8 @@ pub struct Collectives {
 
 impl Collectives {
     pub fn new(site: Site) -> Self {
-        let state = State { tags: Tags::new(site.remote.is_some()), plans: Vec::new() };
+        let tags = Tags::new(site.remote.is_some());
+        let state = State { tags, plans: Plans::default(), sharing: Sharing::NEW };
         let state = Lock::new(Some(Box::new(state)));
         Self { site, checks: *CHECK.get(), neighbours: OnceLock::new(), state }
     }
@@ -67,14 +61,25 @@ impl Collectives {
         &self.neighbours
     }
 
-    #[inline]
     pub fn run(&self, call: &Call) -> Result<()> {
         self.with_state(|state| {
             if self.checks {
                 self.compare(state, call, Form::Blocking)?;
             }
-            let channel = self.channel(state.tags.next(Class::Blocking));
-            Cursor::run(&channel, &self.plan(&mut state.plans, call).schedule, call)
+            let tag = state.tags.next(Class::Blocking);
+            let plan = state.plans.find(call, || self.seat(), self.site.tuning);
+            if let Some(shortcut) = &plan.shortcut
+                && let Some(arena) =
+                    state.sharing.arena_for(call, || (self.channel(tag), self.seat()))?
+            {
+                return match shortcut {
+                    Shortcut::Whole => arena.run(call),
+                    Shortcut::Levels { between, leader } => {
+                        arena.run_in_levels(call, &self.channel(tag), between, *leader)
+                    }
+                };
+            }
+            Cursor::run(&self.channel(tag), plan.schedule(self.seat(), self.site.tuning), call)
         })
     }
 
@@ -121,29 +126,9 @@ impl Collectives {
         Channel { engine, local: context, local_size: placement.ranks(), remote, tag }
     }
 
-    #[inline]
-    fn plan<'a>(&self, plans: &'a mut Vec<Plan>, call: &Call) -> &'a mut Plan {
-        let found = plans.iter().position(|plan| call.has(&plan.shape));
-        let index = found.unwrap_or_else(|| self.add_plan(plans, call));
-        // Calls that alternate near the front are not worth moving.
-        if index < 4 {
-            return &mut plans[index];
-        }
-        plans[..=index].rotate_right(1);
-        &mut plans[0]
-    }
-
-    #[cold]
-    fn add_plan(&self, plans: &mut Vec<Plan>, call: &Call) -> usize {
-        let shape = call.shape();
-        let schedule = Arc::new(algorithms::schedule(self.seat(), &shape, self.site.tuning));
-        plans.truncate(MOST_PLANS - 1);
-        plans.insert(0, Plan { shape, schedule });
-        0
-    }
-
     fn job(&self, state: &mut State, class: Class, call: Call, owner: Arc<dyn Send + Sync>) -> Job {
-        let schedule = self.plan(&mut state.plans, &call).schedule.clone();
+        let (seat, tuning) = (self.seat(), self.site.tuning);
+        let schedule = state.plans.find(&call, || seat, tuning).schedule(seat, tuning).clone();
         let channel = self.channel(state.tags.next(class));
         Job { channel, schedule, call, comparison: None, _owner: owner }
     }

@@ -118,17 +118,31 @@ impl Algorithm {
         }
     }
 
-    /// Whether it gives the right result for such a call.
-    pub fn can_do(self, query: &Query) -> bool {
-        match (self.family, query.collective) {
-            (Family::Shared, _) => query.may_share && query.nodes == 1,
-            (Family::TwoLevel, _) => {
-                (2..query.ranks).contains(&query.nodes) && (query.commutative || query.consecutive)
-            }
-            (Family::Ring, Collective::Allreduce)
-            | (Family::Halving, Collective::ReduceScatter) => query.commutative,
-            _ => true,
+    /// Whether it combines operands out of rank order, given whether nodes hold consecutive ranks.
+    pub fn needs_commutative(self, collective: Collective, consecutive: bool) -> bool {
+        match self.family {
+            Family::Ring => collective == Collective::Allreduce,
+            Family::Halving => collective == Collective::ReduceScatter,
+            Family::TwoLevel => collective.reduces() && !consecutive,
+            _ => false,
         }
+    }
+
+    pub(super) fn can_do(self, query: &Query) -> bool {
+        let suits_nodes = match self.family {
+            Family::Shared => query.may_share && query.nodes == 1,
+            Family::TwoLevel => (2..query.ranks).contains(&query.nodes),
+            _ => true,
+        };
+        suits_nodes
+            && (query.commutative || !self.needs_commutative(query.collective, query.consecutive))
+    }
+}
+
+impl Collective {
+    /// One that has a choice of algorithms, by its name in a table.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        lookup(text, &Self::SELECTABLE, Self::name, "a collective with a choice of algorithms")
     }
 }
 

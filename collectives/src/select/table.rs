@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use ferrule_base::settings::{Bytes, Value};
 
-use super::{Algorithm, Family, Query, lookup};
+use super::{Algorithm, Family, Query};
 use crate::Collective;
 
 type Interval = RangeInclusive<usize>;
@@ -25,12 +25,13 @@ struct Row {
 pub struct Table(Vec<Row>);
 
 impl Table {
-    /// The text of the default table.
-    pub const BUILT_IN: &str =
-        concat!(include_str!("../../tables/node.txt"), include_str!("../../tables/cluster.txt"));
+    /// The first half of the default table.
+    pub const FOR_ONE_NODE: &str = include_str!("../../tables/node.txt");
+    const FOR_MANY_NODES: &str = include_str!("../../tables/cluster.txt");
 
     pub fn built_in() -> Self {
-        Self::parse(Self::BUILT_IN).expect("the built-in table parses")
+        let parse = |text| Self::parse(text).expect("the built-in table parses");
+        parse(Self::FOR_ONE_NODE).or(parse(Self::FOR_MANY_NODES))
     }
 
     /// One algorithm, wherever it can be used.
@@ -86,8 +87,7 @@ fn parse_row(fields: &[&str]) -> Result<Row, String> {
             "expected collective, ranks, nodes, bytes and algorithm, but found {found} fields"
         ));
     };
-    let what = "a collective with a choice of algorithms";
-    let collective = lookup(collective, &Collective::SELECTABLE, Collective::name, what)?;
+    let collective = Collective::parse(collective)?;
     Ok(Row {
         collective,
         ranks: parse_interval(ranks)?,

@@ -51,6 +51,7 @@ impl Process {
         let rank = launcher.rank();
         log::start(rank);
         settings::check().map_err(|invalid| error!(Other, "{invalid}"))?;
+        ferrule_collectives::Tuning::get()?;
         if rank == 0 {
             settings::misspelt().for_each(log::tell);
         }

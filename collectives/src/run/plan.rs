@@ -1,0 +1,93 @@
+//! What a communicator remembers of its calls, so that a repeated one selects and builds nothing.
+
+use std::sync::Arc;
+
+use crate::Collective::*;
+use crate::schedule::Schedule;
+use crate::{Call, Family, Query, Seat, Shape, Tuning, algorithms, shared};
+
+const MOST_PLANS: usize = 32;
+
+/// Plans this near the front are found soon enough, and calls that alternate leave them in place.
+const FRONT: usize = 4;
+
+/// How a blocking call can use shared memory.
+pub enum Shortcut {
+    /// For all of it.
+    Whole,
+    /// Within our node, before and after the level of the leaders.
+    Levels { between: Schedule, leader: u32 },
+}
+
+/// How calls of one shape are done.
+pub struct Plan {
+    shape: Shape,
+    pub shortcut: Option<Shortcut>,
+    schedule: Option<Arc<Schedule>>,
+}
+
+impl Plan {
+    #[inline]
+    pub fn schedule(&mut self, seat: Seat, tuning: &Tuning) -> &Arc<Schedule> {
+        self.schedule.get_or_insert_with(|| algorithms::schedule(seat, &self.shape, tuning).into())
+    }
+}
+
+/// The latest come first.
+#[derive(Default)]
+pub struct Plans(Vec<Plan>);
+
+impl Plans {
+    #[inline(always)]
+    pub fn find<'a>(
+        &mut self,
+        call: &Call,
+        seat: impl FnOnce() -> Seat<'a>,
+        tuning: &Tuning,
+    ) -> &mut Plan {
+        match self.0.iter().position(|plan| call.has(&plan.shape)) {
+            Some(index) if index < FRONT => return &mut self.0[index],
+            Some(index) => self.0[..=index].rotate_right(1),
+            None => self.add(call.shape(), seat(), tuning),
+        }
+        &mut self.0[0]
+    }
+
+    #[cold]
+    fn add(&mut self, shape: Shape, seat: Seat, tuning: &Tuning) {
+        self.0.truncate(MOST_PLANS - 1);
+        self.0.insert(0, Plan { shortcut: shortcut(seat, &shape, tuning), shape, schedule: None });
+    }
+}
+
+fn shortcut(seat: Seat, shape: &Shape, tuning: &Tuning) -> Option<Shortcut> {
+    let Seat { placement, rank, remote_size: None, .. } = seat else { return None };
+    let bytes = match shape.collective {
+        Barrier | Bcast | Reduce | Allreduce => shape.input.len.max(shape.output.len),
+        Allgather | Alltoall => shape.output.len / placement.ranks() as usize,
+        _ => return None,
+    };
+    let family = |ranks, nodes| {
+        let query = Query {
+            collective: shape.collective,
+            ranks,
+            nodes,
+            bytes,
+            commutative: shape.commutative,
+            consecutive: placement.is_consecutive(),
+            may_share: shared::can_do(shape, ranks),
+        };
+        tuning.table.choose(&query).family
+    };
+    let residents = placement.residents(placement.node_of(rank)).len() as u32;
+    match (family(placement.ranks(), placement.nodes()), shape.collective) {
+        (Family::Shared, _) => Some(Shortcut::Whole),
+        (Family::TwoLevel, Barrier | Bcast | Allreduce)
+            if family(residents, 1) == Family::Shared =>
+        {
+            let (between, leader) = algorithms::between_nodes(seat, shape, tuning);
+            Some(Shortcut::Levels { between, leader })
+        }
+        _ => None,
+    }
+}
