@@ -1,6 +1,7 @@
 //! Tests that run real jobs: a module for each area, all in one binary so that it links once.
 
 mod abi;
+mod collective;
 mod datatype;
 mod dynamic;
 mod failures;
