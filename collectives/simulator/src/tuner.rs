@@ -14,7 +14,7 @@ use crate::{Machine, Scenario, estimate};
 /// Each class of sizes of communicators, and the one that is simulated for it.
 const CLASSES: [(&str, u32); 4] = [("-6", 4), ("7-32", 14), ("33-256", 96), ("257-", 512)];
 
-/// The machine on which two levels are tried.
+/// The machine on which two levels are tried, with ranks placed in blocks and in turns.
 const NODES: u32 = 16;
 const RANKS_PER_NODE: u32 = 16;
 
@@ -117,11 +117,16 @@ impl Tuner<'_> {
         let one_level = Table::parse(&text).map_err(anyhow::Error::msg)?;
         let algorithm = Algorithm::new(self.collective, Family::TwoLevel);
         let two_levels = Table::forcing(self.collective, algorithm).or(one_level.clone());
-        let (group, mut winners) =
-            (Placement::in_blocks(NODES * RANKS_PER_NODE, RANKS_PER_NODE), Vec::new());
+        let ranks = NODES * RANKS_PER_NODE;
+        let blocked = Placement::in_blocks(ranks, RANKS_PER_NODE);
+        let cyclic = Placement::new((0..ranks).map(|rank| rank % NODES));
+        let mut winners = Vec::new();
         for &bytes in self.sizes() {
-            let wins = self.time(two_levels.clone(), &group, bytes)?
-                < self.time(one_level.clone(), &group, bytes)?;
+            let time = |table: &Table| -> Result<f64> {
+                Ok(self.time(table.clone(), &blocked, bytes)?
+                    + self.time(table.clone(), &cyclic, bytes)?)
+            };
+            let wins = time(&two_levels)? < time(&one_level)?;
             winners.push(Vec::from_iter(wins.then_some(algorithm)));
         }
         self.write_rows(&mut rows, "*", &winners)?;

@@ -108,10 +108,10 @@ impl Algorithm {
 
     pub fn parse(collective: Collective, text: &str) -> Result<Self, String> {
         let (name, radix) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b.trim())));
-        let what = format!("an algorithm for {collective}");
-        let family = lookup(name, Family::all_for(collective), Family::name, &what)?;
+        let what = format_args!("an algorithm for {collective}");
+        let family = lookup(name, Family::all_for(collective), Family::name, what)?;
         let Some(radix) = radix else { return Ok(Self::new(collective, family)) };
-        let range = family.radices(collective).ok_or(format!("{name} takes no number"))?;
+        let range = family.radices(collective).ok_or_else(|| format!("{name} takes no number"))?;
         match radix.parse() {
             Ok(radix) if range.contains(&radix) => Ok(Self { family, radix }),
             _ => Err(format!("{name} takes {} to {}, not {radix:?}", range.start(), range.end())),

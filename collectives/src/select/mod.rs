@@ -6,6 +6,7 @@
 mod algorithm;
 mod table;
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -75,13 +76,17 @@ fn lookup<T: Copy>(
     typed: &str,
     choices: &[T],
     name: fn(T) -> &'static str,
-    what: &str,
+    what: impl Display,
 ) -> Result<T, String> {
-    let plain = |text: &str| text.trim().to_ascii_lowercase().replace('_', "-");
-    let found = choices.iter().copied().find(|&choice| plain(name(choice)) == plain(typed));
+    let (typed, plain) =
+        (typed.trim(), |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() });
+    let found = choices
+        .iter()
+        .copied()
+        .find(|&it| name(it).bytes().map(plain).eq(typed.bytes().map(plain)));
     found.ok_or_else(|| {
         let names = Vec::from_iter(choices.iter().copied().map(name));
-        let guess = nearest(&plain(typed), names.iter().copied()).unwrap_or_default();
+        let guess = nearest(&typed.to_ascii_lowercase(), names.iter().copied()).unwrap_or_default();
         format!(
             "{typed:?} is not {what}; did you mean {guess}? The choices are {}",
             names.join(", ")
