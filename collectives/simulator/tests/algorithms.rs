@@ -45,6 +45,17 @@ fn collectives_hold_between_groups_of_any_sizes() {
     }
 }
 
+#[test]
+fn the_tests_in_real_jobs_force_every_algorithm() {
+    let choices = include_str!("../../../tests/programs/collective/choices.txt");
+    for collective in Collective::SELECTABLE {
+        for algorithm in Algorithm::variants(collective, &[2]) {
+            let choice = format!("{collective}={}", algorithm.family.name());
+            assert!(choices.split([',', '\n', ':']).any(|it| it == choice), "{choice} is missing");
+        }
+    }
+}
+
 mod slow {
     use super::*;
 

@@ -1,6 +1,5 @@
 //! Collectives in real jobs. The simulator's tests cover larger numbers of ranks.
 
-use ferrule_collectives::{Algorithm, Collective};
 use ferrule_tests::*;
 
 /// From nothing to more than one of the segments in `SMALL_SEGMENTS`.
@@ -8,13 +7,8 @@ const COUNTS: [&str; 3] = ["0", "3", "301"];
 const SMALL_SEGMENTS: (&str, &str) = ("FERRULE_COLLECTIVE_SEGMENT", "512");
 
 /// Values of `FERRULE_ALGORITHMS` that between them force every algorithm that is a schedule.
-fn every_choice() -> Vec<String> {
-    let all = Collective::SELECTABLE.map(|it| (it, Algorithm::variants(it, &[2, 3])));
-    let most = all.iter().map(|(_, variants)| variants.len()).max().unwrap();
-    let nth = |n: usize| {
-        all.each_ref().map(|(it, variants)| format!("{it}={}", variants[n % variants.len()]))
-    };
-    (0..most).map(|n| nth(n).join(",")).collect()
+fn every_choice() -> Vec<&'static str> {
+    include_str!("../../programs/collective/choices.txt").lines().collect()
 }
 
 fn data(ranks: u32) -> Job {
