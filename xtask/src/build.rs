@@ -38,6 +38,13 @@ impl Build {
         cargo
     }
 
+    /// The C compiler, set to make the shared library `output`.
+    pub fn cc_shared(&self, output: &Path) -> Command {
+        let mut cc = Command::new(env::var_os("CC").unwrap_or("cc".into()));
+        cc.args(["-shared", "-fPIC", "-O2", "-Wall", "-o"]).arg(output);
+        cc
+    }
+
     pub fn target(&self) -> PathBuf {
         self.root.join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
     }

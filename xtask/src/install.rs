@@ -1,5 +1,6 @@
 //! Writes the installed tree. Nothing in it names the prefix, so it works wherever it is moved.
 
+use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
@@ -27,6 +28,10 @@ const PACKAGES: &[(&[&str], &str, &str)] = &[
 ];
 
 pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
+    // An install of other ABIs would replace the static library before we have linked it.
+    fs::create_dir_all(build.artifacts())?;
+    let turn = File::create(build.artifacts().join("install.lock"))?;
+    turn.lock()?;
     compile(build, abis)?;
     lay_out(build, abis, prefix)
 }
@@ -80,8 +85,7 @@ fn hwloc(build: &Build, prefix: &Path) -> Result<()> {
 fn redirector(build: &Build, lib: &Path) -> Result<()> {
     const NAME: &str = "libferrule-redirect.so";
     let built = build.artifacts().join(NAME);
-    let mut cc = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-    cc.args(["-shared", "-fPIC", "-O2", "-Wall", "-o"]).arg(&built);
+    let mut cc = build.cc_shared(&built);
     shell::run(cc.arg(build.root.join("launcher/redirect.c")).arg("-ldl"))?;
     shell::copy(built, lib.join(NAME))
 }

@@ -5,7 +5,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -24,10 +23,11 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
         let (soname, other_names) = abi.sonames().split_first().expect("it has a name");
         link(build, &api, abi, &folder, soname)?;
 
-        let link_name = match abi {
-            Abi::Mpich => Some("libmpi.so"),
-            Abi::Standard => Some("libmpi_abi.so"),
-            Abi::OpenMpi => None,
+        let more_names: &[&str] = match abi {
+            // C++ programs ask for the last three even if they take nothing from them.
+            Abi::Mpich => &["libmpi.so", "libmpicxx.so.12", "libmpichcxx.so.12", "libmpicxx.so.0"],
+            Abi::Standard => &["libmpi_abi.so"],
+            Abi::OpenMpi => &[],
         };
         // An unchanged header keeps its date, so that programs are not rebuilt.
         update(&prefix.join(abi.include_folder()).join("mpi.h"), &header::header(&api, abi)?)?;
@@ -35,8 +35,11 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
         if !fs::read(&installed).is_ok_and(|old| fs::read(&built).is_ok_and(|new| new == old)) {
             shell::copy(built, installed)?;
         }
-        for name in other_names.iter().chain(&link_name) {
+        for name in other_names.iter().chain(more_names) {
             shell::symlink(soname, prefix.join("lib").join(name))?;
+        }
+        if abi == Abi::OpenMpi {
+            install_cxx(build, &folder, soname, prefix)?;
         }
     }
     Ok(())
@@ -54,14 +57,22 @@ fn link(build: &Build, api: &Api, abi: Abi, folder: &Path, soname: &str) -> Resu
     if inputs.into_iter().all(|input| modified(input) < modified(&library)) {
         return Ok(());
     }
-    let mut cc = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-    cc.args(["-shared", "-fPIC", "-O2", "-I"]).arg(folder).arg("-o").arg(&library);
-    cc.args([&source, &script, &archive]).args(["-lpthread", "-ldl", "-lm"]);
+    let mut cc = build.cc_shared(&library);
+    cc.arg("-I").arg(folder).args([&source, &script, &archive]).args(["-lpthread", "-ldl", "-lm"]);
     cc.args(["-Xlinker", "--version-script", "-Xlinker"]).arg(&exports);
     // Plain -Bsymbolic would miss the copies that executables make of our data. Our threads may
     // outlive a `dlclose`, hence `nodelete`.
     cc.arg(format!("-Wl,-soname,{soname},-z,nodelete,-z,defs,-Bsymbolic-functions,--gc-sections"));
     shell::run(&mut cc)
+}
+
+/// `folder` has the header, and the library called `soname`.
+fn install_cxx(build: &Build, folder: &Path, soname: &str, prefix: &Path) -> Result<()> {
+    const NAME: &str = "libmpi_cxx.so.40";
+    let mut cc = build.cc_shared(&folder.join(NAME));
+    cc.arg("-I").arg(folder).arg(build.root.join("ffi/abi/openmpi_cxx.c")).arg(folder.join(soname));
+    shell::run(cc.arg(format!("-Wl,-soname,{NAME},-rpath,$ORIGIN")))?;
+    shell::copy(folder.join(NAME), prefix.join("lib").join(NAME))
 }
 
 fn modified(path: &Path) -> Option<SystemTime> {

@@ -79,14 +79,10 @@ impl Entry<'_> {
             _ => format!("crate::handle::peek(c_{})", p.name),
         };
         let owner = "crate::failure::Owner";
-        if self.0.body.is_none() && given("comm").is_none() {
-            format!("{owner}::NOBODY")
-        } else if self.0.body.is_some() && self.concerns_files() && given("file").is_none() {
-            format!("{owner}::null::<A, {}>()", Object::ALL[0].rust_type)
-        } else if let Some((p, rust_type)) = ["file", "win", "comm", "session"]
-            .into_iter()
-            .filter(|&name| self.0.body.is_some() || name == "comm")
-            .find_map(given)
+        if self.concerns_files() && given("file").is_none() {
+            format!("{owner}::null::<A, ferrule::file::File>()")
+        } else if let Some((p, rust_type)) =
+            ["file", "win", "comm", "session"].into_iter().find_map(given)
         {
             format!("{owner}::of::<A, {rust_type}>({})", bits(p))
         } else if let Some((p, rust_type)) = given("request").or(given("message")) {

@@ -70,7 +70,6 @@ pub struct Object {
 }
 
 impl Object {
-    /// Those with an error handler come first, the most specific before the others.
     pub const ALL: &[Self] = &[
         Self::new("file", "MPI_File", "ferrule::file::File", 1536),
         Self::new("win", "MPI_Win", "ferrule::window::Window", 512),

@@ -19,10 +19,21 @@ pub(crate) fn internal_name(function: &Function, abi: Abi) -> String {
 /// `MPI_x` sees each of the program's calls once, and nothing else.
 pub fn linker_script(api: &Api, abi: Abi) -> String {
     let alias = |function: &Function| {
-        let (name, target) = (&function.name, internal_name(function, abi));
-        format!("EXTERN({target})\n{name} = {target};\nP{name} = {target};\n")
+        let target = internal_name(function, abi);
+        let names = [function.name.clone()].into_iter().chain(early_name(function, abi));
+        let aliases = names.map(|name| format!("{name} = {target};\nP{name} = {target};\n"));
+        format!("EXTERN({target})\n") + &aliases.collect::<String>()
     };
     api.functions(abi).map(alias).collect()
+}
+
+/// Open MPI 4.1 has the persistent collectives as extensions.
+fn early_name(function: &Function, abi: Abi) -> Option<String> {
+    let is_collective =
+        function.parameter("info").is_some() && function.parameter("comm").is_some();
+    let is_persistent = function.name.ends_with("_init") && function.parameter("tag").is_none();
+    (abi == Abi::OpenMpi && is_collective && is_persistent)
+        .then(|| function.name.replacen("MPI_", "MPIX_", 1))
 }
 
 /// The functions that are only exported, a line each, with their ABIs.

@@ -101,13 +101,14 @@ fn every_name_in_the_standard_header_is_in_ours() {
 /// C refuses a second declaration of a function unless it has the same type.
 #[test]
 fn prototypes_are_the_vendors() {
-    const OLDER_THAN_CONST: [&str; 3] = ["MPI_Address", "MPI_Type_hindexed", "MPI_Type_struct"];
+    const LACK_CONST: [&str; 4] =
+        ["MPI_Address", "MPI_Type_hindexed", "MPI_Type_struct", "MPI_Pready_list"];
     for vendor in Abi::ALL.map(Vendor::of) {
         let theirs = vendor.preprocessed_header();
         let (api, declared) = (api(), words(&theirs));
         let mut source = "#include <mpi.h>\n".to_owned();
         for function in api.functions(vendor.abi).filter(|function| function.body.is_some()) {
-            if declared.contains(&*function.name) && !OLDER_THAN_CONST.contains(&&*function.name) {
+            if declared.contains(&*function.name) && !LACK_CONST.contains(&&*function.name) {
                 source +=
                     &format!("#undef {}\n{};\n", function.name, header::prototype(function, ""));
             }
@@ -129,6 +130,7 @@ fn exports(library: &Path) -> BTreeMap<String, Option<u64>> {
     listing.stdout.lines().map(parse).collect()
 }
 
+/// Left out are MPICH's experimental QMPI, and Open MPI's optional fault tolerance.
 #[test]
 fn exports_are_the_vendors_public_symbols_and_no_others() {
     let api = api();
@@ -136,10 +138,14 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
         let (abi, header) = (vendor.abi, vendor.preprocessed_header());
         let (theirs, ours) = (exports(&vendor.library()), exports(&library(abi)));
         let declared = words(&header);
-        let is_public = |name: &str| {
-            let is_extension = name.starts_with("MPIX_")
-                || name.starts_with("mpi_fortran_") && name.ends_with('_') && !name.ends_with("__");
-            !name.starts_with("QMPI") && (is_extension || declared.contains(name))
+        let is_public = |name: &str| match name {
+            _ if name.starts_with("QMPI") => false,
+            _ if name.starts_with("MPIX_") && abi == Abi::Standard => false,
+            // In C these are macros. The symbols are Fortran's.
+            _ if name.starts_with("MPI_") && name.contains("_FN") => false,
+            _ if name.starts_with("MPIX_Comm_") => abi != Abi::OpenMpi,
+            _ if name.starts_with("mpi_fortran_") => name.ends_with('_') && !name.ends_with("__"),
+            _ => name.starts_with("MPIX_") || declared.contains(name),
         };
         let public = theirs.iter().filter(|(name, _)| is_public(name));
         let lacking: Vec<_> = public.filter(|&(name, size)| ours.get(name) != Some(size)).collect();
@@ -148,9 +154,25 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
         let in_table: BTreeSet<_> = api.functions(abi).map(|function| &*function.name).collect();
         let is_known = |name: &str| {
             let plain = name.trim_start_matches('P');
-            theirs.contains_key(name) || in_table.contains(plain) || plain.starts_with("MPI_F")
+            let is_early = abi == Abi::OpenMpi && in_table.contains(&*plain.replace("MPIX", "MPI"));
+            let is_ours = in_table.contains(plain) || plain.ends_with("_IGNORE");
+            theirs.contains_key(name) || is_ours || is_early
         };
         let strays: Vec<_> = ours.keys().filter(|name| !is_known(name)).collect();
         assert!(strays.is_empty(), "{abi:?} exports {strays:?}");
     }
+}
+
+/// Open MPI 4's header drags symbols of the C++ bindings into every such program.
+#[test]
+fn cxx_programs_that_were_built_on_open_mpi_4_load() {
+    need(&["g++"]);
+    let script = r#"
+        apt-get download -qq libopenmpi-dev && dpkg-deb -x libopenmpi-dev*.deb .
+        include=$(dirname "$(find . -path '*/include/mpi.h' -type f)")
+        g++ -w -I"$include" -I"$include/openmpi" "$1" "$2/libmpi_cxx.so.40" "$2/libmpi.so.40" -o plain
+        mpiexec -n 2 ./plain"#;
+    let job = Job::shell(script).arg(root().join("tests/programs/abi/plain.cpp"));
+    let prefix = prefix_with_all_abis();
+    job.arg(prefix.join("lib")).using(prefix).succeeds().prints("Ferrule");
 }
