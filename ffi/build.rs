@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
-use ferrule_generator::{Abi, Api, entry, rust_constants};
+use ferrule_generator::{Abi, Api, entry, fortran, rust_constants};
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=api");
     println!("cargo::rerun-if-changed=abi/constants.txt");
+    println!("cargo::rerun-if-changed=fortran/functions.api");
     let api = Api::load(Path::new("."))?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("constants.rs"), rust_constants::module(&api))?;
@@ -17,7 +18,9 @@ fn main() -> Result<()> {
         let modules: String = abis.map(|abi| entry::module(area, abi)).collect();
         fs::write(out.join(format!("{}.rs", area.name)), modules)?;
     }
-    Ok(())
+    let abis = fortran::ABIS.into_iter().filter(|&abi| is_enabled(abi));
+    let modules: String = abis.map(|abi| fortran::rust_module(&api, abi)).collect();
+    Ok(fs::write(out.join("fortran.rs"), modules)?)
 }
 
 fn is_enabled(abi: Abi) -> bool {

@@ -13,6 +13,7 @@ mod bind;
 pub mod callback;
 pub mod code;
 pub mod failure;
+pub mod fortran;
 pub mod handle;
 pub mod keyval;
 pub mod status;

@@ -12,7 +12,7 @@ pub use ferrule_generator::Abi;
 use ferrule_generator::{Api, header, symbols};
 
 use crate::build::Build;
-use crate::shell;
+use crate::{fortran, shell};
 
 /// The static library is built already.
 pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
@@ -31,13 +31,11 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
         };
         // An unchanged header keeps its date, so that programs are not rebuilt.
         update(&prefix.join(abi.include_folder()).join("mpi.h"), &header::header(&api, abi)?)?;
-        let (built, installed) = (folder.join(soname), prefix.join("lib").join(soname));
-        if !fs::read(&installed).is_ok_and(|old| fs::read(&built).is_ok_and(|new| new == old)) {
-            shell::copy(built, installed)?;
-        }
+        install_changed(&folder.join(soname), &prefix.join("lib").join(soname))?;
         for name in other_names.iter().chain(more_names) {
             shell::symlink(soname, prefix.join("lib").join(name))?;
         }
+        fortran::install(build, &api, abi, &folder, prefix)?;
         if abi == Abi::OpenMpi {
             install_cxx(build, &folder, soname, prefix)?;
         }
@@ -75,11 +73,18 @@ fn install_cxx(build: &Build, folder: &Path, soname: &str, prefix: &Path) -> Res
     shell::copy(folder.join(NAME), prefix.join("lib").join(NAME))
 }
 
-fn modified(path: &Path) -> Option<SystemTime> {
+pub fn install_changed(built: &Path, installed: &Path) -> Result<()> {
+    if fs::read(installed).is_ok_and(|old| fs::read(built).is_ok_and(|new| new == old)) {
+        return Ok(());
+    }
+    shell::copy(built, installed)
+}
+
+pub fn modified(path: &Path) -> Option<SystemTime> {
     path.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
-fn update(path: &Path, text: &str) -> Result<()> {
+pub fn update(path: &Path, text: &str) -> Result<()> {
     if fs::read_to_string(path).is_ok_and(|old| old == text) {
         return Ok(());
     }

@@ -1,6 +1,7 @@
 //! The chores behind the Makefile. Run them with `cargo xtask`.
 
 mod build;
+mod fortran;
 mod install;
 mod library;
 mod shell;

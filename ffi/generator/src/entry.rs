@@ -10,6 +10,11 @@ use crate::{Abi, Area, rust_constants, symbols};
 
 /// A module with the entry points of `area`, to be included in the module of its bindings.
 pub fn module(area: &Area, abi: Abi) -> String {
+    module_with(area, abi, "")
+}
+
+/// As [`module`], with `more` code at its end.
+pub(crate) fn module_with(area: &Area, abi: Abi, more: &str) -> String {
     let functions = area.functions.iter().filter(|function| function.abis.contains(&abi));
     let functions: String = functions.map(|function| Entry(function).write(abi)).collect();
     format!(
@@ -19,13 +24,13 @@ pub fn module(area: &Area, abi: Abi) -> String {
          use super::*;\n\
          use crate::abi::{{Abi as _, Constants as _, Raw as _}};\n\
          type A = crate::abi::{abi};\n\
-         {functions}}}\n",
+         {functions}{more}}}\n",
         module = abi.name(),
         abi = rust_constants::type_name(abi),
     )
 }
 
-struct Entry<'a>(&'a Function);
+pub(crate) struct Entry<'a>(pub &'a Function);
 
 impl Entry<'_> {
     fn write(&self, abi: Abi) -> String {
@@ -33,11 +38,7 @@ impl Entry<'_> {
         let symbol = symbols::internal_name(self.0, abi);
         let declare = |p: &Parameter| format!("c_{}: {}", p.name, self.argument_type(p));
         let arguments = parameters.iter().map(declare).collect::<Vec<_>>().join(", ");
-        let result = match returns {
-            None => "i32",
-            Some(Return::Double) => "f64",
-            Some(Return::Value(kind)) => self.element_type(kind),
-        };
+        let result = self.result_type();
         let work = match (body, returns) {
             (Some(body), Some(_)) => parameters.iter().map(pass_raw).collect::<String>() + body,
             (Some(body), None) => self.guarded(&self.steps(body)),
@@ -313,7 +314,15 @@ impl Entry<'_> {
         }
     }
 
-    fn argument_type(&self, p: &Parameter) -> String {
+    pub fn result_type(&self) -> &'static str {
+        match &self.0.returns {
+            None => "i32",
+            Some(Return::Double) => "f64",
+            Some(Return::Value(kind)) => self.element_type(kind),
+        }
+    }
+
+    pub fn argument_type(&self, p: &Parameter) -> String {
         let is_indirect = match p.kind {
             Kind::Status => true,
             Kind::Buffer { .. } | Kind::Declared(_) => false,

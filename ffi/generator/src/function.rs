@@ -15,6 +15,8 @@ pub struct Function {
     pub body: Option<String>,
     /// It is the `_c` form that was derived from a row.
     pub is_large: bool,
+    /// Only Fortran has it in this form.
+    pub is_fortran: bool,
     pub abis: Vec<Abi>,
 }
 
@@ -118,7 +120,8 @@ impl Function {
             kind => Some(Return::Value(Kind::parse(kind, None)?)),
         };
         let (name, abis) = (name.to_owned(), abis.to_vec());
-        let function = Self { name, parameters, returns, body, is_large: false, abis };
+        let function =
+            Self { name, parameters, returns, body, is_large: false, is_fortran: false, abis };
         function.check_buffers()?;
         Ok(function)
     }

@@ -3,6 +3,7 @@
 
 pub mod constant;
 pub mod entry;
+pub mod fortran;
 pub mod function;
 pub mod header;
 pub mod kind;
@@ -75,6 +76,8 @@ pub struct Area {
 /// All tables.
 pub struct Api {
     pub areas: Vec<Area>,
+    /// The rows that Fortran has in place of C's.
+    pub fortran: Area,
     pub constants: Vec<Constant>,
     folder: PathBuf,
 }
@@ -92,7 +95,10 @@ impl Api {
         });
         let areas = areas.collect::<Result<_>>()?;
         let constants = parse_file(&folder.join("abi/constants.txt"), constant::parse)?;
-        let api = Self { areas, constants, folder: folder.to_owned() };
+        let mut functions = parse_file(&folder.join("fortran/functions.api"), function::parse)?;
+        functions.iter_mut().for_each(|function| function.is_fortran = true);
+        let fortran = Area { name: "fortran".to_owned(), functions };
+        let api = Self { fortran, areas, constants, folder: folder.to_owned() };
         Abi::ALL.into_iter().try_for_each(|abi| api.check_names_differ(abi))?;
         Ok(api)
     }
@@ -106,6 +112,11 @@ impl Api {
     /// A hand-written part of a header or of a library's C code.
     fn fragment(&self, name: &str) -> Result<String> {
         parse_file(&self.folder.join("abi").join(name), |text| Ok(text.to_owned()))
+    }
+
+    /// A hand-written part of the Fortran bindings.
+    fn template(&self, name: &str) -> Result<String> {
+        parse_file(&self.folder.join("fortran").join(name), |text| Ok(text.to_owned()))
     }
 
     fn check_names_differ(&self, abi: Abi) -> Result<()> {

@@ -9,10 +9,11 @@ use anyhow::Result;
 
 use crate::constant::Value;
 use crate::function::Function;
-use crate::{Abi, Api};
+use crate::{Abi, Api, fortran};
 
 pub(crate) fn internal_name(function: &Function, abi: Abi) -> String {
-    format!("ferrule_{}_{}", abi.name(), function.name)
+    let language = if function.is_fortran { "fortran_" } else { "" };
+    format!("ferrule_{}_{language}{}", abi.name(), function.name)
 }
 
 /// `MPI_x` and `PMPI_x` are the same code, which calls neither. So a profiler that defines
@@ -24,7 +25,7 @@ pub fn linker_script(api: &Api, abi: Abi) -> String {
         let aliases = names.map(|name| format!("{name} = {target};\nP{name} = {target};\n"));
         format!("EXTERN({target})\n") + &aliases.collect::<String>()
     };
-    api.functions(abi).map(alias).collect()
+    api.functions(abi).map(alias).collect::<String>() + &fortran::aliases(api, abi)
 }
 
 /// Open MPI 4.1 has the persistent collectives as extensions.
@@ -59,5 +60,9 @@ pub fn c_source(api: &Api, abi: Abi) -> Result<String> {
         })
     });
     let definitions: String = definitions.collect::<BTreeMap<_, _>>().into_values().collect();
-    Ok(api.fragment("common.c")? + &api.fragment(&format!("{}.c", abi.name()))? + &definitions)
+    let mut source = api.fragment("common.c")? + &api.fragment(&format!("{}.c", abi.name()))?;
+    if fortran::ABIS.contains(&abi) {
+        source += &api.template("common.c")?;
+    }
+    Ok(source + &definitions)
 }

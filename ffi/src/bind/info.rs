@@ -36,7 +36,7 @@ pub fn with_flag<T>(found: Option<T>) -> (Option<T>, bool) {
     (found, flag)
 }
 
-fn checked<A: Abi>(key: &str) -> Result<&str> {
+pub fn checked<A: Abi>(key: &str) -> Result<&str> {
     let (len, limit) = (key.len(), A::MAX_INFO_KEY as usize);
     if !(1..limit).contains(&len) {
         bail!(InfoKey, "key has {len} bytes, but must have 1 to {}", limit - 1);

@@ -15,6 +15,7 @@ mod dynamic;
 mod environment;
 mod errhandler;
 mod file;
+mod fortran;
 mod group;
 mod info;
 mod interoperation;

@@ -14,7 +14,7 @@ fn open(handler: &ErrorHandler) -> Result<Session> {
     Ok(session)
 }
 
-fn nth_set(n: usize) -> Result<&'static str> {
+pub fn nth_set(n: usize) -> Result<&'static str> {
     let sets = Session::PROCESS_SETS;
     sets.get(n).copied().ok_or_else(|| error!(Arg, "n is {n}, but there are {} sets", sets.len()))
 }

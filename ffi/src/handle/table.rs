@@ -150,7 +150,7 @@ impl<T: Object> Table<T> {
 
     /// Returns the object if that was the last hold on a handle of ours.
     #[inline(always)]
-    pub(super) fn remove(&self, handle: usize) -> Option<T> {
+    pub(crate) fn remove(&self, handle: usize) -> Option<T> {
         let mut spare = self.spare.lock();
         let slot = self.live(handle)?;
         if T::KIND.is_shared() && slot.holders.load(Relaxed) > 1 {

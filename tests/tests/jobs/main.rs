@@ -6,6 +6,7 @@ mod datatype;
 mod dynamic;
 mod failures;
 mod file;
+mod fortran;
 mod launch;
 mod objects;
 mod p2p;

@@ -11,11 +11,6 @@ fn every_constructor_gives_a_working_communicator() {
 }
 
 #[test]
-fn a_million_communicators_live_at_once() {
-    mpiexec(2, compile("objects/many_communicators.c")).succeeds();
-}
-
-#[test]
 fn groups_of_three_launches_that_never_met_are_joined() {
     mpiexec(1, compile("objects/strangers.c")).succeeds();
 }
@@ -35,4 +30,13 @@ fn sessions_work_with_and_without_the_world_model() {
     let program = compile("objects/sessions.c");
     mpiexec(3, &program).succeeds();
     mpiexec(3, &program).arg("world").succeeds();
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_million_communicators_live_at_once() {
+        mpiexec(2, compile("objects/many_communicators.c")).succeeds();
+    }
 }

@@ -14,7 +14,7 @@ use ferrule::file::Position::{self, At, Individual, Shared};
 use ferrule::file::{Access, Data, File, Mode, Representation, View};
 use ferrule::object::Alias;
 
-use self::datarep::register;
+pub(super) use self::datarep::register;
 use super::info::hints;
 use crate::abi::Abi;
 use crate::argument::number::natural;

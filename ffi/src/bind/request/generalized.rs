@@ -10,7 +10,7 @@ use crate::code::check_returned;
 use crate::handle::Held;
 use crate::status::{Fields, Layout};
 
-pub(super) struct InC<A: Abi> {
+pub struct InC<A: Abi> {
     pub query: Option<GrequestQueryFunction<A>>,
     pub free: Option<GrequestFreeFunction>,
     pub cancel: Option<GrequestCancelFunction>,

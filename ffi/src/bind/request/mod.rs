@@ -8,7 +8,8 @@ use std::ffi::c_int;
 use ferrule::error::Result;
 use ferrule::request::{Completion, Request, Status};
 
-use self::generalized::{InC, complete};
+pub(super) use self::generalized::InC;
+use self::generalized::complete;
 use self::several::{Call, start_all, wait_all};
 use crate::abi::Abi;
 use crate::argument::{place, slice};
