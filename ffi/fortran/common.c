@@ -22,6 +22,15 @@ FORTRAN_ATTRIBUTE_FUNCTIONS(mpi_comm_, MPI_Aint)
 FORTRAN_ATTRIBUTE_FUNCTIONS(mpi_type_, MPI_Aint)
 FORTRAN_ATTRIBUTE_FUNCTIONS(mpi_win_, MPI_Aint)
 
+/* One of the procedures behind a vendor's generic MPI_Sizeof. */
+#define FORTRAN_SIZEOF(name, bytes)                \
+    void name(void *x, int *size, int *ierror)     \
+    {                                              \
+        *size = bytes;                             \
+        if (ierror)                                \
+            *ierror = MPI_SUCCESS;                 \
+    }
+
 /* It is only passed, never called. */
 void mpi_conversion_fn_null_(void) {}
 

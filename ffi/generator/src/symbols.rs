@@ -62,7 +62,7 @@ pub fn c_source(api: &Api, abi: Abi) -> Result<String> {
     let definitions: String = definitions.collect::<BTreeMap<_, _>>().into_values().collect();
     let mut source = api.fragment("common.c")? + &api.fragment(&format!("{}.c", abi.name()))?;
     if fortran::ABIS.contains(&abi) {
-        source += &api.template("common.c")?;
+        source += &(api.template("common.c")? + &api.template(&format!("{}.c", abi.name()))?);
     }
     Ok(source + &definitions)
 }

@@ -95,7 +95,7 @@ impl Resource {
         let allowed = sched_getaffinity(Pid::this()).unwrap_or_default();
         let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
         let mut instances = cpus.map(|cpu| self.around(cpu));
-        let first = instances.next().unwrap_or_else(|| Self::Machine.around(0));
+        let first = if self == Self::Machine { self.around(0) } else { instances.next()? };
         let only = first.filter(|first| instances.all(|other| other.as_ref() == Some(first)));
         only.map(|cpus| Place::Hardware(NodeId::current(), cpus))
     }

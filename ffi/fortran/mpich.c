@@ -1,0 +1,27 @@
+/* The special arguments of mpi_f08. */
+int MPIR_F08_MPI_BOTTOM;
+int MPIR_F08_MPI_IN_PLACE;
+int __mpi_f08_link_constants_MOD_mpi_buffer_automatic;
+int __mpi_f08_link_constants_MOD_mpi_errcodes_ignore;
+int __mpi_f08_link_constants_MOD_mpi_unweighted;
+int __mpi_f08_link_constants_MOD_mpi_weights_empty;
+char __mpi_f08_link_constants_MOD_mpi_argv_null;
+char __mpi_f08_link_constants_MOD_mpi_argvs_null;
+
+/* The common blocks of mpif.h, which gfortran aligns to 16 bytes. */
+_Alignas(16) MPI_Fint mpipriv1_[2 + MPI_F_STATUS_SIZE];
+_Alignas(16) MPI_Fint mpipriv2_[MPI_F_STATUS_SIZE + 1];
+_Alignas(16) char mpiprivc_[2];
+_Alignas(16) MPI_Fint mpifcmb5_, mpifcmb9_, mpifcmba_;
+MPI_Fint *MPI_F_STATUS_IGNORE = &mpipriv1_[2];
+MPI_Fint *MPI_F_STATUSES_IGNORE = mpipriv2_;
+
+/* For binaries that were built with MPICH's `use mpi`. */
+#define SIZEOF(type, bytes)                                     \
+    FORTRAN_SIZEOF(__mpi_sizeofs_MOD_mpi_sizeof_##type, bytes)  \
+    FORTRAN_SIZEOF(__mpi_sizeofs_MOD_mpi_sizeof_##type##v, bytes)
+
+SIZEOF(ch1, 1) SIZEOF(l4, 4)
+SIZEOF(i1, 1) SIZEOF(i2, 2) SIZEOF(i4, 4) SIZEOF(i8, 8)
+SIZEOF(r4, 4) SIZEOF(r8, 8) SIZEOF(cx8, 8) SIZEOF(cx16, 16)
+
