@@ -52,6 +52,7 @@ fuzz: build-tools
 lint: build-tools
 	@scripts/need shellcheck
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check fuzz/src/*.rs
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
 	cargo clippy --quiet --workspace --all-features --all-targets -- -D warnings
 

@@ -1,4 +1,4 @@
-//! A job under way. It has a process group of its own, which ends when this is dropped.
+//! A job under way. If it still runs when this is dropped, its process group is ended.
 
 use std::fs;
 use std::process::{Child, ExitStatus};
