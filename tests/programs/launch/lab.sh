@@ -20,7 +20,7 @@ on_both() { bash -c "$1" - 0 && ssh node1 "bash -c ${1@Q} - 1"; }
 milliseconds() { echo $((${EPOCHREALTIME/./} / 1000)); }
 
 # The lab's nodes have process ids of their own, so these see only this test's processes.
-leftovers() { on_both 'pgrep -ax -r R,S,D,T "fail|mpiexec|sleep"; ls -A /dev/shm'; }
+leftovers() { on_both 'ps -eo stat,comm | grep -E "^[^Z]\S* +(fail|mpiexec|sleep|srun)$"; ls -A /dev/shm'; }
 leaves_nothing() {
   local deadline=$((SECONDS + 10))
   until [[ -z $(leftovers) ]]; do ((SECONDS < deadline)) || die "left over: $(leftovers)"; done
@@ -59,13 +59,13 @@ remote() {
 }
 
 slurm() {
-  for pmi in pmi2 pmix none; do hello_on_both srun --mpi=$pmi -N2 -n4; done
+  for pmi in pmi2 pmix none; do hello_on_both srun --mpi=$pmi -N2 --ntasks-per-node=2; done
   FERRULE_SSH=false hello_on_both salloc --quiet -N2 --ntasks-per-node=2 mpiexec
   expect 0 'rank 0 of 1,*' salloc --quiet -N2 -n4 "$HELLO"
   expect 0 'rank 0 of 1,*' srun -n1 "$HELLO"
   FERRULE_PMI_LIBRARY=absent.so expect 15 '*Add --mpi=pmi2 or --mpi=pmix to srun*' srun -n2 "$HELLO"
   for pmi in pmi2 pmix none; do
-    if timeout 20 srun --mpi=$pmi -N2 -n4 "$FAIL" abort &>out || (($? == 124)); then die "$pmi: $(<out)"; fi
+    if timeout 20 srun --mpi=$pmi -N2 --ntasks-per-node=2 "$FAIL" abort &>out || (($? == 124)); then die "$pmi: $(<out)"; fi
     grep -q 'rank 1 on node0.*MPI_Abort' out || die "$pmi: $(<out)"
   done
   leaves_nothing
@@ -97,7 +97,7 @@ launcher_deaths() {
   ends_with 'mpiexec: lost node1: *'
   start_endless salloc --quiet -N2 mpiexec -n 2 -ppn 1
   kill -9 "$(<agent.0)"
-  ends_with '*'
+  leaves_nothing
   export FERRULE_PEER_TIMEOUT=2
   start_endless mpiexec -hosts node0,node1
   ssh node1 kill -STOP "$(<agent.1)"
@@ -118,7 +118,7 @@ networks() {
            ip address add "10.99.0.1$1/24" dev dead0'
   FERRULE_INTERFACES=dead0,eth0 hello_by_ssh
   FERRULE_PEER_TIMEOUT=2 FERRULE_INTERFACES=dead0 \
-    expect '[1-9]*' 'mpiexec: rank*lost rank*10.99.0.1*' mpiexec -hosts node0,node1 "$HELLO"
+    expect '[1-9]*' 'mpiexec: rank*lost rank*no answer in 2*' mpiexec -hosts node0,node1 "$HELLO"
   FERRULE_PORT_RANGE=50000-50001 hello_by_ssh
   FERRULE_PORT_RANGE=50000 expect 15 '*FERRULE_PORT_RANGE is taken*' mpiexec -n 2 "$HELLO"
   on_both 'hostname "node$1-unlisted"'
