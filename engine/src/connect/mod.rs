@@ -10,6 +10,7 @@ mod greeting;
 pub mod message;
 mod negotiate;
 mod service;
+mod silence;
 mod state;
 
 use std::io;

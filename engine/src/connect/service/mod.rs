@@ -17,6 +17,7 @@ use socket2::{SockAddr, SockRef, Socket, Type};
 use super::call::{Awaiting, Call};
 use super::dial::Dial;
 use super::negotiate::Negotiator;
+use super::silence::is_unanswered;
 use super::state::{Action, Input, State};
 use super::{Card, Channel, Command, Connection, Endpoint, Event, Mailbox, Serial, peer_timeout};
 use crate::error::explain;
@@ -84,9 +85,12 @@ pub fn start(
 impl Service {
     fn run(mut self) {
         let mut events = [EpollEvent::empty(); 64];
+        let round = peer_timeout() / 6;
+        let mut next_round = Instant::now() + round;
         loop {
             let idle = self.dials.is_empty() && self.calls.is_empty() && !self.callers_wait;
-            let timeout = if idle { EpollTimeout::NONE } else { TICK_MS.into() };
+            let timeout =
+                if idle { round.try_into().unwrap_or(EpollTimeout::MAX) } else { TICK_MS.into() };
             let ready = self.epoll.wait(&mut events, timeout).unwrap_or(0);
             while let Some(command) = self.mailbox.commands.pop() {
                 match command {
@@ -105,7 +109,12 @@ impl Service {
                     serial => self.continue_call(serial),
                 }
             }
-            self.run_timers(Instant::now());
+            let now = Instant::now();
+            self.run_timers(now);
+            if next_round <= now {
+                next_round = now + round;
+                self.drop_the_silent(peer_timeout() - round);
+            }
         }
     }
 
@@ -248,6 +257,17 @@ impl Service {
         self.epoll.delete(&socket).expect("the call was added");
         self.input(peer, Input::Ended);
         Some((peer, socket))
+    }
+
+    fn drop_the_silent(&mut self, patience: Duration) {
+        let silent = self.open.iter().filter(|(_, (_, socket))| is_unanswered(socket, patience));
+        for serial in Vec::from_iter(silent.map(|(&serial, _)| serial)) {
+            if let Some((peer, _)) = self.close(serial) {
+                let cause =
+                    io::Error::other("its node has stopped answering (FERRULE_PEER_TIMEOUT)");
+                self.mailbox.report(Event::HungUp(peer, Serial(serial), cause));
+            }
+        }
     }
 
     fn hung_up(&mut self, serial: u64) {
