@@ -28,6 +28,7 @@ leaves_nothing() {
 
 # Starts a job that never ends, through the given words, and sets $job once it is under way.
 start_endless() {
+  rm -f out && touch out
   "$@" sh -c 'echo $PPID >"agent.$PMI_RANK"; sleep 600 & "$0" never; exit' "$FAIL" >out 2>err &
   job=$!
   until grep -q 'last words' out; do kill -0 $job; sleep 0.02; done

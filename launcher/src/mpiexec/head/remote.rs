@@ -32,7 +32,7 @@ const SRUN_OPTIONS: [&str; 7] = [
     "--quiet",
 ];
 
-/// How long `ssh` or `srun` gets to end once its agent has.
+/// How long `ssh` or `srun` gets to finish what it is doing, once we are done with it.
 const TIME_TO_HANG_UP: Duration = Duration::from_millis(500);
 
 /// How hosts are reached.
@@ -115,10 +115,16 @@ impl Call {
         Ok((call.clone(), orders, Line { host: host.to_owned(), call, child, reports, complaints }))
     }
 
-    /// Hangs up, unless the agent has answered.
+    /// Hangs up, unless the agent answers soon. One that does is then seen off in good order.
     pub fn give_up(&self) {
-        if self.is_ringing.load(Ordering::Relaxed) {
-            let _ = killpg(self.group, Signal::SIGTERM);
+        let Self { group, is_ringing } = self.clone();
+        if is_ringing.load(Ordering::Relaxed) {
+            std::thread::spawn(move || {
+                std::thread::sleep(TIME_TO_HANG_UP);
+                if is_ringing.load(Ordering::Relaxed) {
+                    let _ = killpg(group, Signal::SIGKILL);
+                }
+            });
         }
     }
 }

@@ -169,14 +169,20 @@ pub static FLAGS: &[Flag] = &[
         "accepted, and never needed",
         |_, _| Ok(()),
     ),
-    flag(&["prefix"], "DIR", "ignored", |o, v| ignore(o, "--prefix", v)),
-    flag(&["rank-by"], "HOW", "ignored", |o, v| ignore(o, "--rank-by", v)),
 ];
 
-fn ignore(options: &mut Options, flag: &str, values: &[OsString]) -> Result<()> {
-    options.ignored.push(format!("{flag} {}", text(values)));
-    Ok(())
-}
+/// Other launchers' options that change nothing a program depends on, and how many values each has.
+pub const IGNORED: &[(&str, usize)] = &[
+    ("prefix", 1),
+    ("rank-by", 1),
+    ("display-map", 0),
+    ("display-allocation", 0),
+    ("enable-x", 0),
+    ("disable-x", 0),
+    ("print-all-exitcodes", 0),
+    ("v", 0),
+    ("verbose", 0),
+];
 
 fn text(values: &[OsString]) -> String {
     values[0].to_string_lossy().into_owned()

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferrule_base::settings::nearest;
 use ferrule_pmi::spawn::App;
 
-use self::flags::FLAGS;
+use self::flags::{FLAGS, IGNORED};
 use super::hosts::Host;
 use super::placement::Dealing;
 use super::protocol::{Binding, Level, Variables};
@@ -113,6 +113,12 @@ fn parse_section(mut words: &[OsString], options: &mut Options) -> Result<Option
 fn apply<'a>(flag: &str, words: &'a [OsString], options: &mut Options) -> Result<&'a [OsString]> {
     let (name, attached) =
         flag.split_once('=').map_or((flag, None), |(n, v)| (n, Some(OsString::from(v))));
+    if let Some(&(_, values)) = IGNORED.iter().find(|&&(ignored, _)| ignored == name) {
+        options.ignored.push(format!("--{name}"));
+        return words
+            .get(values.saturating_sub(attached.iter().len())..)
+            .context("expected a value");
+    }
     let Some(flag) = FLAGS.iter().find(|flag| flag.names.contains(&name)) else {
         let names = FLAGS.iter().flat_map(|flag| flag.names).copied();
         bail!("no such option; did you mean -{}?", nearest(name, names).unwrap_or_default());
@@ -172,9 +178,10 @@ mod tests {
 
     #[test]
     fn open_mpis_parameters_are_mapped_or_listed() {
-        let options = parsed("--mca btl ^openib --mca pml ob1 --mca btl self,tcp a").unwrap();
+        let options =
+            parsed("--prefix /x --mca btl ^openib --mca pml ob1 --mca btl self,tcp a").unwrap();
         assert_eq!(joined(&options.env), "FERRULE_TRANSPORTS=shm,tcp;FERRULE_TRANSPORTS=tcp;");
-        assert_eq!(options.ignored, ["--mca pml ob1"]);
+        assert_eq!(options.ignored, ["--prefix", "--mca pml ob1"]);
     }
 
     #[test]
