@@ -18,5 +18,5 @@ mod primitive;
 pub use buffer::Buffer;
 pub use error::Error;
 pub use layout::{Block, Bounds, Distribution, Layout, MAX_DEPTH, Order, Share, Slice};
-pub use plan::Plan;
+pub use plan::{Plan, Sequence};
 pub use primitive::{Element, Primitive};

@@ -46,6 +46,17 @@ enum Shape {
     List { first: u32, end: u32 },
 }
 
+/// How runs follow each other in memory, from the most orderly to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sequence {
+    /// Each begins after the one before has ended.
+    Ascending,
+    /// None begins before the one before it.
+    Overlapping,
+    /// Some go backwards.
+    Unordered,
+}
+
 impl Plan {
     /// Compiles a layout.
     pub fn new(layout: &Layout) -> Self {
@@ -108,8 +119,8 @@ impl Plan {
         found
     }
 
-    /// Whether one copy's bytes come in order of strictly rising displacement.
-    pub fn is_ascending(&self) -> bool {
-        wire::measure(&self.root, &self.pieces).is_some_and(|measure| measure.ascending)
+    /// How the runs of one copy follow each other.
+    pub fn sequence(&self) -> Sequence {
+        wire::measure(&self.root, &self.pieces).map_or(Sequence::Unordered, |it| it.sequence)
     }
 }

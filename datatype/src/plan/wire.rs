@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Piece, Plan, Shape};
+use super::{Piece, Plan, Sequence, Shape};
 use crate::{Bounds, MAX_DEPTH};
 
 #[derive(Serialize, Deserialize)]
@@ -31,8 +31,21 @@ impl TryFrom<Unchecked> for Plan {
 #[derive(Clone, Copy)]
 pub(super) struct Measure {
     pub bounds: Bounds,
-    pub ascending: bool,
+    pub sequence: Sequence,
+    /// Where the last run begins.
+    last: isize,
     depth: usize,
+}
+
+impl Measure {
+    /// The sequence once more data follows, whose lowest byte is at `lower`.
+    fn followed_at(&self, lower: isize) -> Sequence {
+        self.sequence.max(match lower {
+            _ if lower >= self.bounds.upper => Sequence::Ascending,
+            _ if lower >= self.last => Sequence::Overlapping,
+            _ => Sequence::Unordered,
+        })
+    }
 }
 
 /// Measures `root`, or returns `None` if the pieces break an invariant.
@@ -48,16 +61,18 @@ fn measure_piece(piece: &Piece, pieces: &[Piece], earlier: &[Measure]) -> Option
     let inner = match piece.shape {
         Shape::Run => {
             let bounds = Bounds { lower: 0, upper: piece.size.try_into().ok()? };
-            Measure { bounds, ascending: true, depth: 0 }
+            Measure { bounds, sequence: Sequence::Ascending, last: 0, depth: 0 }
         }
         Shape::Loop { body, stride } => {
             let (one, size) = (earlier.get(body as usize)?, pieces[body as usize].size);
             if piece.size == 0 || !piece.size.is_multiple_of(size) {
                 return None;
             }
+            let count = piece.size / size;
             Measure {
-                bounds: one.bounds.repeated(0, piece.size / size, stride)?,
-                ascending: one.ascending && stride >= one.bounds.extent(),
+                bounds: one.bounds.repeated(0, count, stride)?,
+                sequence: one.followed_at(one.bounds.lower.saturating_add(stride)),
+                last: one.last.wrapping_add(stride.wrapping_mul(count as isize - 1)),
                 depth: one.depth,
             }
         }
@@ -69,9 +84,8 @@ fn measure_piece(piece: &Piece, pieces: &[Piece], earlier: &[Measure]) -> Option
             });
             let all = measures.iter().copied().reduce(|before, next| Measure {
                 bounds: before.bounds.union(next.bounds),
-                ascending: before.ascending
-                    && next.ascending
-                    && before.bounds.upper <= next.bounds.lower,
+                sequence: before.followed_at(next.bounds.lower).max(next.sequence),
+                last: next.last,
                 depth: before.depth.max(next.depth),
             });
             all.filter(|_| size == Some(piece.size))?
@@ -80,7 +94,8 @@ fn measure_piece(piece: &Piece, pieces: &[Piece], earlier: &[Measure]) -> Option
     // A level of a layout is at most a list of loops.
     (inner.depth <= 2 * MAX_DEPTH).then_some(Measure {
         bounds: inner.bounds.repeated(piece.displacement, 1, 0)?,
-        ascending: inner.ascending,
+        sequence: inner.sequence,
+        last: inner.last.wrapping_add(piece.displacement),
         depth: inner.depth + 1,
     })
 }

@@ -5,11 +5,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrule_datatype::Plan;
+use ferrule_datatype::{Plan, Sequence};
 
 use super::Representation;
 use crate::datatype::Datatype;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::{bail, error};
 
 /// What a process sees of a file: copies of `filetype`, from `displacement` on.
@@ -55,18 +55,22 @@ impl Tiling {
         filetype.check_committed()?;
         let (etype_size, plan) =
             (representation.plan(etype)?.size(), representation.plan(filetype)?);
-        let ascending = plan.is_ascending();
         if !plan.size().is_multiple_of(etype_size) {
             let size = plan.size();
             bail!(Type, "filetype has {size} bytes, which is no multiple of etype's {etype_size}");
         }
-        if plan.true_bounds().lower < 0 {
-            bail!(Type, "filetype {filetype} has a negative displacement");
-        }
-        if writable && !ascending {
-            bail!(Type, "filetype {filetype} overlaps itself, or its displacements decrease");
-        }
-        Ok(Arc::new(Self { view, etype_size, plan, ascending }))
+        let sequence = plan.sequence();
+        let problem = match sequence {
+            _ if plan.true_bounds().lower < 0 => "has a negative displacement",
+            Sequence::Unordered => "has displacements that decrease",
+            Sequence::Overlapping if writable => "overlaps itself, which needs MPI_MODE_RDONLY",
+            _ => {
+                let ascending = sequence == Sequence::Ascending;
+                return Ok(Arc::new(Self { view, etype_size, plan, ascending }));
+            }
+        };
+        // Programs expect ROMIO's class here.
+        bail!(Io, "filetype {filetype} {problem}")
     }
 
     /// The position that is `etypes` into the view.
@@ -125,7 +129,7 @@ impl Tiling {
     }
 }
 
-fn beyond_any_file(etypes: usize) -> crate::error::Error {
+fn beyond_any_file(etypes: usize) -> Error {
     error!(Arg, "an access at offset {etypes} of the view would reach outside any file")
 }
 

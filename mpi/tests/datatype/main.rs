@@ -5,6 +5,7 @@ mod reference;
 mod strategies;
 
 use ferrule::datatype::{Buffer, Datatype, Plan, Predefined, Representation};
+use ferrule_datatype::Sequence;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use reference::TypeMap;
@@ -52,7 +53,8 @@ proptest! {
         prop_assert_eq!(datatype.size(), bytes.len());
         prop_assert_eq!(datatype.layout().bounds().lower, map.lower());
         prop_assert_eq!(datatype.extent(), map.extent());
-        prop_assert_eq!(datatype.plan().is_ascending(), bytes.is_sorted_by(|a, b| a < b));
+        let ascends = datatype.plan().sequence() == Sequence::Ascending;
+        prop_assert_eq!(ascends, bytes.is_sorted_by(|a, b| a < b));
 
         let lower = bytes.iter().copied().min().unwrap_or(0);
         let upper = bytes.iter().max().map_or(0, |last| last + 1);

@@ -203,7 +203,7 @@ static void bad_arguments_are_refused(void) {
     CHECK_CLASS(MPI_File_seek(fh, -1, MPI_SEEK_CUR), MPI_ERR_ARG);
     CHECK_CLASS(MPI_File_write_all_end(fh, &value, IGNORE), MPI_ERR_IO);
     CHECK_CLASS(MPI_File_set_view(fh, 0, MPI_INT, MPI_INT, "morse", none), MPI_ERR_UNSUPPORTED_DATAREP);
-    CHECK_CLASS(MPI_File_set_view(fh, 0, MPI_INT, rank ? MPI_INT : backwards, "native", none), MPI_ERR_TYPE);
+    CHECK_CLASS(MPI_File_set_view(fh, 0, MPI_INT, rank ? MPI_INT : backwards, "native", none), MPI_ERR_IO);
     CHECK_CLASS(MPI_File_set_view(fh, rank ? 0 : -8, MPI_INT, MPI_INT, "native", none), MPI_ERR_ARG);
     CHECK_CLASS(MPI_File_write_at_all(fh, rank ? 0 : 0x7fffffffffffffff, &value, 1, MPI_INT, IGNORE), MPI_ERR_ARG);
     if (size > 1) CHECK_CLASS(MPI_File_set_size(fh, rank), MPI_ERR_NOT_SAME);
