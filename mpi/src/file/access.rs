@@ -205,7 +205,7 @@ impl File {
         let (transfer, ending) = self.transfer(prepared, start).map_err(|e| self.decline(e))?;
         let (file, ticket) = (self.0.clone(), self.0.turns.ticket());
         Ok(async move {
-            let work = two_phase::run(&file.comm, &file.candidates, &transfer);
+            let work = two_phase::run(&file, &transfer);
             ending.status(file.turns.take(ticket, work).await)
         })
     }

@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
+use ferrule_datatype::Buffer;
 use ferrule_engine::{Engine, Outcome, Pattern, Progress, SendMode, Task};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -84,46 +85,65 @@ impl Turns {
     }
 }
 
-/// Sends that are under way, with their bytes.
-#[derive(Default)]
-pub(super) struct Outbox(Vec<(ferrule_engine::Request, Staging)>);
-
-impl Outbox {
-    pub fn send(&mut self, comm: &Comm, rank: u32, bytes: Staging) {
-        // SAFETY: the bytes are kept unchanged until the send is done, or for ever.
-        let buffer = unsafe { bytes.buffer() };
-        let request = engine().start_send(comm.context(), rank, TAG, buffer, SendMode::Standard);
-        self.0.push((request, bytes));
-    }
-
-    /// Waits for all of them.
-    pub async fn flush(&mut self) -> Result<()> {
-        while let Some((request, _bytes)) = self.0.pop() {
-            finish(request).await.into_result()?;
-        }
-        Ok(())
-    }
+/// Sends that are under way, with those of their bytes that are the library's own.
+pub(super) struct Outbox<'a> {
+    comm: &'a Comm,
+    sends: Vec<(ferrule_engine::Request, Staging)>,
 }
 
-/// Sends are left only when a process has been lost, and then they may never be received.
-impl Drop for Outbox {
-    fn drop(&mut self) {
-        for (request, bytes) in self.0.drain(..) {
-            engine().detach(request);
-            std::mem::forget(bytes);
+impl<'a> Outbox<'a> {
+    /// It must be [flushed](Self::flush) before it is dropped.
+    pub fn new(comm: &'a Comm) -> Self {
+        Self { comm, sends: Vec::new() }
+    }
+
+    pub fn send(&mut self, rank: u32, buffer: Buffer) {
+        self.start(rank, buffer, Staging::default());
+    }
+
+    pub fn send_own(&mut self, rank: u32, bytes: Staging) {
+        // SAFETY: the bytes are kept unchanged until the send is done.
+        self.start(rank, unsafe { bytes.buffer() }, bytes);
+    }
+
+    fn start(&mut self, rank: u32, buffer: Buffer, kept: Staging) {
+        let send = engine().start_send(self.comm.context(), rank, TAG, buffer, SendMode::Standard);
+        self.sends.push((send, kept));
+    }
+
+    /// Waits for all sends. If the exchange has failed `so_far`, the receivers may have given up
+    /// too, so the sends are cancelled.
+    pub async fn flush(&mut self, mut so_far: Result<()>) -> Result<()> {
+        while let Some((send, _kept)) = self.sends.pop() {
+            if so_far.is_err() {
+                engine().cancel(&send);
+            }
+            let sent = finish(send).await.into_result();
+            so_far = so_far.and(sent.map(drop).map_err(Into::into));
         }
+        so_far
     }
 }
 
 /// The next message from `rank`, however long.
 pub(super) async fn receive(comm: &Comm, rank: u32) -> Result<Staging> {
-    let pattern = Pattern { source: Some(rank), tag: Some(TAG) };
-    let (message, envelope) = until(|| engine().claim(comm.context(), pattern).transpose()).await?;
+    let claim = || engine().claim(comm.context(), from(rank)).transpose();
+    let (message, envelope) = until(claim).await?;
     let bytes = Staging::zeroed(envelope.len)?;
     // SAFETY: this module's futures are polled to their end, so the bytes outlive the receive.
     let request = engine().start_receive_claimed(message, unsafe { bytes.buffer() });
     finish(request).await.into_result()?;
     Ok(bytes)
+}
+
+/// Returns the length of the message.
+pub(super) async fn receive_into(comm: &Comm, rank: u32, buffer: Buffer) -> Result<usize> {
+    let request = engine().start_receive(comm.context(), from(rank), buffer);
+    Ok(finish(request).await.into_result()?.len)
+}
+
+fn from(rank: u32) -> Pattern {
+    Pattern { source: Some(rank), tag: Some(TAG) }
 }
 
 async fn finish(request: ferrule_engine::Request) -> Outcome {
@@ -146,16 +166,20 @@ async fn allgather(comm: &Comm, mine: Vec<u8>) -> Result<Vec<Vec<u8>>> {
     let (rank, size) = (comm.rank(), comm.size());
     // Those of this rank and the ones after it, going round.
     let mut known = vec![mine];
-    let mut outbox = Outbox::default();
-    while let distance = known.len() as u32
-        && distance < size
-    {
-        let lacking = &known[..distance.min(size - distance) as usize];
-        outbox.send(comm, (rank + size - distance) % size, postcard::to_stdvec(lacking)?.into());
-        let bytes = receive(comm, (rank + distance) % size).await?;
-        known.extend(postcard::from_bytes::<Vec<Vec<u8>>>(&bytes)?);
-    }
-    outbox.flush().await?;
+    let mut outbox = Outbox::new(comm);
+    let steps = async {
+        while let distance = known.len() as u32
+            && distance < size
+        {
+            let lacking = postcard::to_stdvec(&known[..distance.min(size - distance) as usize])?;
+            outbox.send_own((rank + size - distance) % size, lacking.into());
+            let bytes = receive(comm, (rank + distance) % size).await?;
+            known.extend(postcard::from_bytes::<Vec<Vec<u8>>>(&bytes)?);
+        }
+        Ok(())
+    };
+    let received = steps.await;
+    outbox.flush(received).await?;
     known.rotate_right(rank as usize);
     Ok(known)
 }

@@ -57,6 +57,7 @@ struct Inner {
     /// All ranks, those that should aggregate first.
     candidates: Vec<u32>,
     turns: Turns,
+    room: Lock<two_phase::Room>,
     storage: Arc<Storage>,
     mode: Mode,
     /// This process may have created the file, and has not yet synced its folder.

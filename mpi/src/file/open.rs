@@ -71,6 +71,7 @@ impl File {
             shared,
             state: Lock::new(state),
             turns: Default::default(),
+            room: Default::default(),
             background: Default::default(),
             alias: Default::default(),
         }));

@@ -84,7 +84,7 @@ impl Transfer {
         let part = index..index + run.len();
         if self.direction == Direction::Write {
             let bytes = self.buffer.bytes().map(|bytes| &bytes[part]).unwrap_or_else(|| {
-                let stage = room(stage, run.len());
+                let stage = at_least(stage, run.len());
                 self.buffer.pack(index, stage);
                 stage
             });
@@ -93,14 +93,14 @@ impl Transfer {
         if let Some(bytes) = self.buffer.clone().bytes_mut() {
             return self.storage.read(run.start, &mut bytes[part]);
         }
-        let filled = self.storage.read(run.start, room(stage, run.len()))?;
+        let filled = self.storage.read(run.start, at_least(stage, run.len()))?;
         self.buffer.unpack(index, &stage[..filled]);
         Ok(filled)
     }
 
     fn sieve(&self, index: usize, runs: &[Range<usize>], stage: &mut Vec<u8>) -> Result<usize> {
         let start = runs[0].start;
-        let window = room(stage, runs[runs.len() - 1].end - start);
+        let window = at_least(stage, runs[runs.len() - 1].end - start);
         let filled = self.storage.read(start, window)?;
         if self.direction == Direction::Read {
             return Ok(gather(&window[..filled], start, runs, &self.buffer, index));
@@ -150,7 +150,8 @@ fn close_together(runs: &[Range<usize>], widest_gap: usize, limit: usize) -> usi
     1 + runs.windows(2).take_while(joins).count()
 }
 
-fn room(stage: &mut Vec<u8>, len: usize) -> &mut [u8] {
+/// The first `len` bytes of `stage`, which grows if it must.
+pub(super) fn at_least(stage: &mut Vec<u8>, len: usize) -> &mut [u8] {
     stage.resize(len.max(stage.len()), 0);
     &mut stage[..len]
 }

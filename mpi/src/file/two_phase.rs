@@ -9,11 +9,12 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Direction;
-use super::exchange::{Outbox, agree, receive};
+use super::exchange::{Outbox, agree, receive, receive_into};
 use super::hints::Choice;
-use super::transfer::{Transfer, gather, scatter};
+use super::transfer::{Transfer, at_least, gather, scatter};
+use super::{Direction, Inner};
 use crate::comm::Comm;
+use crate::datatype::Equivalent;
 use crate::error::Result;
 use crate::staging::Staging;
 
@@ -46,22 +47,25 @@ impl Outline {
     }
 }
 
-/// Carries out the transfers of all processes of `comm`, and returns the bytes that this one moved.
-/// If any fails, all do. `candidates` are the ranks, those that should aggregate first.
-pub(super) async fn run(comm: &Comm, candidates: &[u32], transfer: &Transfer) -> Result<usize> {
+/// Carries out the transfers of all of a file's processes, and returns the bytes that this one
+/// moved. If any fails, all do.
+pub(super) async fn run(file: &Inner, transfer: &Transfer) -> Result<usize> {
+    let comm = &file.comm;
     if comm.size() == 1 {
         return transfer.run();
     }
-    let outlines = agree(comm, Ok(Outline::of(transfer))).await?;
-    let moved = match chunks_to_aggregate(transfer, &outlines) {
-        Some(chunks) => {
-            let aggregators = &candidates[..transfer.hints.aggregators];
-            Rounds::new(comm, transfer, &outlines).run(chunks, aggregators).await?
-        }
-        None => transfer.run(),
-    };
-    agree(comm, moved.as_ref().map(drop).map_err(Clone::clone)).await?;
-    moved
+    let outlines = &agree(comm, Ok(Outline::of(transfer))).await?;
+    let mut moved = Ok(0);
+    if let Some(chunks) = chunks_to_aggregate(transfer, outlines) {
+        let room = &mut std::mem::take(&mut *file.room.lock());
+        let outbox = Outbox::new(comm);
+        let rounds = Rounds { comm, transfer, outlines, room, outbox, moved: &mut moved };
+        rounds.run(chunks, &file.candidates[..transfer.hints.aggregators]).await?;
+        std::mem::swap(room, &mut file.room.lock());
+    } else {
+        moved = transfer.run();
+    }
+    agree(comm, moved.clone()).await.and(moved)
 }
 
 /// The numbers of the chunks that are accessed, unless each process is better off alone.
@@ -85,37 +89,41 @@ fn chunks_to_aggregate(transfer: &Transfer, outlines: &[Outline]) -> Option<Rang
     (helps && !sparse && !outlines.iter().any(|outline| outline.must_go_alone)).then_some(chunks)
 }
 
+/// An aggregator's memory. It is kept between calls, because fresh pages cost more than the copies.
+#[derive(Default)]
+pub(super) struct Room {
+    /// The current chunk.
+    window: Vec<u8>,
+    /// One process's data for it.
+    inbox: Vec<u8>,
+}
+
 struct Rounds<'a> {
     comm: &'a Comm,
     transfer: &'a Transfer,
     outlines: &'a [Outline],
-    /// An aggregator's copy of its current chunk.
-    window: Vec<u8>,
-    outbox: Outbox,
-    /// The first failure of the file. The rounds go on after it, lest the others wait for ever.
-    moved: Result<usize>,
+    room: &'a mut Room,
+    outbox: Outbox<'a>,
+    /// Or the first failure of the file. The rounds go on after that, lest the others wait for ever.
+    moved: &'a mut Result<usize>,
 }
 
 /// The runs that one process has in a chunk.
 type Share = (u32, Vec<Range<usize>>);
 
-impl<'a> Rounds<'a> {
-    fn new(comm: &'a Comm, transfer: &'a Transfer, outlines: &'a [Outline]) -> Self {
-        let (window, outbox) = Default::default();
-        Self { comm, transfer, outlines, window, outbox, moved: Ok(0) }
-    }
-
-    /// The outer error is one of communication.
-    async fn run(mut self, chunks: Range<usize>, aggregators: &[u32]) -> Result<Result<usize>> {
+impl Rounds<'_> {
+    /// It fails only if communication does.
+    async fn run(mut self, chunks: Range<usize>, aggregators: &[u32]) -> Result<()> {
         let size = self.transfer.hints.chunk_bytes;
         for first in chunks.clone().step_by(aggregators.len()) {
             let round = first..chunks.end.min(first + aggregators.len());
             let round = round.map(|chunk| {
                 (aggregators[chunk % aggregators.len()], chunk * size..(chunk + 1) * size)
             });
-            self.round(round).await?;
+            let exchanged = self.round(round).await;
+            self.outbox.flush(exchanged).await?;
         }
-        Ok(self.moved)
+        Ok(())
     }
 
     async fn round(&mut self, chunks: impl Iterator<Item = (u32, Range<usize>)>) -> Result<()> {
@@ -127,13 +135,12 @@ impl<'a> Rounds<'a> {
             } else if self.touches(me, &chunk) {
                 let part = region.part_within(&chunk);
                 let runs = postcard::to_stdvec(&region.runs(part.clone()))?;
-                self.outbox.send(self.comm, aggregator, runs.into());
+                self.outbox.send_own(aggregator, runs.into());
+                let data = buffer.part(part.start, part.len());
                 if *direction == Direction::Read {
-                    expected.push((aggregator, part.start));
+                    expected.push((aggregator, data));
                 } else {
-                    let mut bytes = Staging::zeroed(part.len())?;
-                    buffer.pack(part.start, &mut bytes);
-                    self.outbox.send(self.comm, aggregator, bytes);
+                    self.outbox.send(aggregator, data);
                     self.count(Ok(part.len()));
                 }
             }
@@ -143,29 +150,30 @@ impl<'a> Rounds<'a> {
             (Some(chunk), Direction::Write) => self.write(chunk).await?,
             (None, _) => {}
         }
-        for (aggregator, index) in expected {
-            let bytes = receive(self.comm, aggregator).await?;
-            buffer.unpack(index, &bytes);
-            self.count(Ok(bytes.len()));
+        for (aggregator, data) in expected {
+            let len = receive_into(self.comm, aggregator, data).await?;
+            self.count(Ok(len));
         }
-        self.outbox.flush().await
+        Ok(())
     }
 
     async fn write(&mut self, chunk: Range<usize>) -> Result<()> {
         let Transfer { storage, region, buffer, .. } = self.transfer;
-        self.window.resize(chunk.len(), 0);
         let part = region.part_within(&chunk);
-        let mut covered = region.runs(part.clone());
-        scatter(buffer, part.start, &covered, &mut self.window, chunk.start);
-        for (rank, runs) in self.shares(&chunk).await? {
-            let bytes = receive(self.comm, rank).await?;
-            // SAFETY: the buffer is only read, and only in this statement.
-            scatter(&unsafe { bytes.buffer() }, 0, &runs, &mut self.window, chunk.start);
+        let (mut covered, shares) = (region.runs(part.clone()), self.shares(&chunk).await?);
+        let window = at_least(&mut self.room.window, chunk.len());
+        scatter(buffer, part.start, &covered, window, chunk.start);
+        for (rank, runs) in shares {
+            let inbox = at_least(&mut self.room.inbox, runs.iter().map(Range::len).sum());
+            // SAFETY: nothing else uses the inbox during this turn of the loop.
+            let data = unsafe { u8::target(inbox) };
+            receive_into(self.comm, rank, data.clone()).await?;
+            scatter(&data, 0, &runs, window, chunk.start);
             covered.extend(runs);
         }
         let write = || {
             merged(covered).into_iter().try_for_each(|Range { start, end }| {
-                storage.write(start, &self.window[start - chunk.start..end - chunk.start])
+                storage.write(start, &window[start - chunk.start..end - chunk.start])
             })
         };
         let written =
@@ -182,15 +190,15 @@ impl<'a> Rounds<'a> {
         let start = lists().filter_map(|runs| Some(runs.first()?.start)).min().unwrap_or(0);
         let end = lists().filter_map(|runs| Some(runs.last()?.end)).max().unwrap_or(0);
 
-        self.window.resize(self.window.len().max(end - start), 0);
-        let filled = storage.read(start, &mut self.window[..end - start]);
-        let window = &self.window[..*filled.as_ref().unwrap_or(&0)];
+        let window = at_least(&mut self.room.window, end - start);
+        let filled = storage.read(start, window);
+        let window = &window[..*filled.as_ref().unwrap_or(&0)];
         for (rank, runs) in &shares {
             let mut bytes = Staging::zeroed(runs.iter().map(Range::len).sum())?;
             // SAFETY: nothing else uses the bytes during this statement.
             let len = gather(window, start, runs, &unsafe { bytes.buffer() }, 0);
             bytes.truncate(len);
-            self.outbox.send(self.comm, *rank, bytes);
+            self.outbox.send_own(*rank, bytes);
         }
         let moved = gather(window, start, &own, buffer, part.start);
         self.count(filled.map(|_| moved));
@@ -214,8 +222,8 @@ impl<'a> Rounds<'a> {
     }
 
     fn count(&mut self, moved: Result<usize>) {
-        if let Ok(before) = self.moved {
-            self.moved = moved.map(|moved| before + moved);
+        if let Ok(before) = *self.moved {
+            *self.moved = moved.map(|moved| before + moved);
         }
     }
 }
