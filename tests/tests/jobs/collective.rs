@@ -89,6 +89,15 @@ fn a_bad_table_or_choice_stops_the_start() {
     data(1).env("FERRULE_ALGORITHMS", "ring").fails().complains("such as allreduce=ring");
 }
 
+#[test]
+fn a_short_allreduce_connects_few_ranks() {
+    let job = mpiexec(32, compile("collective/scale.c")).env("FERRULE_TRANSPORTS", "tcp");
+    let outcome = job.succeeds();
+    let mean = |line: &str| line.split_whitespace().nth(2)?.parse::<f64>().ok();
+    let sockets = Vec::from_iter(outcome.stdout.lines().filter_map(mean));
+    assert!(sockets[1] - sockets[0] < 12.0, "{outcome}");
+}
+
 mod slow {
     use super::*;
 
