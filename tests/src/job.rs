@@ -27,6 +27,7 @@ pub struct Job {
     variables: Vec<(OsString, OsString)>,
     prefix: Option<PathBuf>,
     lab: Option<(&'static str, u32)>,
+    lab_options: &'static [&'static str],
     limit: Duration,
     /// Holds the job's standard streams, and its working folder.
     scratch: TempDir,
@@ -43,6 +44,7 @@ impl Job {
             variables: Vec::new(),
             prefix: None,
             lab: None,
+            lab_options: &[],
             limit: Duration::from_secs(120),
             scratch,
             folder,
@@ -105,6 +107,11 @@ impl Job {
         Self { lab: Some(("rdma-lab", nodes)), ..self }
     }
 
+    /// More flags for the lab, such as `--rails 2`.
+    pub fn lab_options(self, lab_options: &'static [&'static str]) -> Self {
+        Self { lab_options, ..self }
+    }
+
     /// Runs the job, which must exit with 0.
     #[track_caller]
     pub fn succeeds(self) -> Outcome {
@@ -147,7 +154,7 @@ impl Job {
         let mut command;
         if let Some((lab, nodes)) = self.lab {
             command = Command::new(root().join("tests/labs").join(lab));
-            command.arg("--nodes").arg(nodes.to_string());
+            command.arg("--nodes").arg(nodes.to_string()).args(self.lab_options);
             command.arg("--timeout").arg(self.limit.as_secs().to_string()).args(["--", "env"]);
             for (name, value) in &self.variables {
                 command.arg([name.as_os_str(), value].join(OsStr::new("=")));

@@ -14,7 +14,7 @@ settings! {
     VERBS_SERVICE_LEVEL: AtMost<15> = "0";
     /// The traffic class of routed packets. On RoCE it is four times the DSCP, plus the ECN bits.
     VERBS_TRAFFIC_CLASS: u8 = "0";
-    /// A packet is sent again after 4.096 µs times two to this power, up to seven times.
+    /// A packet is sent again after 4.096 µs times two to this power, up to six times.
     VERBS_ACK_TIMEOUT: AtMost<31> = "18";
     /// How many busy peers may send small messages by RDMA write, to a ring of 32 KiB each.
     VERBS_RINGS: u8 = "16";

@@ -1,5 +1,6 @@
 //! `ferrule-info`: the install, its settings, what it lacks, and what a program needs of it.
 
+mod check;
 mod object;
 mod program;
 
@@ -26,6 +27,9 @@ pub struct Question {
     /// List the functions that are exported but not implemented
     #[arg(long)]
     missing: bool,
+    /// Check RDMA on this node, and under mpiexec between all nodes. The exit status is 1 on a problem
+    #[arg(long)]
+    check: bool,
     /// A program or shared library. Says which ABI it needs, whether Ferrule has all that it
     /// imports, and which MPI it would load. The exit status is 1 if it cannot run on Ferrule
     program: Option<PathBuf>,
@@ -37,6 +41,7 @@ pub fn run(question: &Question) -> Result<ExitCode> {
     let (report, is_well) = match &question.program {
         Some(program) => program::examine(program, &prefix.join("lib"))?,
         None if question.settings => (describe_settings(), settings::check().is_ok()),
+        None if question.check => check::run(),
         None if question.missing => (missing(prefix)?, true),
         None => (overview(prefix), true),
     };
@@ -56,7 +61,7 @@ fn overview(prefix: &Path) -> String {
     for (_, setting) in settings::all().filter(|(_, setting)| setting.text() != setting.default()) {
         report += &format!("Set here: {}={}\n", setting.name(), setting.text());
     }
-    report + &warnings() + "See also --settings, --missing, and ferrule-info PROGRAM.\n"
+    report + &warnings() + "See also --settings, --missing, --check, and ferrule-info PROGRAM.\n"
 }
 
 fn describe_settings() -> String {

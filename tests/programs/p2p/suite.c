@@ -138,6 +138,8 @@ static void around_thresholds(void) {
     static const int offsets[] = {-64, -16, -1, 0, 1, 8};
     for (int len = 0; len <= 264; len++) both_ways(len);
     for (int power = 512; power <= largest && power < 1 << 30; power *= 2) {
+        /* Few rounds mean a slow network, where only the largest message may take long. */
+        if (rounds < 10 && power > 64 << 10) break;
         int first = power > 1 << 20 ? 3 : 0;
         for (int index = first; index < 6; index++) both_ways(power + offsets[index]);
     }

@@ -245,16 +245,3 @@ impl<D: Device> Pending<D> {
         Ok(Connection { ends: self, peer_gates: theirs.gates })
     }
 }
-
-impl<D: Device> Connection<D> {
-    /// Each queue pair's two ports and addresses, in words.
-    pub fn describe(&self) -> Vec<String> {
-        let Pending { strands, stations, peer_ports } = &self.ends;
-        let name = |port: &Port, end: End| Port { gids: vec![port.gids[end.gid]], ..port.clone() };
-        let describe = |&Strand { route: [ours, theirs], .. }: &Strand<D>| {
-            let ours = name(stations[ours.port].device.port(), ours);
-            format!("{ours} to {}", name(&peer_ports[theirs.port], theirs))
-        };
-        strands.iter().map(describe).collect()
-    }
-}

@@ -94,6 +94,14 @@ impl fmt::Display for Port {
     }
 }
 
+impl Port {
+    /// The port with only the address that `end` uses.
+    #[must_use]
+    pub fn narrowed_to(&self, end: End) -> Self {
+        Self { gids: vec![self.gids[end.gid]], ..self.clone() }
+    }
+}
+
 /// One end of a route: indices into a process's ports, and into that port's `gids`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {

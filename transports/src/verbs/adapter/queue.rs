@@ -17,8 +17,11 @@ use crate::verbs::route::Path;
 /// each of these fills a whole number of 64-byte blocks in the send queue.
 const INLINE_WISHES: [u32; 4] = [220, 92, 28, 0];
 
-/// The most that the field holds. For a receiver that is not ready, it means for ever.
-const RETRIES: u8 = 7;
+/// The field holds 7, but Soft-RoCE takes that as for ever, and a dead link would hang.
+const RETRIES: u8 = 6;
+
+/// For a receiver that is not ready, as it may be for as long as it computes.
+const RETRY_FOR_EVER: u8 = 7;
 
 /// The code for 0.64 ms, which a sender waits when we are out of receive buffers.
 const NOT_READY_PAUSE: u8 = 12;
@@ -99,7 +102,7 @@ impl Queue for QueuePair {
             min_rnr_timer: NOT_READY_PAUSE,
             timeout: VERBS_ACK_TIMEOUT.get().0,
             retry_cnt: RETRIES,
-            rnr_retry: RETRIES,
+            rnr_retry: RETRY_FOR_EVER,
             ..Blank::blank()
         };
         let address = &mut attributes.ah_attr;

@@ -1,0 +1,33 @@
+/* steady COUNT: a ping-pong of 8 bytes that allocates nothing once it is warm. */
+#include "check.h"
+
+static _Thread_local long allocations;
+
+void *__libc_malloc(size_t size), *__libc_calloc(size_t count, size_t size), *__libc_realloc(void *old, size_t size);
+void *malloc(size_t size) { return allocations++, __libc_malloc(size); }
+void *calloc(size_t count, size_t size) { return allocations++, __libc_calloc(count, size); }
+void *realloc(void *old, size_t size) { return allocations++, __libc_realloc(old, size); }
+
+/* It tests in a loop, since on emulated machines a wait would often fall asleep. */
+static void receive(long *value, int peer) {
+    MPI_Request request;
+    MPI_Irecv(value, 1, MPI_LONG, peer, 0, MPI_COMM_WORLD, &request);
+    for (int done = 0; !done;) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    int count = atoi(argv[1]), rank = rank_in(MPI_COMM_WORLD);
+    for (long number = 0, value; number < 2 * count; number++) {
+        if (number == 200) allocations = 0;
+        if (number % 2 == rank) {
+            MPI_Send(&number, 1, MPI_LONG, 1 - rank, 0, MPI_COMM_WORLD);
+        } else {
+            receive(&value, 1 - rank);
+            CHECK_EQ(value, number);
+        }
+        /* The last message may have a farewell on its heels. */
+        if (number == 2 * count - 3) CHECK_EQ(allocations, 0);
+    }
+    return MPI_Finalize();
+}

@@ -1,0 +1,105 @@
+//! Runs many shell commands in one boot of the RDMA lab, and keeps their outputs apart.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use ferrule_tests::Job;
+
+const MARK: &str = "@@@ ";
+
+/// Variables that every command can use.
+const PRELUDE: &str = r#"
+pair="mpiexec -hosts node0,node1 -ppn 1 -n 2"
+# It may still read the install, wherever that is.
+nobody="setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search"
+export pair nobody FERRULE_STATS=1
+"#;
+
+/// Runs each case in turn. A program is in the variable that is named beside it.
+pub fn boot(
+    nodes: u32,
+    options: &'static [&'static str],
+    programs: &[(&str, PathBuf)],
+    cases: &[(&str, &str)],
+) -> HashMap<String, Case> {
+    let mut script = PRELUDE.to_owned();
+    for (name, _) in cases {
+        writeln!(script, "echo '{MARK}{name}'; status=0 SECONDS=0").unwrap();
+        writeln!(script, "timeout 150 bash -euo pipefail {name}.sh 2>&1 || status=$?").unwrap();
+        writeln!(script, "echo \"status=$status seconds=$SECONDS\"").unwrap();
+    }
+    let mut job = Job::shell(&script).in_rdma_lab(nodes).lab_options(options).timeout(600);
+    for (name, path) in programs {
+        job = job.env(name, path);
+    }
+    for (name, command) in cases {
+        job = job.file(&format!("{name}.sh"), command);
+    }
+    let outcome = job.succeeds();
+    println!("{}", outcome.stdout);
+    let parts =
+        outcome.stdout.split(MARK).filter_map(|part| Some((part.split_once('\n')?.0, part)));
+    parts.map(|(name, text)| (name.to_owned(), Case(text.to_owned()))).collect()
+}
+
+/// A case's name, and all that it printed.
+pub struct Case(String);
+
+impl Case {
+    /// Every number that follows `name=`, such as a counter of each rank.
+    pub fn numbers(&self, name: &str) -> Vec<u64> {
+        let values =
+            self.0.split_whitespace().filter_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        values.map(|value| value.parse().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn holds(&self, condition: bool, what: &str) -> &Self {
+        assert!(condition, "not so: {what}, in case {}", self.0);
+        self
+    }
+
+    /// There is at least one such number, and all are in `range`.
+    #[track_caller]
+    pub fn counts(
+        &self,
+        name: &str,
+        range: impl std::ops::RangeBounds<u64> + std::fmt::Debug,
+    ) -> &Self {
+        let numbers = self.numbers(name);
+        let within = !numbers.is_empty() && numbers.iter().all(|number| range.contains(number));
+        self.holds(within, &format!("{name} is in {range:?}"))
+    }
+
+    #[track_caller]
+    pub fn succeeds(&self) -> &Self {
+        self.counts("status", ..=0)
+    }
+
+    #[track_caller]
+    pub fn succeeds_on_verbs(&self) -> &Self {
+        self.succeeds().counts("verbs_received", 1..).counts("tcp_sent", ..=0).lacks("using TCP")
+    }
+
+    /// By itself, and not at the time limit.
+    #[track_caller]
+    pub fn fails(&self) -> &Self {
+        self.counts("status", 1..).holds(self.numbers("status") != [124], "it ends in time")
+    }
+
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        self.holds(self.0.contains(text), &format!("it says {text:?}"))
+    }
+
+    #[track_caller]
+    pub fn says_once(&self, text: &str) -> &Self {
+        self.holds(self.0.matches(text).count() == 1, &format!("it says {text:?} once"))
+    }
+
+    #[track_caller]
+    pub fn lacks(&self, text: &str) -> &Self {
+        self.holds(!self.0.contains(text), &format!("it does not say {text:?}"))
+    }
+}

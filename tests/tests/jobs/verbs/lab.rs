@@ -1,0 +1,159 @@
+//! The real `libibverbs` and kernel, on Soft-RoCE. A boot is slow, so each runs many cases.
+
+use std::path::PathBuf;
+
+use ferrule_tests::*;
+
+use super::boot::boot;
+
+const MIB: u64 = 1 << 20;
+
+/// The protocols' own frames are copied, but come to less than this.
+const LITTLE: u64 = 4096;
+
+fn programs() -> Vec<(&'static str, PathBuf)> {
+    let sources = [
+        ("meet", "verbs/meet.c"),
+        ("repeat", "verbs/repeat.c"),
+        ("stale", "verbs/stale.c"),
+        ("steady", "verbs/steady.c"),
+        ("suite", "p2p/suite.c"),
+        ("absent_target", "window/absent_target.c"),
+    ];
+    sources.map(|(name, source)| (name, compile(source))).into()
+}
+
+/// Intel's binary, as its MPI ships it.
+fn imb() -> (&'static str, PathBuf) {
+    let find = Job::new(root().join("tests/labs/peer")).args(["impi", "which", "IMB-MPI1"]);
+    ("imb", find.timeout(600).succeeds().stdout.trim().into())
+}
+
+#[test]
+fn two_nodes_with_no_setting() {
+    let connect = r#"mpiexec -n 1 "$meet" server | { read -r port; mpiexec -hosts $host -n 1 "$meet" client "$port"; }"#;
+    let cases = boot(
+        2,
+        &[],
+        &[programs(), vec![imb()]].concat(),
+        &[
+            ("check", "$pair ferrule-info --check"),
+            ("suite", r#"$pair "$suite" 1 8400000 1"#),
+            ("small", r#"$pair "$steady" 320"#),
+            ("large", r#"$pair "$repeat" 65536 200"#),
+            ("stale", r#"$pair "$stale""#),
+            ("stale-as-user", r#"$pair $nobody "$stale""#),
+            (
+                "imb",
+                r#"printf '8\n1048576\n' >lengths
+                sent() { rdma statistic show link rxe0/1 | sed 's/.*sent_pkts \([0-9]*\).*/\1/'; }
+                before=$(sent)
+                mpiexec -hosts node0,node1 -ppn 2 -n 4 "$imb" -npmin 4 -iter 2 -msglen lengths PingPong Allreduce Alltoall
+                echo "packets=$(($(sent) - before))""#,
+            ),
+            ("connect-afar", &format!("host=node1; {connect}")),
+            ("connect-nearby", &format!("host=node0; {connect}")),
+            ("spawn-afar", r#"mpiexec -n 1 "$meet" spawn node1"#),
+            ("spawn-nearby", r#"mpiexec -n 1 "$meet" spawn node0"#),
+            ("memlock-8M", r#"$pair prlimit --memlock=8388608 $nobody "$repeat" 10000000 2"#),
+            ("memlock-64K", r#"$pair prlimit --memlock=65536 $nobody "$repeat" 100000 2"#),
+            ("memlock-check", "prlimit --memlock=65536 $nobody ferrule-info --check"),
+            (
+                "memlock-demanded",
+                r#"FERRULE_TRANSPORTS=verbs $pair prlimit --memlock=65536 $nobody "$repeat" 8 2"#,
+            ),
+            ("unknown-device", r#"FERRULE_VERBS_DEVICES=mlx5_0 $pair "$repeat" 8 2"#),
+        ],
+    );
+    cases["check"]
+        .succeeds()
+        .says("from node1: 1 MiB arrived by verbs")
+        .says("GID 1 (10.77.0.1/24)");
+    cases["check"].says("memlock: unlimited").says("registration cache: userfaultfd");
+    cases["suite"].succeeds_on_verbs().says("ok");
+
+    let small = cases["small"].succeeds_on_verbs().counts("verbs_ring_messages", 290..);
+    small.counts("verbs_work_requests", 320..335).counts("verbs_send_completions", ..=320 / 32);
+    let large = cases["large"].succeeds_on_verbs().counts("verbs_sent", 100 * 65536..);
+    large.counts("cache_registrations", 1..=1).counts("verbs_copied", ..2 * LITTLE);
+
+    for stale in [&cases["stale"], &cases["stale-as-user"]] {
+        stale.succeeds_on_verbs().counts("cache_invalidations", stale.numbers("replaced")[0]..);
+    }
+
+    let imb = cases["imb"].succeeds_on_verbs().counts("packets", 4 * MIB / 4096..);
+    imb.counts("shm_received", MIB..).counts("verbs_sent", MIB..).counts("verbs_copied", ..MIB / 4);
+
+    for name in ["connect-afar", "spawn-afar"] {
+        cases[name]
+            .succeeds_on_verbs()
+            .counts("verbs_sent", MIB..)
+            .counts("verbs_copied", ..LITTLE);
+    }
+    for name in ["connect-nearby", "spawn-nearby"] {
+        cases[name].succeeds().counts("shm_received", MIB / 2..).counts("verbs_sent", ..=0);
+    }
+
+    cases["memlock-8M"].succeeds_on_verbs().counts("verbs_received", 10_000_000..);
+    let fallback =
+        cases["memlock-64K"].succeeds().counts("tcp_sent", 100_000..).says_once("using TCP");
+    for case in [fallback, cases["memlock-check"].fails(), cases["memlock-demanded"].fails()] {
+        case.says("RLIMIT_MEMLOCK is 64 KiB").says("ulimit -l unlimited");
+    }
+    cases["unknown-device"].succeeds().says_once("names mlx5_0, but the active ports are: rxe0:1");
+}
+
+#[test]
+fn four_nodes_with_two_rails() {
+    let cases = boot(
+        4,
+        &["--rails", "2"],
+        &programs(),
+        &[
+            (
+                "four-nodes",
+                r#"mpiexec -hosts node0,node1,node2,node3 -ppn 1 -n 4 "$suite" 2 40000 1"#,
+            ),
+            ("two-rails", r#"$pair "$suite" 3 1100000 4"#),
+            ("no-rings", r#"FERRULE_VERBS_RINGS=0 $pair "$suite" 4 40000 4"#),
+            ("window", r#"mpiexec -hosts node0,node1 -ppn 2 -n 4 "$absent_target""#),
+            (
+                "huge",
+                r#"$pair "$repeat" 27000000 1
+                for rail in 0 1; do echo "rail_bytes=$(</sys/class/net/eth$rail/statistics/tx_bytes)"; done"#,
+            ),
+            (
+                "loss",
+                r#"for node in node2 node3; do ssh $node tc qdisc add dev eth0 root netem loss 2%; done
+                export FERRULE_VERBS_DEVICES=rxe0 FERRULE_VERBS_ACK_TIMEOUT=15
+                mpiexec -hosts node2,node3 -ppn 1 -n 2 "$suite" 5 100000 2
+                ssh node2 rdma statistic show link rxe0/1 | sed 's/.*completer_retry_err \([0-9]*\).*/retries=\1/'"#,
+            ),
+            (
+                "gid-tables-differ",
+                r#"ip address flush dev eth1; ip address add 10.66.0.1/24 dev eth1; ip address add 10.77.1.1/24 dev eth1
+                FERRULE_VERBS_DEVICES=rxe1 $pair ferrule-info --check"#,
+            ),
+            (
+                "link-down",
+                r#"export FERRULE_VERBS_DEVICES=rxe1 FERRULE_VERBS_ACK_TIMEOUT=16 FERRULE_INTERFACES=eth0
+                $pair "$repeat" 8 1000000000 | { read -r _; ip link set eth1 down; cat; }"#,
+            ),
+        ],
+    );
+    for name in ["four-nodes", "two-rails", "no-rings", "window", "loss"] {
+        cases[name].succeeds_on_verbs().says("ok");
+    }
+    cases["two-rails"]
+        .holds(cases["two-rails"].numbers("verbs_ring_messages") != [0, 0], "rings are used");
+    cases["no-rings"].counts("verbs_ring_messages", ..=0);
+    cases["huge"]
+        .succeeds_on_verbs()
+        .counts("rail_bytes", 9_000_000..)
+        .counts("verbs_copied", ..LITTLE);
+    cases["loss"].counts("retries", 1..);
+    cases["gid-tables-differ"]
+        .succeeds()
+        .says("(10.77.1.1/24) <- rxe1:1, RoCE, GID 1 (10.77.1.2/24)");
+    cases["link-down"].fails().says("node0").says("node1").says("rxe1:1").says("(status ");
+}
