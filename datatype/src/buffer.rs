@@ -43,7 +43,7 @@ impl Buffer {
     /// # Safety
     ///
     /// As for [`Buffer::contiguous`], for every byte that the copies cover.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn typed(base: *mut u8, count: usize, plan: &Arc<Plan>) -> Self {
         let len = count * plan.size();
         let address = base.expose_provenance();
@@ -73,14 +73,14 @@ impl Buffer {
     }
 
     /// The bytes of a contiguous buffer.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> Option<&[u8]> {
         // SAFETY: the maker vouched that these bytes are valid and that nothing writes them.
         self.as_contiguous().map(|first| unsafe { std::slice::from_raw_parts(first, self.len) })
     }
 
     /// The bytes of a contiguous buffer, to write them.
-    #[inline]
+    #[inline(always)]
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         // SAFETY: the maker vouched that these bytes are valid and that nothing else uses them.
         self.as_contiguous().map(|first| unsafe { std::slice::from_raw_parts_mut(first, self.len) })

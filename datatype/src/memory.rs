@@ -74,6 +74,18 @@ pub fn claim_line(address: *const u8) {
     }
 }
 
+/// As [`claim_line`], to read it.
+#[inline(always)]
+pub fn fetch_line(address: *const u8) {
+    // SAFETY: as in `claim_line`.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;

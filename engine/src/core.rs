@@ -64,6 +64,8 @@ pub struct Core {
     pub wire: Wire,
     pub mailbox: Arc<Mailbox>,
     pub tasks: Vec<Box<dyn Task>>,
+    /// Counts receives that might take a shortcut.
+    pub shortcuts: u8,
     /// Threads that sleep, or are about to.
     pub sleepers: u32,
     /// One of them waits in the kernel for all.
@@ -120,7 +122,7 @@ impl Protocol {
         self.complete(id);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, id: RequestId) {
         let operation = &mut self.requests[id];
         let stage = std::mem::replace(&mut operation.stage, Stage::Done);
@@ -160,7 +162,7 @@ impl Core {
     }
 
     #[inline(always)]
-    fn has_work(&self) -> bool {
+    pub fn has_work(&self) -> bool {
         !self.protocol.chores.is_empty() | !self.protocol.peers.backlog.is_empty()
     }
 

@@ -13,6 +13,7 @@ use crate::core::{Core, Protocol};
 use crate::error::explain;
 use crate::peer::{Connection, MYSELF};
 use crate::progress::Waiters;
+use crate::request::RequestId;
 use crate::wire::Wire;
 use crate::{
     Binding, ContextId, Endpoint, Envelope, Error, Handler, Job, Lock, Members, Message, Outcome,
@@ -69,6 +70,7 @@ impl Engine {
                 wire: Wire::new(endpoint.shm.clone(), endpoint.verbs.clone())?,
                 mailbox: mailbox.clone(),
                 tasks: Vec::new(),
+                shortcuts: 0,
                 sleepers: 0,
                 armed: false,
                 allows_verbs: options.transports.contains(&Transport::Verbs),
@@ -175,14 +177,26 @@ impl Engine {
         })
     }
 
-    /// Sends a short message straight into the transport. On false, nothing has happened.
-    #[inline(always)]
-    pub fn try_send(&self, id: ContextId, rank: u32, tag: i32, message: &Buffer) -> bool {
-        self.with(|core| core.try_send(id, rank, tag, message))
-    }
-
     #[inline(always)]
     pub fn start_send(
+        &self,
+        id: ContextId,
+        rank: u32,
+        tag: i32,
+        buffer: Buffer,
+        mode: SendMode,
+    ) -> Request {
+        if mode == SendMode::Standard
+            && let Some(bytes) = buffer.bytes().filter(|bytes| bytes.len() <= Wire::SHORT)
+            && self.send_short(id, rank, tag, bytes)
+        {
+            return Request::DONE;
+        }
+        self.start_any_send(id, rank, tag, buffer, mode)
+    }
+
+    #[inline(never)]
+    fn start_any_send(
         &self,
         id: ContextId,
         rank: u32,
@@ -215,15 +229,23 @@ impl Engine {
 
     #[inline(always)]
     pub fn start_receive(&self, id: ContextId, pattern: Pattern, buffer: Buffer) -> Request {
-        self.with(|core| {
-            let receive = core.protocol.start_receive(id, pattern, buffer);
-            core.kick();
-            Request(receive)
-        })
+        self.with(
+            #[inline(always)]
+            |core| {
+                let receive = core.protocol.start_receive(id, pattern, buffer);
+                core.kick();
+                Request(receive)
+            },
+        )
     }
 
     #[inline(always)]
-    pub fn receive(&self, id: ContextId, pattern: Pattern, buffer: Buffer) -> Outcome {
+    pub fn receive(&self, id: ContextId, pattern: Pattern, mut buffer: Buffer) -> Outcome {
+        if let (Some(source), Some(room)) = (pattern.source, buffer.bytes_mut())
+            && let Some(envelope) = self.receive_next(id, source, pattern.tag, room)
+        {
+            return Outcome { envelope, ..Outcome::default() };
+        }
         self.wait(self.start_receive(id, pattern, buffer))
     }
 
@@ -299,10 +321,20 @@ impl Engine {
         self.finish(request)
     }
 
+    #[inline(always)]
+    pub fn wait_for(&self, request: &Request) {
+        if !self.is_done(request) {
+            self.keep_waiting_for(request.0);
+        }
+    }
+
     /// The one copy of the waiting loop that short messages go through.
     #[inline(never)]
-    pub fn wait_for(&self, request: &Request) {
-        self.wait_until(|| self.is_done(request).then_some(()));
+    fn keep_waiting_for(&self, id: RequestId) {
+        self.wait_until(
+            #[inline(always)]
+            move || self.core.lock().protocol.requests.is_done(id).then_some(()),
+        );
     }
 
     /// Lets the operation finish unobserved.

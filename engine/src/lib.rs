@@ -29,6 +29,7 @@ mod rendezvous;
 mod request;
 mod send;
 mod sharing;
+mod shortcut;
 mod stall;
 mod stats;
 mod unexpected;

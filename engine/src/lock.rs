@@ -49,7 +49,7 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        let held = if THREADED.load(Relaxed) {
+        let held = if is_threaded() {
             std::hint::cold_path();
             Some(self.mutex.lock())
         } else if cfg!(debug_assertions) {

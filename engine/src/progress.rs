@@ -70,6 +70,11 @@ impl Waiters {
         }
     }
 
+    #[inline(always)]
+    pub fn spins(&self) -> u32 {
+        self.company.spins()
+    }
+
     #[cold]
     fn give_way_after_tests(&self) {
         self.company.give_way();
@@ -112,11 +117,12 @@ impl Engine {
     }
 
     /// One pass that never gives way. Returns whether anything moved.
-    #[inline(always)]
+    #[inline(never)]
     pub fn pass(&self) -> bool {
-        let (moved, has_callbacks) = self.with(|core| {
-            (core.poll(), !core.tasks.is_empty() | !core.protocol.to_serve.is_empty())
-        });
+        let (moved, has_callbacks) = self.with(
+            #[inline(always)]
+            |core| (core.poll(), !core.tasks.is_empty() | !core.protocol.to_serve.is_empty()),
+        );
         moved | (has_callbacks && self.run_callbacks())
     }
 

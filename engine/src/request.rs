@@ -77,7 +77,7 @@ impl Operation {
     }
 
     /// Ties a receive to its message, and returns how many of its bytes fit.
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, envelope: Envelope) -> usize {
         let room = self.buffer.len();
         self.outcome.envelope = envelope;
@@ -95,12 +95,17 @@ pub struct Requests(Slab<Operation>);
 
 impl Requests {
     /// The caller sets the stage.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, buffer: Buffer) -> RequestId {
         let (unsettled, outcome) = (buffer.len(), Outcome::default());
         let operation =
             Operation { buffer, stage: Stage::Done, outcome, unsettled, detached: false };
         RequestId(self.0.insert(operation) as u32)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// For an id that came over the wire.
@@ -109,7 +114,7 @@ impl Requests {
     }
 
     /// An id that is not in the table stands for [`Request::DONE`].
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&self, id: RequestId) -> bool {
         self.0.get(id.0 as usize).is_none_or(|operation| matches!(operation.stage, Stage::Done))
     }
@@ -118,7 +123,7 @@ impl Requests {
         self.0.get(id.0 as usize).map(|operation| operation.outcome.clone()).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: RequestId) -> Outcome {
         self.0.try_remove(id.0 as usize).map(|operation| operation.outcome).unwrap_or_default()
     }
@@ -132,14 +137,14 @@ impl Requests {
 impl Index<RequestId> for Requests {
     type Output = Operation;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: RequestId) -> &Operation {
         &self.0[id.0 as usize]
     }
 }
 
 impl IndexMut<RequestId> for Requests {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: RequestId) -> &mut Operation {
         &mut self.0[id.0 as usize]
     }

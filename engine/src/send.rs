@@ -14,12 +14,11 @@ use crate::core::Core;
 use crate::packet::{Address, Control, MORE};
 use crate::peer::{Connection, MYSELF, PeerId};
 use crate::request::{Request, RequestId, Stage};
-use crate::wire::Wire;
 
 /// A sender that never has to wait still polls after this many bytes, a cache line for each
 /// message included.
 const POLL_PERIOD: usize = 1 << 20;
-const PER_MESSAGE: usize = 64;
+pub const PER_MESSAGE: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendMode {
@@ -58,21 +57,6 @@ impl Outgoing {
 }
 
 impl Core {
-    /// The small-message path: no request, no queue. On false, nothing has happened.
-    #[inline(always)]
-    pub fn try_send(&mut self, context: ContextId, rank: u32, tag: i32, message: &Buffer) -> bool {
-        let len = message.len();
-        let context = &self.protocol.contexts[context];
-        let Some(route) = context.known_route(rank) else { return false };
-        let peer = &mut self.protocol.peers[route.peer];
-        let Some(transport) = peer.direct.filter(|_| len <= Wire::DIRECT) else { return false };
-        let Some(until_poll) = peer.until_poll.checked_sub(len + PER_MESSAGE) else { return false };
-        peer.until_poll = until_poll;
-        let header = Address { context: route.context, source: context.my_rank, tag }.header(len);
-        self.wire.try_send(transport, route.peer, header, message, 0).is_ok()
-    }
-
-    #[inline(never)]
     pub fn start_send(
         &mut self,
         context: ContextId,

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use ferrule_base::settings::engine::Transport;
-use ferrule_datatype::Buffer;
+use ferrule_datatype::{Buffer, memory};
 use ferrule_transports::shm::{self, Shm};
 use ferrule_transports::tcp::{StreamSink, Tcp};
 use ferrule_transports::verbs::{self, Verbs};
@@ -53,6 +53,9 @@ pub struct Wire {
 }
 
 impl Wire {
+    /// This much shares a cache line with its header.
+    pub const SHORT: usize = shm::INLINE;
+
     /// No transport needs more than one frame for this much.
     pub const DIRECT: usize = 4 << 10;
 
@@ -103,9 +106,40 @@ impl Wire {
         }
     }
 
+    /// [`Self::try_send`] for at most [`Self::SHORT`] bytes.
+    #[inline(always)]
+    pub fn try_send_short(
+        &mut self,
+        transport: Transport,
+        peer: PeerId,
+        header: Header,
+        bytes: &[u8],
+    ) -> Result<(), Retry> {
+        match transport {
+            Transport::Shm => self.shm.try_send_short(peer, header, bytes),
+            Transport::Verbs => self.try_send_short_by_verbs(peer, header, bytes),
+            Transport::Tcp => Err(Retry),
+        }
+    }
+
+    /// Out of line, so that the path through shared memory saves no registers for it.
+    #[inline(never)]
+    fn try_send_short_by_verbs(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        bytes: &[u8],
+    ) -> Result<(), Retry> {
+        self.verbs.try_send(
+            peer,
+            header,
+            #[inline(always)]
+            |room| memory::copy_slice(bytes, room),
+        )
+    }
+
     /// For the transports that take a frame whole or not at all. The payload is at `offset` in
     /// `message`.
-    #[inline(always)]
     pub fn try_send(
         &mut self,
         transport: Transport,
@@ -116,21 +150,11 @@ impl Wire {
     ) -> Result<(), Retry> {
         match transport {
             Transport::Shm => self.shm.try_send(peer, header, message, offset),
-            Transport::Verbs => self.try_send_by_verbs(peer, header, message, offset),
+            Transport::Verbs => {
+                self.verbs.try_send(peer, header, |room| message.pack(offset, room))
+            }
             Transport::Tcp => Err(Retry),
         }
-    }
-
-    /// Out of line, which keeps the path through shared memory short.
-    #[inline(never)]
-    fn try_send_by_verbs(
-        &mut self,
-        peer: PeerId,
-        header: Header,
-        message: &Buffer,
-        offset: usize,
-    ) -> Result<(), Retry> {
-        self.verbs.try_send(peer, header, |room| message.pack(offset, room))
     }
 
     /// After `Retry`, the same frame must be the next that is tried on this link.

@@ -27,14 +27,14 @@ impl<T> LinkMap<T> {
 impl<T> Index<LinkId> for LinkMap<T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: LinkId) -> &T {
         self.0[id.index()].as_ref().expect("the link is attached")
     }
 }
 
 impl<T> IndexMut<LinkId> for LinkMap<T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: LinkId) -> &mut T {
         self.0[id.index()].as_mut().expect("the link is attached")
     }

@@ -146,3 +146,14 @@ fn lines_that_the_reader_still_owns_are_not_offered_as_free() {
         assert_eq!(reader.try_pop(|_, payload| payload.len()), Some(128));
     });
 }
+
+#[test]
+fn looking_at_a_frame_leaves_it_in_the_ring() {
+    with_ring(|mut writer, mut reader| {
+        assert_eq!(reader.peek(), None);
+        push(&mut writer, 8).unwrap();
+        let (header, next_slot) = (reader.peek(), reader.slot_address(1));
+        assert_eq!(reader.try_pop(|header, _| header), header);
+        assert_eq!((reader.peek(), reader.slot_address(0)), (None, next_slot));
+    });
+}

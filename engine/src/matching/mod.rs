@@ -48,7 +48,7 @@ pub struct Queues {
 }
 
 impl Queues {
-    #[inline]
+    #[inline(always)]
     fn of(&mut self, source: Option<u32>) -> &mut Pair {
         let Some(source) = source.map(|source| source as usize) else { return &mut self.any };
         if source >= self.by_source.len() {
@@ -62,6 +62,12 @@ impl Queues {
         self.by_source.resize_with(len, Pair::default);
     }
 
+    #[inline(always)]
+    pub fn has_waiting(&self) -> bool {
+        !self.any.waiting.is_empty()
+    }
+
+    #[inline(always)]
     pub fn has_posted(&self) -> bool {
         self.posted > 0
     }
@@ -87,7 +93,7 @@ impl<R, M: Copy> Matcher<R, M> {
     }
 
     /// For a receive that [`Self::take_message`] found nothing for.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, queues: &mut Queues, pattern: Pattern, receive: R) -> Ticket {
         self.sequence += 1;
         queues.posted += 1;
@@ -97,7 +103,7 @@ impl<R, M: Copy> Matcher<R, M> {
         Ticket { source: pattern.source, node }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unpost(&mut self, queues: &mut Queues, ticket: Ticket) -> R {
         queues.posted -= 1;
         queues.of(ticket.source).posted.remove(&mut self.posted, ticket.node).receive
@@ -113,18 +119,31 @@ impl<R, M: Copy> Matcher<R, M> {
     }
 
     /// The oldest receive that accepts such a message.
-    #[inline]
+    #[inline(always)]
     pub fn take_receive(&mut self, queues: &mut Queues, source: u32, tag: i32) -> Option<R> {
         let tags = [tag, if tag < 0 { tag } else { ANY_TAG }];
-        let mut ticket = self.oldest_receive(queues, Some(source), tags);
         if !queues.any.posted.is_empty() {
-            let both = [ticket, self.oldest_receive(queues, None, tags)].into_iter().flatten();
-            ticket = both.min_by_key(|ticket| self.posted.value(ticket.node).sequence);
+            return self.take_older_receive(queues, source, tags);
         }
-        Some(self.unpost(queues, ticket?))
+        let ticket = self.oldest_receive(queues, Some(source), tags)?;
+        Some(self.unpost(queues, ticket))
     }
 
-    #[inline]
+    /// Of the oldest for this source and the oldest for any.
+    #[inline(never)]
+    fn take_older_receive(
+        &mut self,
+        queues: &mut Queues,
+        source: u32,
+        tags: [i32; 2],
+    ) -> Option<R> {
+        let both = [Some(source), None].map(|source| self.oldest_receive(queues, source, tags));
+        let ticket =
+            both.into_iter().flatten().min_by_key(|it| self.posted.value(it.node).sequence)?;
+        Some(self.unpost(queues, ticket))
+    }
+
+    #[inline(always)]
     fn oldest_receive(
         &mut self,
         queues: &mut Queues,
@@ -151,7 +170,7 @@ impl<R, M: Copy> Matcher<R, M> {
         Some(self.waiting.value(node).message)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take_message(&mut self, queues: &mut Queues, pattern: Pattern) -> Option<M> {
         let node = self.oldest_message(queues, pattern)?;
         Some(self.remove_message(queues, pattern.source, node))
@@ -167,7 +186,7 @@ impl<R, M: Copy> Matcher<R, M> {
         Some(self.remove_message(queues, None, node))
     }
 
-    #[inline]
+    #[inline(always)]
     fn oldest_message(&mut self, queues: &mut Queues, pattern: Pattern) -> Option<NodeId> {
         if queues.any.waiting.is_empty() {
             return None;

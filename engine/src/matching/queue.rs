@@ -45,7 +45,7 @@ impl<T> Default for Arena<T> {
 }
 
 impl<T> Arena<T> {
-    #[inline]
+    #[inline(always)]
     fn node(&mut self, id: NodeId) -> &mut Node<T> {
         &mut self.0[id.0 as usize]
     }
@@ -60,19 +60,19 @@ impl<T> Arena<T> {
     }
 
     /// The neighbour's links, or the list's where there is no neighbour.
-    #[inline]
+    #[inline(always)]
     fn links_or<'a>(&'a mut self, id: NodeId, which: usize, list: &'a mut Links) -> &'a mut Links {
         if id == NONE { list } else { &mut self.node(id).links[which] }
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, list: &mut Links, which: usize, id: NodeId) {
         let last = std::mem::replace(&mut list.previous, id);
         self.node(id).links[which] = Links { next: NONE, previous: last };
         self.links_or(last, which, list).next = id;
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlink(&mut self, list: &mut Links, which: usize, Links { next, previous }: Links) {
         self.links_or(previous, which, list).next = next;
         self.links_or(next, which, list).previous = previous;
@@ -115,7 +115,7 @@ impl Queue {
         self.len == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push<T>(&mut self, arena: &mut Arena<T>, tag: i32, value: T) -> NodeId {
         let id = NodeId(arena.0.insert(Node { tag, links: Default::default(), value }) as u32);
         arena.append(&mut self.by_age, BY_AGE, id);
@@ -128,7 +128,7 @@ impl Queue {
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove<T>(&mut self, arena: &mut Arena<T>, id: NodeId) -> T {
         let node = arena.0.remove(id.0 as usize);
         arena.unlink(&mut self.by_age, BY_AGE, node.links[BY_AGE]);
@@ -157,7 +157,7 @@ impl Queue {
     }
 
     /// The oldest node with either tag. `age` orders two nodes.
-    #[inline]
+    #[inline(always)]
     pub fn oldest_with<T>(
         &mut self,
         arena: &mut Arena<T>,
@@ -165,7 +165,7 @@ impl Queue {
         age: fn(&T) -> u64,
     ) -> Option<NodeId> {
         let (front, tag) = arena.walk(self.by_age, BY_AGE).next()?;
-        if tags.contains(&tag) { Some(front) } else { self.search(arena, tags, age) }
+        if tag == tags[0] || tag == tags[1] { Some(front) } else { self.search(arena, tags, age) }
     }
 
     #[inline(never)]

@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use ferrule::error::{Error, Result};
+use ferrule::error::Result;
 
+use super::table::TRIVIAL;
 use super::{Kind, Object, get, insert, owner_of, predefined, refusal};
 use crate::abi::{Abi, Raw};
 use crate::argument;
@@ -35,6 +36,12 @@ impl<'a, A: Abi, T: Object, H: Raw> Held<'a, A, T, H> {
     #[inline(always)]
     pub fn is_null(&self) -> bool {
         self.bits() == A::null(T::KIND)
+    }
+
+    /// Whether it holds [`Object::TRIVIAL`], which [`clear`](Self::clear) is enough to free.
+    #[inline(always)]
+    pub fn is_trivial(&self) -> bool {
+        self.bits() == TRIVIAL
     }
 
     /// The reference ends with [`take`](Self::take) or [`release`](Self::release).
@@ -102,7 +109,10 @@ impl<'a, A: Abi, T: Object, H: Raw> Held<'a, A, T, H> {
 #[cold]
 #[inline(never)]
 fn copy_of_predefined<A: Abi, T: Object>(name: &str, bits: usize) -> Result<T> {
-    T::predefined(predefined::<A, T>(name, bits)?.name)
+    match T::TRIVIAL {
+        Some(object) if bits == TRIVIAL => Ok(object),
+        _ => T::predefined(predefined::<A, T>(name, bits)?.name),
+    }
 }
 
 /// An array of variables.
@@ -145,9 +155,12 @@ impl<'a, A: Abi, T: Object> HeldArray<'a, A, T> {
     /// Fails, naming the index, unless each handle is valid or null.
     #[inline(always)]
     pub fn check(&self) -> Result<()> {
-        for (index, held) in self.iter().enumerate() {
-            let locate = |error: Error| argument::at_index(&error, self.name, index);
-            held.get_optional().map_err(locate)?;
+        for index in 0..self.len() {
+            let held = self.at(index);
+            if !held.is_trivial() {
+                held.get_optional()
+                    .map_err(|error| argument::at_index(&error, self.name, index))?;
+            }
         }
         Ok(())
     }

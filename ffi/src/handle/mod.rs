@@ -32,6 +32,9 @@ pub fn get<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static T> {
 #[cold]
 #[inline(never)]
 fn get_predefined<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static T> {
+    if let Some(object) = T::table().trivial().filter(|_| bits == table::TRIVIAL) {
+        return Ok(object);
+    }
     let named = predefined::<A, T>(name, bits)?;
     T::table().get_or_name(bits, || T::predefined(named.name))
 }

@@ -70,6 +70,15 @@ impl Kind {
 pub trait Object: Send + Sized + 'static {
     const KIND: Kind;
 
+    /// An object with no state, of which programs make many. All such share one handle, which
+    /// costs nothing to make or to free.
+    const TRIVIAL: Option<Self> = None;
+
+    #[inline(always)]
+    fn is_trivial(&self) -> bool {
+        false
+    }
+
     /// Written by [`kind!`](crate::kind).
     fn table() -> &'static Table<Self>;
 
@@ -205,4 +214,11 @@ impl Object for ErrorHandler {
 
 impl Object for Request {
     kind!(Request, Request);
+
+    const TRIVIAL: Option<Self> = Some(Self::DONE);
+
+    #[inline(always)]
+    fn is_trivial(&self) -> bool {
+        self.is_trivial()
+    }
 }

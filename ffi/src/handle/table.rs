@@ -30,6 +30,9 @@ const CHUNKS: usize = (1 << INDEX_BITS) / CHUNK_SLOTS;
 /// The last index is left out, so that -1 is never a handle.
 const CAPACITY: usize = INDEX_MASK;
 
+/// The handle of [`Object::TRIVIAL`]. It has that last index.
+pub(super) const TRIVIAL: usize = FIRST_HANDLE | CAPACITY;
+
 /// Predefined handles are found in a direct-mapped cache of this many bits.
 const CACHE_BITS: u32 = 10;
 
@@ -44,6 +47,7 @@ struct Slot<T> {
 pub struct Table<T: 'static> {
     chunks: [AtomicPtr<Slot<T>>; CHUNKS],
     cache: [AtomicPtr<Slot<T>>; 1 << CACHE_BITS],
+    trivial: Option<T>,
     spare: Lock<Spare>,
     named: Lock<Vec<&'static Slot<T>>>,
 }
@@ -71,6 +75,7 @@ impl<T: Object> Table<T> {
         Self {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
             cache: [const { AtomicPtr::new(ptr::null_mut()) }; 1 << CACHE_BITS],
+            trivial: T::TRIVIAL,
             spare: Lock::new(Spare { handles: Vec::new(), fresh: 0 }),
             named: Lock::new(Vec::new()),
         }
@@ -91,6 +96,10 @@ impl<T: Object> Table<T> {
     /// Whether `handle` is one of ours, and freeing it once more would end it.
     pub(super) fn is_last(&self, handle: usize) -> bool {
         self.live(handle).is_some_and(|slot| slot.holders.load(Relaxed) == 1)
+    }
+
+    pub(super) fn trivial(&self) -> Option<&T> {
+        self.trivial.as_ref()
     }
 
     /// The object of a predefined handle, which `make` is asked for once.
@@ -128,6 +137,10 @@ impl<T: Object> Table<T> {
     /// An object that has a handle already keeps it.
     #[inline(always)]
     pub(super) fn insert(&self, object: T, owner: Owner) -> Result<usize> {
+        if object.is_trivial() {
+            std::mem::forget(object);
+            return Ok(TRIVIAL);
+        }
         let mut spare = self.spare.lock();
         if let Some(handle) = object.alias().and_then(|alias| alias.get()) {
             if let Some(slot) = self.live(handle).filter(|_| T::KIND.is_shared()) {

@@ -185,20 +185,20 @@ impl Datatype {
                 Ok(Buffer::contiguous(base, count * size))
             },
             // SAFETY: the contract is the same.
-            _ => unsafe { self.planned_buffer(base, count) },
+            _ => Ok(unsafe { Buffer::typed(base, count, self.checked_plan(base, count)?) }),
         }
     }
 
+    /// It returns no buffer, which would force the caller's out of registers on every path.
     #[inline(never)]
-    unsafe fn planned_buffer(&self, base: *mut u8, count: usize) -> Result<Buffer> {
+    fn checked_plan(&self, base: *mut u8, count: usize) -> Result<&Arc<Plan>> {
         self.check_committed()?;
         let plan = self.plan();
         let span = plan.span(count).ok_or_else(|| self.too_many(count))?;
         if base.is_null() && span.extent() > 0 && plan.true_bounds().lower == 0 {
             bail!(Buffer, "the buffer is null, but should hold {count} of {self}");
         }
-        // SAFETY: the contract is that of `buffer`.
-        Ok(unsafe { Buffer::typed(base, count, plan) })
+        Ok(plan)
     }
 
     /// The bytes of data in `count` copies. Fails if that overflows.

@@ -72,7 +72,7 @@ impl Request {
     }
 
     /// Whether this is [`Self::DONE`], which needs neither storage nor waiting.
-    #[inline]
+    #[inline(always)]
     pub fn is_trivial(&self) -> bool {
         matches!(self.0, Kind::Send(ferrule_engine::Request::DONE))
     }
@@ -107,7 +107,7 @@ impl Request {
     }
 
     /// Returns once the request is done.
-    #[inline]
+    #[inline(always)]
     pub fn wait_until_done(&self) {
         match &self.0 {
             Kind::Send(ferrule_engine::Request::DONE) => {}
@@ -135,7 +135,7 @@ impl Request {
     }
 
     /// Ends a request that is done.
-    #[inline]
+    #[inline(always)]
     pub fn finish(self) -> Completion {
         match self.0 {
             Kind::Send(request) => Completion::of_send(engine().finish(request)),

@@ -81,13 +81,13 @@ impl Completion {
         self.error.map_or(Ok(self.status), Err)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_send(outcome: ferrule_engine::Outcome) -> Self {
         let status = Status { cancelled: outcome.cancelled, ..Status::default() };
         Self { status, error: outcome.error.map(Error::from) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_receive(outcome: ferrule_engine::Outcome) -> Self {
         if outcome.cancelled {
             std::hint::cold_path();

@@ -56,21 +56,16 @@ impl Link {
     }
 
     #[inline(always)]
-    pub fn try_send(
-        &mut self,
-        header: Header,
-        message: &Buffer,
-        offset: usize,
-    ) -> Result<(), Retry> {
-        match message.bytes() {
-            Some(bytes) if header.payload_len() <= INLINE => self
-                .push(header, |room, _| memory::copy_slice(&bytes[offset..][..room.len()], room)),
-            _ => self.try_send_long(header, message, offset),
-        }
+    pub fn try_send_short(&mut self, header: Header, bytes: &[u8]) -> Result<(), Retry> {
+        assert!(bytes.len() <= INLINE && bytes.len() == header.payload_len());
+        self.push(
+            header,
+            #[inline(always)]
+            |room, _| memory::copy_slice(bytes, room),
+        )
     }
 
-    #[inline(never)]
-    fn try_send_long(
+    pub fn try_send(
         &mut self,
         header: Header,
         message: &Buffer,
@@ -97,8 +92,13 @@ impl Link {
         header: Header,
         fill: impl FnOnce(&mut [u8], &mut Stores),
     ) -> Result<(), Retry> {
-        let fill = |room: &mut [u8]| fill(room, &mut self.stores);
-        self.writer.try_push(header, fill).inspect_err(|_| self.was_full = true)?;
+        self.writer
+            .try_push(
+                header,
+                #[inline(always)]
+                |room| fill(room, &mut self.stores),
+            )
+            .inspect_err(|_| self.was_full = true)?;
         self.nudge();
         Ok(())
     }
@@ -106,6 +106,17 @@ impl Link {
     #[inline]
     pub fn has_frame(&self) -> bool {
         self.reader.has_frame()
+    }
+
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Header> {
+        self.reader.peek()
+    }
+
+    /// Starts to fetch the frame that is `ahead` of the next.
+    #[inline(always)]
+    pub fn prefetch(&self, ahead: usize) {
+        memory::fetch_line(self.reader.slot_address(ahead));
     }
 
     /// Call [`Self::made_room`] after the last of a batch.

@@ -24,12 +24,16 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 pub use self::connection::{Connection, Connector, Presence};
 pub use self::kernel_copy::Neighbour;
 use self::link::Link;
+pub use self::ring::INLINE;
 pub use self::segment::Segment;
 use crate::link_map::LinkMap;
 use crate::{Header, LinkId, Retry, Sink, Traffic};
 
 /// Frames taken from one ring in one pass, so that a flood cannot starve the other links.
 const BATCH: usize = 64;
+
+/// Slots that are fetched ahead, enough to cover the time that a line takes from another core.
+const PREFETCHED: usize = 3;
 
 /// This many links are polled for less than it costs to park one.
 const ALWAYS_WATCHED: usize = 4;
@@ -85,8 +89,20 @@ impl Shm {
         self.links[id].connection.bulk_len as usize / 4
     }
 
-    /// The payload is at `offset` in `message`.
+    /// For at most [`INLINE`] bytes.
     #[inline(always)]
+    pub fn try_send_short(
+        &mut self,
+        id: LinkId,
+        header: Header,
+        bytes: &[u8],
+    ) -> Result<(), Retry> {
+        self.links[id].try_send_short(header, bytes)?;
+        self.traffic.sent += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// The payload is at `offset` in `message`.
     pub fn try_send(
         &mut self,
         id: LinkId,
@@ -97,6 +113,31 @@ impl Shm {
         self.links[id].try_send(header, message, offset)?;
         self.traffic.sent += header.payload_len() as u64;
         Ok(())
+    }
+
+    /// The header of a link's next frame, if that comes within so many further looks.
+    #[inline(always)]
+    pub fn await_header(&self, id: LinkId, looks: u32) -> Option<Header> {
+        let link = &self.links[id];
+        (0..=looks).find_map(
+            #[inline(always)]
+            |_| link.peek(),
+        )
+    }
+
+    /// Takes the frame that [`Self::await_header`] found.
+    #[inline(always)]
+    pub fn receive_one(&mut self, id: LinkId, take: impl FnOnce(&[u8])) {
+        let link = &mut self.links[id];
+        link.try_receive(
+            #[inline(always)]
+            |_, payload| {
+                self.traffic.received += payload.len() as u64;
+                take(payload);
+            },
+        );
+        link.heard = true;
+        link.made_room();
     }
 
     /// Whether any frame arrived.
@@ -227,13 +268,20 @@ impl Shm {
 #[inline(always)]
 fn receive_batch(id: LinkId, link: &mut Link, sink: &mut impl Sink) -> u64 {
     let mut bytes = 0;
-    for _ in 0..BATCH {
-        let flow = link.try_receive(|header, payload| {
-            bytes += payload.len() as u64;
-            sink.frame(id, header, payload)
-        });
+    for taken in 0..BATCH {
+        let flow = link.try_receive(
+            #[inline(always)]
+            |header, payload| {
+                bytes += payload.len() as u64;
+                sink.frame(id, header, payload)
+            },
+        );
         if flow.is_none_or(|flow| flow.is_break()) {
             break;
+        }
+        // Only in a run of frames: fetching a slot that is still to be written slows its writer.
+        if taken > 0 {
+            link.prefetch(PREFETCHED);
         }
     }
     link.heard = true;

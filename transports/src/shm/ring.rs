@@ -94,7 +94,7 @@ impl End {
     }
 
     /// Where the next frame's bulk payload lies, if it has one, and the position after the frame.
-    #[inline]
+    #[inline(always)]
     fn next(&self, len: usize) -> (Option<NonNull<u8>>, Position) {
         let frames = self.at.frames.wrapping_add(1);
         if len <= INLINE {
@@ -137,17 +137,20 @@ impl Writer {
             }
         }
         let slot = self.end.slot();
-        slot.body.with_mut(|body| {
-            // SAFETY: we saw, with Acquire, that the reader has left this slot, and it stays out
-            // until it sees the stamp stored below.
-            let body = unsafe { &mut *body };
-            match bulk {
-                None => fill(&mut body.payload[..len]),
-                // SAFETY: the same holds for the bulk bytes up to `next`.
-                Some(start) => fill(unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) }),
-            }
-            body.header = header;
-        });
+        slot.body.with_mut(
+            #[inline(always)]
+            |body| {
+                // SAFETY: we saw, with Acquire, that the reader has left this slot, and it stays out
+                // until it sees the stamp stored below.
+                let body = unsafe { &mut *body };
+                match bulk {
+                    None => fill(&mut body.payload[..len]),
+                    // SAFETY: the same holds for the bulk bytes up to `next`.
+                    Some(start) => fill(unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) }),
+                }
+                body.header = header;
+            },
+        );
         slot.stamp.store(next.frames, Release);
         self.end.at = next;
         Ok(())
@@ -181,9 +184,22 @@ impl Reader {
         Self(End { place, at: Position::default() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_frame(&self) -> bool {
         self.0.slot().stamp.load(Acquire) == self.0.at.frames.wrapping_add(1)
+    }
+
+    /// The oldest frame's header.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Header> {
+        // SAFETY: as in `try_pop`.
+        self.has_frame().then(|| self.0.slot().body.with(|body| unsafe { (*body).header }))
+    }
+
+    /// Where the frame that is `ahead` of the oldest will be.
+    #[inline(always)]
+    pub fn slot_address(&self, ahead: usize) -> *const u8 {
+        (&raw const self.0.ring().slots[(self.0.at.frames as usize + ahead) % SLOTS]).cast()
     }
 
     /// Shows the oldest frame to `take`, then frees it.
@@ -192,19 +208,22 @@ impl Reader {
         if !self.has_frame() {
             return None;
         }
-        let (result, next) = self.0.slot().body.with(|body| {
-            // SAFETY: we saw the slot's stamp with Acquire, and the writer stays out until it sees
-            // the position stored below.
-            let body = unsafe { &*body };
-            let len = body.header.payload_len();
-            let (bulk, next) = self.0.next(len);
-            let payload = match bulk {
-                None => &body.payload[..len],
-                // SAFETY: the same holds for the frame's bulk bytes.
-                Some(start) => unsafe { slice::from_raw_parts(start.as_ptr(), len) },
-            };
-            (take(body.header, payload), next)
-        });
+        let (result, next) = self.0.slot().body.with(
+            #[inline(always)]
+            |body| {
+                // SAFETY: we saw the slot's stamp with Acquire, and the writer stays out until it sees
+                // the position stored below.
+                let body = unsafe { &*body };
+                let len = body.header.payload_len();
+                let (bulk, next) = self.0.next(len);
+                let payload = match bulk {
+                    None => &body.payload[..len],
+                    // SAFETY: the same holds for the frame's bulk bytes.
+                    Some(start) => unsafe { slice::from_raw_parts(start.as_ptr(), len) },
+                };
+                (take(body.header, payload), next)
+            },
+        );
         self.0.at = next;
         self.0.ring().consumed.0.store(next.to_bits(), Release);
         Some(result)

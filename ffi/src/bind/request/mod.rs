@@ -33,6 +33,7 @@ fn finish<A: Abi>(held: &Held<A, Request>, request: &Request) -> Result<Completi
     Ok(if request.is_persistent() { request.finish_round() } else { held.take()?.finish() })
 }
 
+#[inline(always)]
 fn set_empty<A: Abi>(status: StatusOut<A>) {
     status.set(&Status::default());
     status.set_error(A::SUCCESS);
@@ -40,6 +41,9 @@ fn set_empty<A: Abi>(status: StatusOut<A>) {
 
 #[inline(always)]
 fn wait<A: Abi>(held: &Held<A, Request>, status: StatusOut<A>) -> Result<()> {
+    if held.is_trivial() {
+        held.clear();
+    }
     let Some(request) = active(held.get_optional()?) else {
         set_empty(status);
         return Ok(());

@@ -126,8 +126,12 @@ impl Call {
     #[inline(always)]
     fn end_all<A: Abi>(self, requests: &Requests<A>, statuses: Statuses<A>) -> Result<()> {
         let mut report = Report::new(statuses);
-        for (index, held) in requests.iter().enumerate() {
-            if let Some(request) = active(held.get_optional()?) {
+        for index in 0..requests.len() {
+            let held = requests.at(index);
+            if held.is_trivial() && self != Self::Inspect {
+                held.clear();
+                set_empty(statuses.at(index));
+            } else if let Some(request) = active(held.get_optional()?) {
                 request.wait_until_done();
                 report.add(index, index, self.end(&held, request)?);
             } else {
