@@ -11,6 +11,8 @@ use super::engine;
 use crate::error;
 use crate::error::Result;
 
+const NAME: &str = "ferrule-progress";
+
 static THREAD: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
 static STOPPING: AtomicBool = AtomicBool::new(false);
 
@@ -19,10 +21,14 @@ pub(super) fn start_if_wanted() -> Result<bool> {
     let mut thread = THREAD.lock();
     if *BACKGROUND_PROGRESS.get() && thread.is_none() {
         let run = || engine().wait_until(|| STOPPING.load(SeqCst).then_some(()));
-        let started = ferrule_base::spawn_thread("ferrule-progress", run);
+        let started = ferrule_base::spawn_thread(NAME, run);
         *thread = Some(started.map_err(|cause| error!(Other, "cannot start a thread: {cause}"))?);
     }
     Ok(thread.is_some())
+}
+
+pub(super) fn is_this_thread() -> bool {
+    std::thread::current().name() == Some(NAME)
 }
 
 pub(super) fn stop() {

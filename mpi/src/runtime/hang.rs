@@ -35,6 +35,10 @@ pub fn listen(launcher: &Launcher) {
 
 /// The engine's [`StallHook`](ferrule_engine::StallHook).
 pub fn on_stall(idle: Option<Duration>) {
+    // It is idle whenever the program computes.
+    if super::background::is_this_thread() {
+        return;
+    }
     let Some(mut printed) = PRINTED.try_lock() else { return };
     if let Some(mut inspector) = INSPECTOR.get()
         && let Ok(1..) = inspector.read(&mut [0; 64])

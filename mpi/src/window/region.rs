@@ -35,11 +35,6 @@ impl Region {
         })
     }
 
-    #[inline(always)]
-    pub fn is_contiguous(&self) -> bool {
-        self.plan.is_none()
-    }
-
     /// From its lowest byte to past its highest. `None` if it begins before the base, or overflows.
     #[inline(always)]
     pub fn span(&self) -> Option<Range<usize>> {

@@ -20,7 +20,7 @@ const C_FOLDERS: [&str; 17] = [
     "part", "pt2pt", "rma", "spawn", "threads", "topo",
 ];
 const FORTRAN_FOLDERS: [&str; 3] = ["f77", "f90", "f08"];
-const TCP_FOLDERS: [&str; 2] = ["coll", "pt2pt"];
+const TCP_FOLDERS: [&str; 3] = ["coll", "pt2pt", "rma"];
 
 /// `testlist.cvar` is left out: it repeats tests under MPICH's own settings.
 const LISTS: [&str; 2] = ["testlist", "testlist.dtp"];

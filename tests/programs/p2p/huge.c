@@ -16,7 +16,7 @@ int main(int argc, char **argv) {
     CHECK(data != MAP_FAILED && file >= 0 && ftruncate(file, PIECE) == 0);
     unsigned char *last = data + len - PIECE;
     for (unsigned char *at = data; at < last; at += PIECE)
-        CHECK(mmap(at, PIECE, access, MAP_SHARED | MAP_FIXED, file, 0) == at);
+        CHECK(mmap(at, PIECE, access, MAP_SHARED | MAP_FIXED | MAP_POPULATE, file, 0) == at);
 
     if (rank_in(MPI_COMM_WORLD) == 0) {
         for (int at = 0; at < PIECE; at++) data[at] = at % 251, last[at] = at % 241;

@@ -40,10 +40,14 @@ fn requests_follow_the_standard() {
     }
 }
 
-#[test]
-fn a_message_beyond_4_gib_arrives_whole() {
-    for transport in ["shm", "tcp"] {
-        let job = mpiexec(2, compile("p2p/huge.c"));
-        job.env("FERRULE_TRANSPORTS", transport).succeeds().prints("ok");
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_message_beyond_4_gib_arrives_whole() {
+        for transport in ["shm", "tcp"] {
+            let job = mpiexec(2, compile("p2p/huge.c"));
+            job.env("FERRULE_TRANSPORTS", transport).succeeds().prints("ok");
+        }
     }
 }
