@@ -262,6 +262,7 @@ fn alike(
 ) -> Result<Option<Buffer>> {
     let Some((buffer, datatype)) = data else { return Ok(None) };
     match (datatype.uniform(), target.uniform()) {
+        _ if buffer.is_empty() => Ok(Some(buffer)),
         (Some(ours), Some(theirs)) if ours != theirs && ours.primitive() != theirs.primitive() => {
             let (ours, theirs) = (ours.name(), theirs.name());
             bail!(Type, "the {side}'s datatype consists of {ours}, but the target's of {theirs}")

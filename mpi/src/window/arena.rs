@@ -21,7 +21,6 @@ const PAGE: usize = 4096;
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(super) struct Need {
     pub size: usize,
-    pub alignment: usize,
     /// Its data must follow the previous rank's with no gap.
     pub contiguous: bool,
 }
@@ -37,9 +36,9 @@ fn lay_out(members: &[(u32, Need)]) -> Result<(BTreeMap<u32, Site<usize>>, usize
     let contiguous = members.iter().any(|(_, need)| need.contiguous);
     let mut end = members.len() * size_of::<Control>();
     let mut offsets = BTreeMap::new();
-    for (index, &(rank, Need { size, alignment, .. })) in members.iter().enumerate() {
+    for (index, &(rank, Need { size, .. })) in members.iter().enumerate() {
         // A page lives on the NUMA node of whoever touches it first, so ranks should not share one.
-        let alignment = if contiguous && index > 0 { 1 } else { alignment.max(PAGE) };
+        let alignment = if contiguous && index > 0 { 1 } else { PAGE };
         let data = end.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
         offsets.insert(rank, Site { data, control: index * size_of::<Control>() });
         end = data.saturating_add(size);

@@ -14,12 +14,12 @@ use super::arena::{Arena, Need};
 use super::epoch::Epochs;
 use super::{Atomics, Flavor, Inner, Site, Target, Window};
 use crate::attribute::Attributes;
+use crate::bail;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
 use crate::object::Alias;
 use crate::runtime::engine;
-use crate::{bail, memory};
 
 /// What a rank asks for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -97,7 +97,6 @@ impl Window {
         }
         let need = Need {
             size: if given.is_some() { 0 } else { size },
-            alignment: memory::alignment(info)?,
             contiguous: flavor == Flavor::Shared
                 && info.flag("alloc_shared_noncontig") != Some(true),
         };

@@ -58,15 +58,15 @@ impl Window {
         self.myself().into()
     }
 
-    /// A rank's part. [`Peer::Null`] stands for the first that is mapped here and not empty.
+    /// A rank's part. [`Peer::Null`] stands for the first that is not empty.
     pub fn part(&self, rank: Peer) -> Result<Part> {
         if self.0.flavor == Flavor::Dynamic {
             bail!(RmaFlavor, "a dynamic window has no memory to share");
         }
-        let mut all = self.0.targets.iter().map(Part::from);
+        let mut all = self.0.targets.iter();
         Ok(match super::access::rank_of(rank)? {
             Some(rank) => self.target(rank)?.into(),
-            None => all.find(|part| part.size > 0).unwrap_or_else(|| self.own_part()),
+            None => all.find(|target| target.size > 0).unwrap_or(self.myself()).into(),
         })
     }
 

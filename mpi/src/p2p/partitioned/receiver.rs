@@ -43,11 +43,14 @@ impl Receiver {
 
     pub fn has_arrived(&mut self, partition: usize) -> Result<bool> {
         self.shape.check(partition)?;
-        let (paired, bytes) = (self.pair(), self.shape.bytes(partition));
-        let Some(sent) = self.sent.clone().transpose()?.filter(|sent| sent.each > 0) else {
-            return Ok(paired);
+        let paired = self.pair();
+        let Some(sent) = self.sent.clone().transpose()? else { return Ok(paired) };
+        // Empty partitions are messages too. They count as equal shares of the whole.
+        let (ours, theirs) = match (self.shape.each, sent.each) {
+            (0, _) | (_, 0) => (sent.partitions, self.shape.partitions),
+            sizes => sizes,
         };
-        let overlapping = bytes.start / sent.each..bytes.end.div_ceil(sent.each);
+        let overlapping = partition * ours / theirs..((partition + 1) * ours).div_ceil(theirs);
         Ok(overlapping.into_iter().all(|index| self.land(index)))
     }
 
