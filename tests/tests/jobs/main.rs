@@ -11,7 +11,6 @@ mod launch;
 mod objects;
 mod p2p;
 mod packaging;
-mod rust_api;
 mod soak;
 mod window;
 mod verbs;
