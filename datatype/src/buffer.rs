@@ -17,13 +17,15 @@ pub struct Buffer {
     /// Not a pointer: with `MPI_BOTTOM` it is 0, and the plan holds the addresses.
     address: usize,
     len: usize,
-    /// With the number of its packed bytes that come before the buffer's first.
-    plan: Option<(Arc<Plan>, usize)>,
+    plan: Option<Arc<Plan>>,
+    /// The plan's packed bytes that come before the buffer's first. It is outside the option so
+    /// that every word is always set, which lets the compiler keep a buffer in registers.
+    skipped: usize,
 }
 
 impl Buffer {
     /// No bytes.
-    pub const EMPTY: Self = Self { address: 1, len: 0, plan: None };
+    pub const EMPTY: Self = Self { address: 1, len: 0, plan: None, skipped: 0 };
 
     /// `len` bytes at `base`.
     ///
@@ -35,7 +37,7 @@ impl Buffer {
     pub unsafe fn contiguous(base: *mut u8, len: usize) -> Self {
         // Programs pass null for no data, and a slice may not be null even then.
         let address = base.expose_provenance().max(Self::EMPTY.address);
-        Self { address, len, plan: None }
+        Self { address, len, plan: None, skipped: 0 }
     }
 
     /// `count` copies of `plan` at `base`.
@@ -49,8 +51,10 @@ impl Buffer {
         let address = base.expose_provenance();
         match plan.as_run(count) {
             _ if len == 0 => Self::EMPTY,
-            Some(first) => Self { address: address.wrapping_add_signed(first), len, plan: None },
-            None => Self { address, len, plan: Some((Arc::clone(plan), 0)) },
+            Some(first) => {
+                Self { address: address.wrapping_add_signed(first), len, plan: None, skipped: 0 }
+            }
+            None => Self { address, len, plan: Some(Arc::clone(plan)), skipped: 0 },
         }
     }
 
@@ -100,10 +104,15 @@ impl Buffer {
     pub fn part(&self, offset: usize, len: usize) -> Self {
         self.check(offset, len);
         match &self.plan {
-            None => Self { address: self.address.wrapping_add(offset), len, plan: None },
-            Some((plan, skipped)) => {
-                Self { address: self.address, len, plan: Some((plan.clone(), skipped + offset)) }
+            None => {
+                Self { address: self.address.wrapping_add(offset), len, plan: None, skipped: 0 }
             }
+            Some(plan) => Self {
+                address: self.address,
+                len,
+                plan: Some(plan.clone()),
+                skipped: self.skipped + offset,
+            },
         }
     }
 
@@ -114,7 +123,7 @@ impl Buffer {
         match &self.plan {
             // SAFETY: the range is within the buffer, whose maker vouched for it.
             None => unsafe { memory::copy(self.pointer(offset), out.as_mut_ptr(), out.len()) },
-            Some((plan, skipped)) => self.gather(plan, skipped + offset, out),
+            Some(plan) => self.gather(plan, self.skipped + offset, out),
         }
     }
 
@@ -125,7 +134,7 @@ impl Buffer {
         match &self.plan {
             // SAFETY: the range is within the buffer, whose maker vouched for it.
             None => unsafe { memory::copy(bytes.as_ptr(), self.pointer(offset), bytes.len()) },
-            Some((plan, skipped)) => self.scatter(plan, skipped + offset, bytes),
+            Some(plan) => self.scatter(plan, self.skipped + offset, bytes),
         }
     }
 
@@ -155,8 +164,8 @@ impl Buffer {
         match &self.plan {
             None if len == 0 => {}
             None => visit(self.pointer(offset), len),
-            Some((plan, skipped)) => {
-                let offset = skipped + offset;
+            Some(plan) => {
+                let offset = self.skipped + offset;
                 plan.for_each_run(offset, len, |at, len| visit(self.pointer(at as usize), len));
             }
         }

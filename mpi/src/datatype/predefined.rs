@@ -44,19 +44,19 @@ macro_rules! predefined {
 
             /// Its name in C.
             pub const fn name(self) -> &'static str {
-                [$($name),*][self as usize]
+                (const { &[$($name),*] })[self as usize]
             }
 
             /// Its group, for reductions.
             #[inline]
             pub const fn family(self) -> Family {
-                [$(Family::$family),*][self as usize]
+                (const { &[$(Family::$family),*] })[self as usize]
             }
 
             /// How its values are represented.
             #[inline]
             pub const fn primitive(self) -> Primitive {
-                [$(Primitive::$primitive),*][self as usize]
+                (const { &[$(Primitive::$primitive),*] })[self as usize]
             }
         }
     };

@@ -44,6 +44,7 @@ impl Comm {
     pub fn send_from(&self, buffer: Buffer, dest: Peer, tag: i32, mode: Mode) -> Result<()> {
         let request = self.start_send(buffer, dest, tag, mode)?;
         if request.is_trivial() {
+            // It owns nothing, which the compiler cannot see.
             std::mem::forget(request);
             return Ok(());
         }

@@ -61,12 +61,12 @@ impl Request {
         Self(Kind::Generalized(Box::new(Generalized::new(Box::new(callbacks)))))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_send(request: ferrule_engine::Request) -> Self {
         Self(Kind::Send(request))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_receive(request: ferrule_engine::Request) -> Self {
         Self(Kind::Receive(request))
     }
@@ -78,19 +78,19 @@ impl Request {
     }
 
     /// Whether it outlives its completion.
-    #[inline]
+    #[inline(always)]
     pub fn is_persistent(&self) -> bool {
         matches!(&self.0, Kind::Tracked(tracked) if tracked.persistent)
     }
 
     /// False for a persistent request between its rounds.
-    #[inline]
+    #[inline(always)]
     pub fn is_active(&self) -> bool {
         !matches!(&self.0, Kind::Tracked(tracked) if !tracked.is_active())
     }
 
     /// Whether waiting would return at once. It makes no progress.
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&self) -> bool {
         match &self.0 {
             Kind::Send(request) | Kind::Receive(request) => engine().is_done(request),
@@ -101,7 +101,7 @@ impl Request {
     }
 
     /// As [`Self::is_done`], after one pass of progress if that is needed.
-    #[inline]
+    #[inline(always)]
     pub fn test(&self) -> bool {
         test_once(|| self.is_done().then_some(())).is_some()
     }
@@ -161,13 +161,13 @@ impl Request {
     }
 
     /// Waits for the operation, and ends the request.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Result<Status> {
         self.complete().into_result()
     }
 
     /// As [`Self::wait`], with the status even of a failure.
-    #[inline]
+    #[inline(always)]
     pub fn complete(self) -> Completion {
         self.wait_until_done();
         self.finish()

@@ -28,7 +28,7 @@ impl std::fmt::Display for Peer {
 }
 
 impl From<u32> for Peer {
-    #[inline]
+    #[inline(always)]
     fn from(rank: u32) -> Self {
         Self::Rank(rank)
     }
@@ -58,7 +58,7 @@ impl Status {
 }
 
 impl From<Envelope> for Status {
-    #[inline]
+    #[inline(always)]
     fn from(Envelope { source, tag, len }: Envelope) -> Self {
         Self { source: Peer::Rank(source), tag: Some(tag), len, cancelled: false }
     }
@@ -76,7 +76,7 @@ pub struct Completion {
 
 impl Completion {
     /// Drops the status of a failure.
-    #[inline]
+    #[inline(always)]
     pub fn into_result(self) -> Result<Status> {
         self.error.map_or(Ok(self.status), Err)
     }
@@ -98,14 +98,14 @@ impl Completion {
 }
 
 impl From<Status> for Completion {
-    #[inline]
+    #[inline(always)]
     fn from(status: Status) -> Self {
         Self { status, error: None }
     }
 }
 
 impl From<Result<Status>> for Completion {
-    #[inline]
+    #[inline(always)]
     fn from(result: Result<Status>) -> Self {
         result
             .map_or_else(|error| Self { status: Status::default(), error: Some(error) }, Self::from)

@@ -38,7 +38,10 @@ pub(super) struct Access<'a> {
 }
 
 impl Access<'_> {
-    #[inline(always)]
+    fn issued(&self) -> Issued {
+        Issued(self.target.mapped.is_none().then_some(self.rank))
+    }
+
     pub fn mapped(&self) -> Option<Buffer> {
         // SAFETY: `Window::access` has checked the range, and the window outlives the access.
         self.target.mapped.map(|site| unsafe { self.region.at(site.data) })
@@ -49,28 +52,18 @@ impl Window {
     /// Copies `data` to the target.
     #[inline(always)]
     pub fn put(&self, data: Buffer, to: Place) -> Result<Issued> {
-        let Some(access) = self.access(to, |room| fit("origin", data.len(), "target", room))?
-        else {
-            return Ok(Issued(None));
-        };
-        match access.mapped() {
-            Some(there) => data.copy_to(&there),
-            None => return Ok(self.put_afar(access, data)),
-        }
+        let Some((_, there)) = self.nearby(&to, data.len()) else { return self.put_any(data, to) };
+        data.copy_to(&there);
         Ok(Issued(None))
     }
 
     /// Copies from the target to `room`.
     #[inline(always)]
     pub fn get(&self, room: Buffer, from: Place) -> Result<Issued> {
-        let Some(access) = self.access(from, |len| fit("target", len, "origin", room.len()))?
-        else {
-            return Ok(Issued(None));
+        let Some((_, there)) = self.nearby(&from, room.len()) else {
+            return self.get_any(room, from);
         };
-        match access.mapped() {
-            Some(there) => there.copy_to(&room),
-            None => return Ok(self.get_afar(access, room)),
-        }
+        there.copy_to(&room);
         Ok(Issued(None))
     }
 
@@ -78,6 +71,22 @@ impl Window {
     /// what was there before. `MPI_NO_OP` needs no operand.
     #[inline(always)]
     pub fn accumulate(
+        &self,
+        operand: Option<(Buffer, &Datatype)>,
+        result: Option<(Buffer, &Datatype)>,
+        at: Place,
+        op: &Op,
+    ) -> Result<Issued> {
+        if let Some(operand) = &operand
+            && self.add_nearby(operand, &result, &at, op).is_some()
+        {
+            return Ok(Issued(None));
+        }
+        self.accumulate_any(operand, result, at, op)
+    }
+
+    #[inline(never)]
+    fn accumulate_any(
         &self,
         operand: Option<(Buffer, &Datatype)>,
         result: Option<(Buffer, &Datatype)>,
@@ -110,7 +119,38 @@ impl Window {
         })
     }
 
-    #[inline(always)]
+    #[inline(never)]
+    fn put_any(&self, data: Buffer, to: Place) -> Result<Issued> {
+        let Some(access) = self.access(to, |room| fit("origin", data.len(), "target", room))?
+        else {
+            return Ok(Issued(None));
+        };
+        let issued = access.issued();
+        match (access.mapped(), access.target.remote) {
+            (Some(there), _) => data.copy_to(&there),
+            (None, Some(site)) => self.transfer(&access, site.data, RemoteOp::Write, &data),
+            (None, None) => self.order(access.rank, &Order::Put(access.region), data, None),
+        }
+        Ok(issued)
+    }
+
+    #[inline(never)]
+    fn get_any(&self, room: Buffer, from: Place) -> Result<Issued> {
+        let Some(access) = self.access(from, |len| fit("target", len, "origin", room.len()))?
+        else {
+            return Ok(Issued(None));
+        };
+        let (issued, room) = (access.issued(), room.truncated(access.region.len));
+        match (access.mapped(), access.target.remote) {
+            (Some(there), _) => there.copy_to(&room),
+            (None, Some(site)) => self.transfer(&access, site.data, RemoteOp::Read, &room),
+            (None, None) => {
+                self.order(access.rank, &Order::Get(access.region), Buffer::EMPTY, Some(room))
+            }
+        }
+        Ok(issued)
+    }
+
     fn update(
         &self,
         update: Update,
@@ -137,7 +177,6 @@ impl Window {
 
     /// Checks an access. `extent` is given the place's length, and says how much of it is used.
     /// `None` if there is nothing to do.
-    #[inline(always)]
     fn access(
         &self,
         place: Place,
@@ -161,7 +200,6 @@ impl Window {
     }
 
     /// What another rank has attached to a dynamic window is for that rank to check.
-    #[inline(always)]
     pub(super) fn may_touch(&self, target: &Target, region: &Region) -> bool {
         match region.span() {
             Some(span) if span.end <= target.size => true,
@@ -191,27 +229,6 @@ impl Window {
         }
     }
 
-    #[inline(never)]
-    fn put_afar(&self, access: Access, data: Buffer) -> Issued {
-        let rank = access.rank;
-        match access.target.remote {
-            Some(site) => self.transfer(&access, site.data, RemoteOp::Write, &data),
-            None => self.order(rank, &Order::Put(access.region), data, None),
-        }
-        Issued(Some(rank))
-    }
-
-    #[inline(never)]
-    fn get_afar(&self, access: Access, room: Buffer) -> Issued {
-        let (rank, room) = (access.rank, room.truncated(access.region.len));
-        match access.target.remote {
-            Some(site) => self.transfer(&access, site.data, RemoteOp::Read, &room),
-            None => self.order(rank, &Order::Get(access.region), Buffer::EMPTY, Some(room)),
-        }
-        Issued(Some(rank))
-    }
-
-    #[inline(never)]
     fn update_afar(
         &self,
         access: Access,
@@ -243,18 +260,14 @@ pub(super) fn rank_of(target: Peer) -> Result<Option<u32>> {
 }
 
 /// Returns `len`, if that many bytes fit `room`.
-#[inline(always)]
 fn fit(from: &str, len: usize, to: &str, room: usize) -> Result<usize> {
-    if len <= room { Ok(len) } else { Err(misfit(from, len, to, room)) }
-}
-
-#[cold]
-fn misfit(from: &str, len: usize, to: &str, room: usize) -> Error {
-    error!(Type, "the {from}'s count and datatype describe {len} bytes, but the {to}'s only {room}")
+    if len > room {
+        bail!(Type, "the {from}'s count and datatype describe {len} bytes, but the {to}'s {room}");
+    }
+    Ok(len)
 }
 
 /// The buffer, if its elements are the target's.
-#[inline(always)]
 fn alike(
     side: &str,
     data: Option<(Buffer, &Datatype)>,

@@ -71,12 +71,13 @@ impl Control {
     /// Runs `update`, which must not wait, while no other accumulate does. That costs one atomic
     /// instruction, as a bare fetch-and-add would, and lets long accumulates use vectors.
     #[inline(always)]
-    pub fn guarded(&self, update: impl FnOnce()) {
+    pub fn guarded<T>(&self, update: impl FnOnce() -> T) -> T {
         while self.guard.swap(1, Acquire) != 0 {
             self.await_guard();
         }
-        update();
+        let result = update();
         self.guard.store(0, Release);
+        result
     }
 
     #[cold]

@@ -85,23 +85,19 @@ impl Epochs {
 }
 
 impl Window {
-    /// Fails unless the target may be accessed now.
+    /// Whether the target may be accessed with no further step.
     #[inline(always)]
-    pub(super) fn enter(&self, rank: u32) -> Result<()> {
+    pub(super) fn is_open(&self, rank: u32) -> bool {
         let epochs = self.0.epochs.lock();
-        match (epochs.rights[rank as usize], &epochs.epoch) {
-            (Right::Started | Right::Locked(_) | Right::Unchecked, _) | (_, Epoch::Fenced) => {
-                Ok(())
-            }
-            _ => {
-                drop(epochs);
-                self.enter_first(rank)
-            }
-        }
+        matches!(epochs.rights[rank as usize], Right::Started | Right::Locked(_) | Right::Unchecked)
+            || matches!(epochs.epoch, Epoch::Fenced)
     }
 
-    #[inline(never)]
-    fn enter_first(&self, rank: u32) -> Result<()> {
+    /// Fails unless the target may be accessed in this epoch.
+    pub(super) fn enter(&self, rank: u32) -> Result<()> {
+        if self.is_open(rank) {
+            return Ok(());
+        }
         let mut epochs = self.0.epochs.lock();
         match epochs.epoch {
             Epoch::None | Epoch::Fenced if epochs.fenced => epochs.epoch = Epoch::Fenced,

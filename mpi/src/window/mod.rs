@@ -13,6 +13,7 @@ mod control;
 mod create;
 mod dynamic;
 mod epoch;
+mod nearby;
 mod orders;
 mod outbox;
 mod passive;
@@ -119,9 +120,10 @@ struct Site<A> {
 impl Target {
     #[inline(always)]
     fn control(&self) -> Option<&Control> {
+        let address = self.mapped.as_ref()?.control;
         // SAFETY: it lies in the arena, which lives as long as the window's targets, and consists
         // of atomics.
-        self.mapped.map(|site| unsafe { &*std::ptr::with_exposed_provenance(site.control) })
+        Some(unsafe { &*std::ptr::with_exposed_provenance(address) })
     }
 }
 

@@ -20,7 +20,7 @@ pub(super) struct Region {
 
 impl Region {
     /// The first `len` packed bytes of an array of `datatype`. `None` if an address overflows.
-    #[inline(always)]
+    #[inline]
     pub fn new(start: isize, len: usize, datatype: &Datatype) -> Option<Self> {
         if datatype.as_predefined().and_then(Predefined::dense_size).is_some() {
             return Some(Self { start, len, plan: None });
@@ -36,7 +36,7 @@ impl Region {
     }
 
     /// From its lowest byte to past its highest. `None` if it begins before the base, or overflows.
-    #[inline(always)]
+    #[inline]
     pub fn span(&self) -> Option<Range<usize>> {
         let Some(plan) = &self.plan else {
             let start = usize::try_from(self.start).ok()?;
@@ -62,7 +62,7 @@ impl Region {
 
     /// # Safety
     /// The region lies in a window that is mapped at `base`, and the buffer does not outlive that.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn at(&self, base: usize) -> Buffer {
         let start = std::ptr::with_exposed_provenance_mut(base.wrapping_add_signed(self.start));
         // SAFETY: the memory is valid by the caller's promise. MPI leaves it to the program to keep

@@ -181,10 +181,10 @@ impl Window {
             (Order::Put(_), Some(there)) => operand.copy_to(&there),
             (Order::Get(_), Some(there)) => drop(self.start_send(rank, tags::REPLY, there).free()),
             (Order::Update { update, fetch, .. }, Some(there)) => {
-                let mut old = None;
-                self.own_control().guarded(|| {
-                    old = fetch.then(|| Staging::copy_of(&there));
+                let old = self.own_control().guarded(|| {
+                    let old = fetch.then(|| Staging::copy_of(&there));
                     update.apply(&operand, &there);
+                    old
                 });
                 old.map(or_abort).into_iter().for_each(reply);
             }

@@ -20,7 +20,7 @@ pub(super) enum Update {
 }
 
 impl Update {
-    #[inline(always)]
+    #[inline]
     pub fn of(op: &Op, datatype: &Datatype) -> Result<Self> {
         match op.as_predefined() {
             Some(Operator::NoOp) => Ok(Self::Keep),
@@ -46,7 +46,7 @@ impl Update {
     }
 
     /// The caller keeps other updates out. `operand` is no longer than `target`.
-    #[inline(always)]
+    #[inline]
     pub fn apply(&self, operand: &Buffer, target: &Buffer) {
         match *self {
             Self::Keep => {}

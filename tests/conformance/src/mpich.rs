@@ -8,7 +8,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use ferrule_tests::{Job, Outcome, mpiexec, need, prefix};
 
 use crate::cache;
@@ -106,13 +106,13 @@ impl Tree {
         Ok(cache::step(Job::shell(script).in_folder(self.build.join(folder)))?.stderr)
     }
 
-    fn entries(&self, folder: &str) -> Result<Vec<Entry>> {
+    fn entries(&self, folder: &str) -> Vec<Entry> {
         let read = |list| {
             let mut places = [&self.build, &self.source].into_iter();
             places.find_map(|top| fs::read_to_string(top.join(folder).join(list)).ok())
         };
         let text = LISTS.into_iter().filter_map(read).collect::<Vec<_>>().join("\n");
-        text.lines().filter_map(|line| Entry::parse(line).transpose()).collect()
+        text.lines().filter_map(Entry::parse).collect()
     }
 }
 
@@ -128,7 +128,7 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn visit(&mut self, folder: &str) -> Result<()> {
         let mut complaints = None;
-        for entry in self.tree.entries(folder)? {
+        for entry in self.tree.entries(folder) {
             let path = format!("{folder}/{}", entry.program);
             let name = format!("{}/{path}", self.suite);
             if self.tree.source.join(&path).is_dir() {
@@ -167,21 +167,20 @@ struct Entry {
 }
 
 impl Entry {
-    fn parse(line: &str) -> Result<Option<Self>> {
+    fn parse(line: &str) -> Option<Self> {
         let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
-        let Some(program) = words.next() else { return Ok(None) };
+        let program = words.next()?;
         let mut entry = Self { program: program.into(), ranks: 2, options: HashMap::new() };
         for word in words {
             match word.split_once('=') {
                 Some((key, value)) => {
                     entry.options.entry(key.into()).or_default().push(value.into())
                 }
-                None => {
-                    entry.ranks = word.parse().with_context(|| format!("cannot read {line}"))?
-                }
+                // Like `runtests`, this passes over stray words, which some lists have.
+                None => entry.ranks = word.parse().unwrap_or(entry.ranks),
             }
         }
-        Ok(Some(entry))
+        Some(entry)
     }
 
     fn all(&self, key: &str) -> &[String] {

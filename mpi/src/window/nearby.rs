@@ -1,0 +1,75 @@
+//! The short path: consecutive values of a named type, in a mapped target, within an open epoch.
+//!
+//! It refuses nothing. Whatever it does not recognise takes the general path in `access`, which
+//! would do the same, and which has the error messages.
+
+use ferrule_datatype::Buffer;
+
+use super::{Atomics, Place, Target, Window};
+use crate::datatype::{Datatype, Family};
+use crate::op::{Op, Operator};
+use crate::request::Peer;
+
+impl Window {
+    /// The memory of `place`, if it has `len` bytes.
+    #[inline(always)]
+    pub(super) fn nearby(&self, place: &Place, len: usize) -> Option<(&Target, Buffer)> {
+        let Peer::Rank(rank) = place.rank else { return None };
+        let target = self.0.targets.get(rank as usize)?;
+        let base = target.mapped.as_ref()?.data;
+        let size = place.datatype.as_predefined()?.dense_size()?;
+        let start = usize::try_from(place.displacement).ok()?.checked_mul(target.unit)?;
+        let fits = place.count.checked_mul(size)? == len && start.checked_add(len)? <= target.size;
+        if !fits || !self.is_open(rank) {
+            return None;
+        }
+        let first = std::ptr::with_exposed_provenance_mut(base + start);
+        // SAFETY: the bytes are within the target's part, which is mapped while the window lives.
+        Some((target, unsafe { Buffer::contiguous(first, len) }))
+    }
+
+    /// Adds to one integer, as counters and queues do. On `None`, nothing has happened.
+    #[inline(always)]
+    pub(super) fn add_nearby(
+        &self,
+        (operand, datatype): &(Buffer, &Datatype),
+        result: &Option<(Buffer, &Datatype)>,
+        at: &Place,
+        op: &Op,
+    ) -> Option<()> {
+        let named = at.datatype.as_predefined()?;
+        let is_alike = |buffer: &Buffer, datatype: &Datatype| {
+            datatype.as_predefined() == Some(named) && buffer.len() == operand.len()
+        };
+        let applies = at.count == 1
+            && op.as_predefined() == Some(Operator::Sum)
+            && matches!(named.family(), Family::CInteger | Family::FortranInteger)
+            && self.0.atomics == Atomics::Cpu
+            && is_alike(operand, datatype)
+            && result.as_ref().is_none_or(|(buffer, datatype)| is_alike(buffer, datatype));
+        let (target, there) = self.nearby(at, operand.len()).filter(|_| applies)?;
+        let (control, there, operand) =
+            (target.control()?, there.as_contiguous()?, operand.bytes()?);
+        macro_rules! add {
+            ($integer:ty) => {{
+                let (addend, there) =
+                    (<$integer>::from_ne_bytes(*operand.first_chunk()?), there.cast::<$integer>());
+                // SAFETY: `there` is as long as the operand, and the guard keeps other updates out.
+                let old = control.guarded(|| unsafe {
+                    let old = there.read_unaligned();
+                    there.write_unaligned(old.wrapping_add(addend));
+                    old
+                });
+                if let Some((result, _)) = result {
+                    result.unpack(0, &old.to_ne_bytes());
+                }
+            }};
+        }
+        match operand.len() {
+            8 => add!(u64),
+            4 => add!(u32),
+            _ => return None,
+        }
+        Some(())
+    }
+}
