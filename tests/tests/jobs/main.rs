@@ -12,6 +12,6 @@ mod objects;
 mod p2p;
 mod packaging;
 mod soak;
-mod window;
 mod verbs;
+mod window;
 mod wrappers;
