@@ -24,7 +24,7 @@ demo: stage
 	"$(STAGE)/bin/ferrule-bench" demo
 
 bench: stage
-	"$(STAGE)/bin/ferrule-bench" compare $(ARGS)
+	scripts/bench "$(STAGE)" $(ARGS)
 
 install: build-tools
 	cargo xtask install --prefix "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"
@@ -32,7 +32,7 @@ install: build-tools
 dist: stage
 	packaging/dist "$(STAGE)" dist
 
-test: build-tools nextest
+test: stage nextest
 	@cargo xtask test
 
 conformance: stage

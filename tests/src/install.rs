@@ -31,14 +31,22 @@ pub fn prefix_with_all_abis() -> &'static Path {
     &PREFIX
 }
 
+/// The release build that `make stage` writes, whatever `MPI_PREFIX` says.
+pub fn optimised_prefix() -> PathBuf {
+    build(root().join("target/stage"), &[])
+}
+
 fn install(name: &str, options: &[&str]) -> PathBuf {
     if let Some(given) = env::var_os("MPI_PREFIX") {
         return fs::canonicalize(&given).unwrap_or_else(|e| panic!("MPI_PREFIX={given:?}: {e}"));
     }
-    let prefix = work_folder(name);
+    build(work_folder(name), &[&["--profile", "dev"], options].concat())
+}
+
+fn build(prefix: PathBuf, options: &[&str]) -> PathBuf {
     once_per_run(&prefix, || {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(root()).args(["xtask", "install", "--profile", "dev", "--prefix"]);
+        cargo.current_dir(root()).args(["xtask", "install", "--prefix"]);
         assert!(cargo.arg(&prefix).args(options).status().unwrap().success(), "install failed");
     });
     prefix

@@ -8,7 +8,7 @@ mod outcome;
 mod program;
 mod running;
 
-pub use install::{need, prefix, prefix_with_all_abis, root};
+pub use install::{need, optimised_prefix, prefix, prefix_with_all_abis, root};
 pub use job::{Job, mpiexec};
 pub use outcome::Outcome;
 pub use program::{Program, compile};

@@ -28,7 +28,8 @@ pub fn run_all() -> Result<ExitCode> {
     tally.nextest(&build, &prefix)?;
     tally.summarised("doc tests", everywhere(&build, "test").args(["--doc", "--quiet"]))?;
     let mut conformance = Command::new(build.artifacts().join("ferrule-conformance"));
-    tally.summarised("outside suites", conformance.args(OUTSIDE).env("MPI_PREFIX", &prefix))?;
+    conformance.args(OUTSIDE).env("MPI_PREFIX", build.root.join("target/stage"));
+    tally.summarised("outside suites", &mut conformance)?;
     Ok(tally.report())
 }
 

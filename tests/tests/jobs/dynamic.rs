@@ -161,7 +161,7 @@ mod lab {
             until [[ -s served ]]; do sleep 0.05; done
             srun --mpi=$MPI -N1 -n3 -w node1 "$2" $(head -n 1 served); wait $!; cat served; rm served"#;
         let outcome = script(
-            r#"for mpi in pmi2 pmix none; do MPI=$mpi salloc -Q -N2 -n8 bash -e steps "$@"; done"#,
+            r#"for mpi in pmi2 pmix none; do MPI=$mpi salloc -Q -N2 -n16 bash -e steps "$@"; done"#,
         )
         .file("steps", steps)
         .args(["server", "client"].map(example))

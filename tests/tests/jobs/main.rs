@@ -2,6 +2,7 @@
 
 mod abi;
 mod collective;
+mod cost;
 mod datatype;
 mod dynamic;
 mod failures;

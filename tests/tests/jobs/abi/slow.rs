@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use ferrule_generator::constant::Value;
-use ferrule_generator::{Abi, Api, header};
+use ferrule_generator::{Abi, Api, fortran, header};
 use ferrule_tests::*;
 
 use super::{flags, library};
@@ -33,6 +33,12 @@ impl Vendor {
 
     fn library(&self) -> PathBuf {
         self.prefix.join("lib").join(self.abi.sonames()[0])
+    }
+
+    fn fortran_exports(&self) -> BTreeSet<String> {
+        let libraries =
+            fortran::sonames(self.abi).iter().map(|it| self.prefix.join("lib").join(it));
+        libraries.filter(|it| it.exists()).flat_map(|it| exports(&it).into_keys()).collect()
     }
 
     fn preprocessed_header(&self) -> String {
@@ -152,11 +158,17 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
         assert!(lacking.is_empty(), "{abi:?} lacks, or has in another size: {lacking:?}");
 
         let in_table: BTreeSet<_> = api.functions(abi).map(|function| &*function.name).collect();
+        let in_fortran = vendor.fortran_exports();
+        let is_fortran = |name: &str| {
+            let is_procedure =
+                name.trim_start_matches('p').starts_with("mpi_") && name.ends_with('_');
+            in_fortran.contains(name) || name.starts_with("__mpi_") || is_procedure
+        };
         let is_known = |name: &str| {
             let plain = name.trim_start_matches('P');
             let is_early = abi == Abi::OpenMpi && in_table.contains(&*plain.replace("MPIX", "MPI"));
             let is_ours = in_table.contains(plain) || plain.ends_with("_IGNORE");
-            theirs.contains_key(name) || is_ours || is_early
+            theirs.contains_key(name) || is_ours || is_early || is_fortran(name)
         };
         let strays: Vec<_> = ours.keys().filter(|name| !is_known(name)).collect();
         assert!(strays.is_empty(), "{abi:?} exports {strays:?}");

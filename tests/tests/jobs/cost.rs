@@ -1,0 +1,29 @@
+//! Counts what a short message costs in the release build, so that no feature slows it unnoticed.
+
+mod slow {
+    use ferrule_tests::*;
+
+    /// As in `short_messages.c`, which also fails if they allocate.
+    const MESSAGES: u64 = 100;
+
+    /// Instructions for each message. Raise one only for a reason that is worth the time.
+    const BUDGETS: [(&str, u64); 4] =
+        [("send", 1), ("receive", 350), ("isend", 200), ("irecv", 500)];
+
+    #[test]
+    fn short_messages_stay_within_their_instructions_and_never_allocate() {
+        need(&["valgrind"]);
+        let prefix = optimised_prefix();
+        let program = Program::new("cost/short_messages.c").compiler(prefix.join("bin/mpicc"));
+        let program = program.compile();
+        let script = r#"
+            mpiexec -n 1 valgrind -q --tool=callgrind --collect-atstart=no --callgrind-out-file=out "$@" : -n 1 "$@"
+            sed -n 's/^totals: //p' out"#;
+        let counts = BUDGETS.map(|(step, budget)| {
+            let outcome = Job::shell(script).arg(&program).arg(step).using(&prefix).succeeds();
+            (step, outcome.stdout.trim().parse::<u64>().unwrap() / MESSAGES, budget)
+        });
+        println!("{counts:?}");
+        assert!(counts.iter().all(|(_, count, budget)| (1..=*budget).contains(count)));
+    }
+}
