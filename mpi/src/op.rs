@@ -7,7 +7,7 @@ use ferrule_collectives::UserFunction;
 pub use ferrule_collectives::{Operator, Reducer};
 use ferrule_datatype::Primitive;
 
-use crate::datatype::{Datatype, Equivalent, Family};
+use crate::datatype::{Datatype, Equivalent, Family, Predefined};
 use crate::error::{Error, Result};
 use crate::{bail, error};
 
@@ -113,6 +113,10 @@ impl Op {
     #[inline]
     pub fn accumulator(&self, datatype: &Datatype) -> Result<Reducer> {
         match self.as_predefined() {
+            // Other MPIs do arithmetic on bytes here, and programs count on it.
+            Some(operator) if datatype.uniform() == Some(Predefined::Byte) => {
+                predefined_reducer(operator, &u8::datatype())
+            }
             Some(operator) => predefined_reducer(operator, datatype),
             None => bail!(Op, "op is a user's operation, but accumulation takes only MPI's own"),
         }

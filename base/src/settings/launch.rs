@@ -12,6 +12,8 @@ settings! {
     /// The `mpiexec` that spawns under other launchers. Empty means the one installed with the
     /// library, or else the one on `PATH`.
     MPIEXEC: Option<PathBuf> = "";
+    /// Seconds that `MPI_Comm_connect` waits for an accept, unless its info says. 0 means for ever.
+    CONNECT_TIMEOUT: u32 = "600";
     /// The folder of published names. Empty means `.ferrule/names` in the home folder.
     NAME_DIR: Option<PathBuf> = "";
     /// The PMIx client library, opened under `srun --mpi=pmix` and Open MPI's `mpirun`.

@@ -48,11 +48,7 @@ fn within_group(s: &mut Builder, root: u32) {
         Bcast => bcast::build(s, root, output),
         Reduce => reduce::build(s, root, input, output),
         Allreduce => allreduce::build(s, input, output),
-        ReduceScatter if shape.in_place => {
-            reduce_scatter::build(s, inputs, inputs.get(me));
-            s.copy(inputs.get(me), output.first(inputs.get(me).len));
-        }
-        ReduceScatter => reduce_scatter::build(s, inputs, output),
+        ReduceScatter => reduce_scatter::build(s, inputs, output.first(inputs.get(me).len)),
         Scan => scan::inclusive(s, input, output),
         Exscan => scan::exclusive(s, input, output),
         Gather => gather::build(s, root, contribution, outputs),

@@ -1,4 +1,4 @@
-//! Reduce-scatter. The output may be the rank's own block of the input.
+//! Reduce-scatter. The output may be the start of the input, whose rest then stays as it is.
 
 use super::fold::Fold;
 use super::{after, before, powers};
@@ -49,8 +49,11 @@ fn pairwise(s: &mut Builder, inputs: Blocks, output: Span) {
     let len = s.segment();
     let longest = (0..n).map(|rank| inputs.get(rank).len).max().unwrap_or(0);
     let [arrival, upper] = [(); 2].map(|()| s.scratch(output.len.min(len)));
+    // In place, a segment's sum would overwrite blocks that have yet to leave.
+    let apart = output.overlaps(inputs.all).then(|| s.scratch(output.len.min(len)));
     for offset in (0..longest).step_by(len) {
-        let sum = output.part(offset, len);
+        let result = output.part(offset, len);
+        let sum = apart.map_or(result, |apart| apart.first(result.len));
         let (arrival, upper) = (arrival.first(sum.len), upper.first(sum.len));
         let mut lower = inputs.get(me).part(offset, len);
         for distance in 1..n {
@@ -67,6 +70,11 @@ fn pairwise(s: &mut Builder, inputs: Blocks, output: Span) {
                 s.reduce(arrival, upper, upper);
             }
         }
-        if me == n - 1 { s.copy(lower, sum) } else { s.reduce(lower, upper, sum) }
+        if me == n - 1 {
+            s.copy(lower, sum)
+        } else {
+            s.reduce(lower, upper, sum)
+        }
+        s.copy(sum, result);
     }
 }

@@ -229,9 +229,13 @@ impl Entry<'_> {
                     self.decode(&plain, &format!("c_{name}"))
                 };
                 let converted = match described_by {
-                    Some((count, datatype)) => {
-                        format!("{address}.buffer({}, {})?", describe(count), describe(datatype))
-                    }
+                    // Programs that grew up on MPICH give no datatype for no data.
+                    Some((count, datatype)) => format!(
+                        "if c_{count} == 0 && c_{datatype}.bits() == A::null({DATATYPE}) \
+                         {{ ferrule::datatype::Buffer::EMPTY }} else {{ {address}.buffer({}, {})? }}",
+                        describe(count),
+                        describe(datatype)
+                    ),
                     None => address,
                 };
                 (converted, format!("{value}.addr() == A::IN_PLACE"))
@@ -333,6 +337,7 @@ impl Entry<'_> {
     }
 }
 
+const DATATYPE: &str = "crate::handle::Kind::Datatype";
 const NUMBER: &str = "crate::argument::number";
 const STATUS: &str = "crate::status";
 

@@ -3,7 +3,7 @@
 use ferrule::request::Request;
 
 use crate::abi::{Abi, Raw};
-use crate::handle;
+use crate::{code, handle};
 
 entry_points!("vendor");
 

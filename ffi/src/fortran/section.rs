@@ -56,10 +56,8 @@ impl Section<'_> {
         // SAFETY: the caller promised.
         let (descriptor, axes) = unsafe { (&*given, given.add(1).cast()) };
         // SAFETY: it has that many axes.
-        Self {
-            descriptor,
-            axes: unsafe { std::slice::from_raw_parts(axes, descriptor.rank.into()) },
-        }
+        let axes = unsafe { std::slice::from_raw_parts(axes, descriptor.rank.into()) };
+        Self { descriptor, axes }
     }
 
     #[inline(always)]

@@ -42,9 +42,11 @@ impl TextOut<'_> {
     pub unsafe fn new(first: *mut u8, len: usize, room: usize) -> Self {
         let mut written = vec![0; room + 1];
         written[0] = Self::UNTOUCHED;
-        // SAFETY: the caller promised.
-        let variable =
-            if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(first, len) } };
+        let variable = match len {
+            0 => &mut [],
+            // SAFETY: the caller promised.
+            _ => unsafe { std::slice::from_raw_parts_mut(first, len) },
+        };
         Self { variable, written }
     }
 
@@ -86,7 +88,7 @@ impl<T, P> List<T, P> {
 impl Words {
     /// # Safety
     /// `first` is readable for `count` strings of `len` bytes.
-    pub unsafe fn list(first: *const u8, len: usize, count: usize) -> Self {
+    pub unsafe fn counted(first: *const u8, len: usize, count: usize) -> Self {
         // SAFETY: the caller promised.
         let word = |index| unsafe { Text::new(first.add(index * len), len, false) };
         Self::of((0..count).map(word), Text::pointer)

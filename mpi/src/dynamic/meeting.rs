@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use ferrule_base::settings::launch::CONNECT_TIMEOUT;
 use socket2::Socket;
 
 use super::port::Line;
@@ -31,8 +32,8 @@ impl Comm {
         })
     }
 
-    /// Waits until the group at `port` accepts, or for the seconds in the info key `timeout`.
-    /// Both matter only at `root`.
+    /// Waits until the group at `port` accepts, or for the seconds in the info key `timeout`
+    /// or else in `FERRULE_CONNECT_TIMEOUT`. Both matter only at `root`.
     pub fn connect(&self, root: u32, port: &str, info: &Info) -> Result<Self> {
         self.connect_to(root, || Ok((port.parse()?, info.clone())))
     }
@@ -54,7 +55,11 @@ impl Comm {
                 let swapped = theirs.and_then(|theirs| line.introduce(&ours).map(|()| theirs));
                 swapped.map_err(|cause| match (cause.kind(), timeout) {
                     (ErrorKind::TimedOut, Some(timeout)) => {
-                        error!(Port, "the port is open, but nobody accepted within {timeout:?}")
+                        error!(
+                            Port,
+                            "the port is open, but nobody accepted within {timeout:?}; the info \
+                             key timeout, or FERRULE_CONNECT_TIMEOUT, allows more"
+                        )
                     }
                     _ => error!(Port, "the port was closed before anyone accepted ({cause})"),
                 })
@@ -99,7 +104,10 @@ impl Comm {
 }
 
 fn timeout(info: &Info) -> Result<Option<Duration>> {
-    let Some(seconds) = info.parse::<f64>("timeout")? else { return Ok(None) };
+    let Some(seconds) = info.parse::<f64>("timeout")? else {
+        let seconds = *CONNECT_TIMEOUT.get();
+        return Ok((seconds > 0).then(|| Duration::from_secs(seconds.into())));
+    };
     let timeout = Duration::try_from_secs_f64(seconds)
         .map_err(|_| error!(InfoValue, "timeout={seconds} is not a number of seconds"))?;
     // To a socket, no time at all means for ever.

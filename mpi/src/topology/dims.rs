@@ -1,10 +1,13 @@
 //! Choosing the sides of a grid.
 
+use std::cmp::Reverse;
+
 use crate::bail;
 use crate::error::Result;
 
 /// Replaces the zeros in `dims` so that the product is `size`. The new entries are in falling
-/// order, and their largest and smallest are as close as can be.
+/// order, and their largest and smallest are as close as can be. Of two such grids it takes
+/// the one with the longer short side.
 pub fn balance_dims(size: u32, dims: &mut [u32]) -> Result<()> {
     let given =
         dims.iter().filter(|&&len| len > 0).fold(1_u32, |all, &len| all.saturating_mul(len));
@@ -30,9 +33,11 @@ struct Search<'a> {
     divisors: &'a [u32],
     free: usize,
     chosen: Vec<u32>,
-    /// With the distance from its largest side to its smallest.
-    best: Option<(u32, Vec<u32>)>,
+    best: Option<(Cost, Vec<u32>)>,
 }
+
+/// The distance from a grid's largest side to its smallest, and that side.
+type Cost = (u32, Reverse<u32>);
 
 impl Search<'_> {
     fn extend(&mut self, rest: u32) {
@@ -44,11 +49,12 @@ impl Search<'_> {
             _ => (f64::from(rest).powf(f64::from(left).recip()) + 1e-6) as u32,
         };
         let spread = self.chosen.first().map_or(0, |largest| largest.saturating_sub(smallest));
-        if self.best.as_ref().is_some_and(|&(best, _)| best <= spread) {
+        let cost = (spread, Reverse(smallest));
+        if self.best.as_ref().is_some_and(|&(best, _)| best <= cost) {
             return;
         }
         if rest == 1 {
-            self.best = Some((spread, self.chosen.clone()));
+            self.best = Some((cost, self.chosen.clone()));
             return;
         }
         let limit = self.chosen.last().map_or(rest, |&last| last.min(rest));

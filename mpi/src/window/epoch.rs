@@ -55,8 +55,13 @@ impl Epochs {
         Self { epoch: Epoch::None, rights, fenced: false, exposure: None, quiet_flushes: 0 }
     }
 
+    /// For a lock or a start, after which the last fence no longer allows for accesses.
+    pub fn make_way(&mut self) -> Result<()> {
+        self.check_idle().inspect(|()| self.fenced = false)
+    }
+
     /// Fails if an access epoch is open.
-    pub fn check_idle(&self) -> Result<()> {
+    fn check_idle(&self) -> Result<()> {
         let (begun, ending) = match self.epoch {
             Epoch::None => return Ok(()),
             Epoch::Fenced => ("fence", "fence"),
@@ -145,7 +150,7 @@ impl Window {
     /// Waits until `targets` have posted, and allows accesses to them until [`Self::complete`].
     pub fn start(&self, targets: &Group) -> Result<()> {
         let targets = self.ranks_of(targets)?;
-        self.0.epochs.lock().check_idle()?;
+        self.0.epochs.lock().make_way()?;
         wait_all(self.expect_notices(&targets, tags::POSTED))?;
         let mut epochs = self.0.epochs.lock();
         targets.iter().for_each(|&rank| epochs.rights[rank as usize] = Right::Started);

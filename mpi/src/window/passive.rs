@@ -30,7 +30,7 @@ impl Window {
                 bail!(RmaSync, "rank {rank} is locked already; call MPI_Win_unlock first")
             }
             Epoch::Locked(count) => Epoch::Locked(count + 1),
-            _ => epochs.check_idle().map(|()| Epoch::Locked(1))?,
+            _ => epochs.make_way().map(|()| Epoch::Locked(1))?,
         };
         epochs.rights[rank as usize] = if unchecked { Right::Unchecked } else { Right::Locking };
         drop(epochs);
@@ -62,7 +62,7 @@ impl Window {
     /// A shared lock on every rank.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         let mut epochs = self.0.epochs.lock();
-        epochs.check_idle()?;
+        epochs.make_way()?;
         epochs.epoch = Epoch::LockedAll;
         epochs.rights.fill(if unchecked { Right::Unchecked } else { Right::Promised });
         drop(epochs);

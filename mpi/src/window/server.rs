@@ -136,8 +136,8 @@ impl Window {
         };
         let fetch = |room| Some(self.start_receive(rank, tags::OPERAND, room));
         let (operand, receive) = match (&order, &there) {
-            // SAFETY: the step owns the staging, and outlives the buffer.
             _ if len <= INLINE => {
+                // SAFETY: the step owns the staging, and outlives the buffer.
                 (unsafe { staging.buffer() }.part(staging.len() - inline, inline), None)
             }
             (Order::Put(_), Some(there)) => (Buffer::EMPTY, fetch(there.clone())),

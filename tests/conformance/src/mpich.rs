@@ -102,8 +102,11 @@ impl Tree {
     /// Builds what it can, and returns the compilers' complaints.
     fn make(&self, folder: &str) -> Result<String> {
         let _lock = cache::lock(&self.build)?;
-        let script = "make -s -k -j$(nproc) CC=mpicc F77=mpifort FC=mpifort || true";
-        Ok(cache::step(Job::shell(script).in_folder(self.build.join(folder)))?.stderr)
+        let script = r#"make -s -k -j$(nproc) CC=mpicc F77=mpifort FC=mpifort all "$@" || true"#;
+        // Strict mode leaves some standard tests out of `all`.
+        let programs = self.entries(folder).into_iter().filter(|entry| !entry.is_off());
+        let job = Job::shell(script).args(programs.map(|entry| entry.program));
+        Ok(cache::step(job.in_folder(self.build.join(folder)))?.stderr)
     }
 
     fn entries(&self, folder: &str) -> Vec<Entry> {
@@ -208,8 +211,9 @@ impl Entry {
         let job = mpiexec(self.ranks, format!("./{}", self.program)).args(self.all("arg"));
         let variables = self.all("env").iter().filter_map(|pair| pair.split_once('='));
         let variables = variables.chain(tcp.then_some(("FERRULE_TRANSPORTS", "tcp")));
-        let job = variables.fold(job, |job, (name, value)| job.env(name, value));
-        Ok(job.in_folder(folder).timeout(limit))
+        let job = variables.fold(job, |job, (name, value)| job.env(our_name(name), value));
+        // As in `runtests`, it is `mpiexec` that ends a job at its limit.
+        Ok(job.env("MPIEXEC_TIMEOUT", limit.to_string()).in_folder(folder).timeout(limit + 10))
     }
 
     /// The rules of the suite's `runtests`.
@@ -230,5 +234,13 @@ impl Entry {
             }
         }
         Ok(())
+    }
+}
+
+/// Ferrule's name for a setting of MPICH's.
+fn our_name(setting: &str) -> &str {
+    match setting {
+        "MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT" => "FERRULE_CONNECT_TIMEOUT",
+        other => other,
     }
 }

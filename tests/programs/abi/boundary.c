@@ -146,7 +146,11 @@ static void fortran_types_cannot_change(void) {
     CHECK_CLASS(MPI_Abi_set_fortran_booleans(sizeof yes, &no, &yes), MPI_ERR_ABI);
 
     MPI_Info info;
+    int major, minor;
+    MPI_Abi_get_version(&major, &minor);
     MPI_Abi_get_fortran_info(&info);
+    CHECK_EQ(info == MPI_INFO_NULL, major < 0);
+    if (info == MPI_INFO_NULL) MPI_Info_create(&info);
     CHECK_EQ(MPI_Abi_set_fortran_info(info), MPI_SUCCESS);
     MPI_Info_set(info, "mpi_integer_size", "8");
     CHECK_CLASS(MPI_Abi_set_fortran_info(info), MPI_ERR_ABI);

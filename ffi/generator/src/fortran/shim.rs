@@ -119,7 +119,7 @@ fn adapt(procedure: &Procedure, p: &Parameter) -> Adapter {
             let keeps_indent = name.ends_with("_name") && procedure.function.name.contains("_set_");
             Adapter::through(p, &format!("Text::new({text}, {keeps_indent})"), None)
         }
-        Role::Commands => Adapter::through(p, &format!("Words::list({text}, {programs})"), None),
+        Role::Commands => Adapter::through(p, &format!("Words::counted({text}, {programs})"), None),
         Role::Arguments => {
             Adapter::through(p, &format!("Words::row::<A>({text}, 0, {programs})"), None)
         }

@@ -55,6 +55,13 @@ impl Checked<'_> {
         Ok(())
     }
 
+    /// Blocks that lie anywhere may well be in one array, and a rank's own may stay where it is.
+    fn overwrites_what_it_sends(&self) -> bool {
+        let (Self(comm, Call { input, output, .. }), peers) = (self, self.0.peer_count());
+        let mut others = (0..peers).filter(|&rank| comm.is_inter() || rank != comm.rank());
+        others.any(|rank| are_aliased(&input.block(rank, peers), &output.block(rank, peers)))
+    }
+
     /// A buffer that is not significant is `None`.
     #[inline(always)]
     fn set_reduction<A: Abi>(
@@ -145,9 +152,10 @@ fn exchange<A: Abi>(
     let input = if in_place { Data::default() } else { send.blocks(inputs as usize)? };
     let output = recv.blocks(peers as usize)?;
     let mut checked = Checked(comm, Call { in_place, input, output, ..Call::new(collective) });
-    // Blocks that lie anywhere may well be in one array, and a rank's own may stay where it is.
     if collective != Alltoallv {
         checked.keep_apart::<A>(inputs, peers)?;
+    } else if !in_place && !A::TOLERATES_ALIASES && checked.overwrites_what_it_sends() {
+        bail!(Buffer, "{ALIASED}");
     }
     Ok(checked)
 }
@@ -194,7 +202,8 @@ fn reduce_all<'a, A: Abi>(
     op: &Op,
 ) -> Result<Checked<'a>> {
     let mut checked = Checked(comm, Call::new(collective));
-    let is_significant = collective != Exscan || comm.rank() > 0 || send.is_in_place();
+    let is_same = send.is_in_place() || send.pointer() == recv.pointer();
+    let is_significant = collective != Exscan || comm.rank() > 0 || is_same;
     checked.set_reduction::<A>(Some(send), is_significant.then_some(recv), count, datatype, op)?;
     Ok(checked)
 }

@@ -8,6 +8,7 @@ use ferrule::error::Result;
 use crate::argument::Address;
 
 /// They are checked only when they are asked for, since most are significant on some ranks only.
+/// An empty block need not have a datatype.
 pub trait Side {
     fn is_in_place(&self) -> bool;
 
@@ -34,8 +35,9 @@ pub fn even<'a>(
     count: impl Fn() -> Result<usize>,
     datatype: impl Fn() -> Result<&'a Datatype>,
 ) -> impl Side {
-    (address, move |blocks| {
-        Ok(address.buffer(count()?.saturating_mul(blocks), datatype()?)?.into())
+    (address, move |blocks| match count()? {
+        0 => Ok(Data::default()),
+        count => Ok(address.buffer(count.saturating_mul(blocks), datatype()?)?.into()),
     })
 }
 
@@ -46,17 +48,18 @@ pub fn varying<'a>(
     displacement: impl Fn(usize) -> Result<isize>,
     datatype: impl Fn() -> Result<&'a Datatype>,
 ) -> impl Side {
-    let block = move |index, datatype: &Datatype| {
-        let displacement = displacement(index)?;
+    let block = move |index| {
+        let count @ 1.. = count(index)? else { return Ok(Buffer::EMPTY) };
+        let (displacement, datatype) = (displacement(index)?, datatype()?);
         let bytes = displacement.checked_mul(datatype.extent()).ok_or_else(|| {
             error!(Count, "the displacement {displacement} of block {index} overflows")
         })?;
-        address.offset(bytes).buffer(count(index)?, datatype)
+        address.offset(bytes).buffer(count, datatype)
     };
-    (address, move |blocks| Data::of_blocks((0..blocks).map(|index| block(index, datatype()?))))
+    (address, move |blocks| Data::of_blocks((0..blocks).map(&block)))
 }
 
-/// Blocks of any datatypes, at displacements in bytes. An empty one need not have a datatype.
+/// Blocks of any datatypes, at displacements in bytes.
 pub fn general<'a>(
     address: Address,
     count: impl Fn(usize) -> Result<usize>,
