@@ -26,6 +26,8 @@ const MOST_SKIPPED_YIELDS: u32 = 256;
 
 /// What past yields have shown. Threads share it without care, since it is only a guess.
 pub struct Company {
+    /// The node has more ranks than cores.
+    crowded: bool,
     spins: AtomicU32,
     yields_to_skip: AtomicU32,
     /// Doubles with each long yield in a row.
@@ -35,12 +37,19 @@ pub struct Company {
 impl Company {
     pub fn new(crowded: bool) -> Self {
         let spins = if crowded { 0 } else { SPINS };
-        Self { spins: spins.into(), yields_to_skip: 0.into(), penalty: 1.into() }
+        Self { crowded, spins: spins.into(), yields_to_skip: 0.into(), penalty: 1.into() }
     }
 
     #[inline]
     pub fn spins(&self) -> u32 {
         self.spins.load(Relaxed)
+    }
+
+    /// For a caller that tests, and so cannot sleep instead. In a crowd it must not keep the core.
+    pub fn give_way_awake(&self) {
+        if self.give_way().is_none() && self.crowded {
+            std::thread::yield_now();
+        }
     }
 
     /// Yields, unless that is unwise. Returns when it began.
@@ -53,7 +62,8 @@ impl Company {
         std::thread::yield_now();
         let (took, penalty) = (start.elapsed(), self.penalty.load(Relaxed));
         let hogged = took > BRIEF_YIELD;
-        self.spins.store(if hogged || took <= BARE_YIELD { SPINS } else { 0 }, Relaxed);
+        let spin_helps = took <= BARE_YIELD || hogged && !self.crowded;
+        self.spins.store(if spin_helps { SPINS } else { 0 }, Relaxed);
         self.yields_to_skip.store(if hogged { penalty } else { 0 }, Relaxed);
         let penalty = if hogged { 2 * penalty } else { penalty - penalty / 8 };
         self.penalty.store(penalty.min(MOST_SKIPPED_YIELDS), Relaxed);

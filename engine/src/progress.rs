@@ -77,7 +77,7 @@ impl Waiters {
 
     #[cold]
     fn give_way_after_tests(&self) {
-        self.company.give_way();
+        self.company.give_way_awake();
         let yields = (self.fruitless_yields.load(Relaxed) + 1) % FRUITLESS_YIELDS;
         self.fruitless_yields.store(yields, Relaxed);
         if yields == 0 {

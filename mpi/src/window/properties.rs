@@ -32,7 +32,7 @@ pub(super) struct Properties {
 /// One rank's part of a window, in this process's memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
-    /// Null if it is not mapped here.
+    /// Null if it is not mapped here, or is empty and need not be contiguous.
     pub base: *mut u8,
     /// In bytes. Zero if it is not mapped here.
     pub size: usize,
@@ -65,7 +65,13 @@ impl Window {
         }
         let mut all = self.0.targets.iter();
         Ok(match super::access::rank_of(rank)? {
-            Some(rank) => self.target(rank)?.into(),
+            // Among contiguous parts, even an empty one has a place that programs count from.
+            Some(rank) => match Part::from(self.target(rank)?) {
+                part if part.size == 0 && self.info().flag("alloc_shared_noncontig") == Some(true) => {
+                    Part { base: std::ptr::null_mut(), ..part }
+                }
+                part => part,
+            },
             None => all.find(|target| target.size > 0).unwrap_or(self.myself()).into(),
         })
     }

@@ -12,8 +12,20 @@ use crate::{cache, loaded};
 
 /// Each program, and the numbers of ranks to run it with.
 const IMB: [(&str, &[u32]); 3] = [("IMB-MPI1", &[2, 5]), ("IMB-NBC", &[2]), ("IMB-RMA", &[2])];
-const OSU: [(&str, &[u32]); 3] =
-    [("pt2pt/osu_latency", &[2]), ("pt2pt/osu_bw", &[2]), ("collective/osu_allreduce", &[2, 5])];
+const OSU: [(&str, &[u32]); 12] = [
+    ("pt2pt/osu_latency", &[2]),
+    ("pt2pt/osu_bw", &[2]),
+    ("collective/osu_allreduce", &[2, 5]),
+    ("one-sided/osu_acc_latency", &[2]),
+    ("one-sided/osu_cas_latency", &[2]),
+    ("one-sided/osu_fop_latency", &[2]),
+    ("one-sided/osu_get_acc_latency", &[2]),
+    ("one-sided/osu_get_bw", &[2]),
+    ("one-sided/osu_get_latency", &[2]),
+    ("one-sided/osu_put_bibw", &[2]),
+    ("one-sided/osu_put_bw", &[2]),
+    ("one-sided/osu_put_latency", &[2]),
+];
 
 pub fn cases(suite: &str, _: &Selection) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
@@ -40,8 +52,11 @@ pub fn cases(suite: &str, _: &Selection) -> Result<Vec<Case>> {
         for &ranks in sizes {
             cases.push(Case::new(suite, &name, &format!("(-n {ranks})"), move |context| {
                 let program = peer("mvapich")?.join("libexec/osu-micro-benchmarks/mpi").join(path);
-                let job = mpiexec(ranks, program).args(["-c", "-i", "20", "-x", "2"]).timeout(600);
-                Ok(judge(context.run(loaded::traced(job)), "Pass"))
+                // Most one-sided programs cannot validate, and `osu_fop_latency` fails even on MVAPICH.
+                let validates = !path.starts_with("one-sided");
+                let job = mpiexec(ranks, program).args(["-i", "20", "-x", "2"]).timeout(600);
+                let job = loaded::traced(job.args(validates.then_some("-c")));
+                Ok(judge(context.run(job), if validates { "Pass" } else { "# Size" }))
             }));
         }
     }
