@@ -212,6 +212,8 @@ impl Entry {
         let variables = self.all("env").iter().filter_map(|pair| pair.split_once('='));
         let variables = variables.chain(tcp.then_some(("FERRULE_TRANSPORTS", "tcp")));
         let job = variables.fold(job, |job, (name, value)| job.env(our_name(name), value));
+        // The spawn tests pass without spawning unless the universe is larger than the world.
+        let job = job.env("MPIEXEC_UNIVERSE_SIZE", "100");
         // As in `runtests`, it is `mpiexec` that ends a job at its limit.
         Ok(job.env("MPIEXEC_TIMEOUT", limit.to_string()).in_folder(folder).timeout(limit + 10))
     }

@@ -162,10 +162,13 @@ impl Head {
         for (rank, (&node, &(_, app))) in (0..).zip(nodes.iter().zip(&plan.places)) {
             shares.entry(node).or_default().push((rank, app));
         }
+        // A spawned job's universe has room for its parents too, even beyond the slots.
+        let running: usize = self.jobs.values().map(|job| job.running().count()).sum();
+        let processes = nodes.len() + running + usize::from(self.serves_stranger);
         let common = Launch {
             job: number,
             size: nodes.len() as u32,
-            universe_size: self.planner.universe_size().max(nodes.len() as u32),
+            universe_size: self.planner.universe_size().max(processes as u32),
             mapping: ferrule_pmi::mapping::format(&nodes),
             programs: plan.programs,
             ranks: Vec::new(),
