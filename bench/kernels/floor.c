@@ -64,9 +64,12 @@ static void cache_line(Batch *batch) {
     TIMED(batch, round_trip(batch->rank));
 }
 
+static unsigned char *page_in(unsigned char *bytes) { return bytes + -(uintptr_t)bytes % PAGE; }
+
 static void copy(Batch *batch) {
     if (batch->rank > 0) return;
-    unsigned char *out = outgoing(batch->size), *in = incoming(batch->size);
+    /* Some processors copy many times slower between addresses that lie differently in their pages. */
+    unsigned char *out = page_in(outgoing(batch->size + PAGE)), *in = page_in(incoming(batch->size + PAGE));
     void *(*volatile opaque_copy)(void *, const void *, size_t) = memcpy;
     fill(out, batch->size, batch->seed);
     TIMED(batch, opaque_copy(in, out, batch->size));

@@ -38,7 +38,7 @@ double now(void);
 /* Runs a statement, first a few times to warm up and then under the clock. */
 #define TIMED(batch, statement)                                                                    \
     do {                                                                                           \
-        for (long warm = (batch)->iterations / 8 + 1; warm > 0; warm--) { statement; }             \
+        for (long warm = (batch)->iterations / 4 + 1; warm > 0; warm--) { statement; }             \
         double start = now();                                                                      \
         for (long left = (batch)->iterations; left > 0; left--) { statement; }                     \
         (batch)->seconds = now() - start;                                                          \

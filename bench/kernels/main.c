@@ -8,6 +8,15 @@
 /* Short, since a virtual machine's cores may move within a second. */
 static const double BATCH_SECONDS = 0.002;
 
+/* A slow operation is still repeated, within limits, or it would be timed on cold caches. */
+enum { FEWEST_ITERATIONS = 8 };
+static const double LONGEST_BATCH_SECONDS = 0.05;
+
+static int is_long_enough(const Batch *batch) {
+    double wanted = batch->iterations < FEWEST_ITERATIONS ? LONGEST_BATCH_SECONDS : BATCH_SECONDS;
+    return batch->seconds >= wanted / 2;
+}
+
 void fail(const char *what, const char *file, int line) {
     fprintf(stderr, "%s:%d: this does not hold: %s\n", file, line, what);
     MPI_Abort(MPI_COMM_WORLD, 1);
@@ -101,7 +110,9 @@ static void measure(const Kernel *kernel, Batch *batch, int batches, int index) 
     /* The first batch makes connections and touches pages, so it says nothing of the rest. */
     batch->iterations = 1;
     run(kernel, batch);
-    while (run(kernel, batch), batch->seconds < BATCH_SECONDS / 2) batch->iterations *= 2;
+    while (run(kernel, batch), !is_long_enough(batch)) batch->iterations *= 2;
+    /* One stall can end that too early, so look again. */
+    while (run(kernel, batch), !is_long_enough(batch)) batch->iterations *= 2;
     double before = cross_cache_line(batch->rank);
     while (batches-- > 0) {
         run(kernel, batch);
