@@ -57,6 +57,7 @@ pub struct Protocol {
     pub failed_probe: Option<(ContextId, Pattern)>,
     /// Something happened that another thread may be asleep for.
     pub stirred: bool,
+    pub kernel_copied: ferrule_transports::Traffic,
 }
 
 pub struct Core {
@@ -74,7 +75,6 @@ pub struct Core {
     /// Our own entry has a queue pair that is connected to itself.
     pub has_loopback: bool,
     pub kernel_copy: bool,
-    pub kernel_copied: ferrule_transports::Traffic,
 }
 
 impl Protocol {
@@ -94,6 +94,7 @@ impl Protocol {
             spent_handlers: Vec::new(),
             failed_probe: None,
             stirred: false,
+            kernel_copied: Default::default(),
         }
     }
 

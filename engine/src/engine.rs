@@ -76,7 +76,6 @@ impl Engine {
                 allows_verbs: options.transports.contains(&Transport::Verbs),
                 has_loopback: false,
                 kernel_copy: options.kernel_copy,
-                kernel_copied: Default::default(),
             };
             let waiters = Waiters::new(options.crowded, endpoint.shm.presence(), options.on_stall);
             let service =
@@ -313,6 +312,13 @@ impl Engine {
         let requests = &mut self.core.lock().protocol.requests;
         assert!(requests.is_done(request.0));
         requests.remove(request.0)
+    }
+
+    /// [`Self::finish`] for a receive that has ended well, after which `request` must not be used.
+    /// On `None`, nothing has happened.
+    #[inline(always)]
+    pub fn finish_if_received(&self, request: &Request) -> Option<Envelope> {
+        self.core.lock().protocol.requests.remove_received(request.0)
     }
 
     #[inline(always)]

@@ -43,7 +43,7 @@ pub mod fuzzing {
 }
 
 pub use ferrule_base::spawn_thread;
-pub use ferrule_transports::shm::Segment;
+pub use ferrule_transports::shm::{Segment, Stores};
 pub use ferrule_transports::verbs::{Published, Remote, RemoteOp};
 
 pub use self::card::Card;

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::context::ContextId;
 use crate::farewell::Word;
-use crate::request::RequestId;
+use crate::request::{Envelope, RequestId};
 
 /// A whole message. The header holds its [`Address`].
 pub const EAGER: u8 = 0;
@@ -27,6 +27,11 @@ pub struct Address {
 }
 
 impl Address {
+    #[inline(always)]
+    pub fn envelope(self, len: usize) -> Envelope {
+        Envelope { source: self.source, tag: self.tag, len }
+    }
+
     #[inline]
     pub fn header(self, len: usize) -> Header {
         Header::new(EAGER, [self.context.0, self.source, self.tag as u32], len)

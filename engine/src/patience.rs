@@ -17,6 +17,10 @@ const KEEN_SPINS: u32 = 256;
 /// A yield that took longer let another thread run.
 const BARE_YIELD: Duration = Duration::from_nanos(1500);
 
+/// In a crowd, it takes this many bare yields in a row to show that the core is ours. One may only
+/// mean that the kernel thinks that the others have had their share.
+const CONVINCING_YIELDS: u32 = 8;
+
 /// A yield that took longer let a thread run that is not waiting.
 const BRIEF_YIELD: Duration = Duration::from_micros(700);
 
@@ -29,6 +33,7 @@ pub struct Company {
     /// The node has more ranks than cores.
     crowded: bool,
     spins: AtomicU32,
+    bare_yields: AtomicU32,
     yields_to_skip: AtomicU32,
     /// Doubles with each long yield in a row.
     penalty: AtomicU32,
@@ -37,7 +42,8 @@ pub struct Company {
 impl Company {
     pub fn new(crowded: bool) -> Self {
         let spins = if crowded { 0 } else { SPINS };
-        Self { crowded, spins: spins.into(), yields_to_skip: 0.into(), penalty: 1.into() }
+        let (bare_yields, yields_to_skip) = Default::default();
+        Self { crowded, spins: spins.into(), bare_yields, yields_to_skip, penalty: 1.into() }
     }
 
     #[inline]
@@ -62,8 +68,10 @@ impl Company {
         std::thread::yield_now();
         let (took, penalty) = (start.elapsed(), self.penalty.load(Relaxed));
         let hogged = took > BRIEF_YIELD;
-        let spin_helps = took <= BARE_YIELD || hogged && !self.crowded;
-        self.spins.store(if spin_helps { SPINS } else { 0 }, Relaxed);
+        let bare = if took <= BARE_YIELD { self.bare_yields.load(Relaxed) + 1 } else { 0 };
+        self.bare_yields.store(bare.min(CONVINCING_YIELDS), Relaxed);
+        let spins = if self.crowded { bare >= CONVINCING_YIELDS } else { bare > 0 || hogged };
+        self.spins.store(if spins { SPINS } else { 0 }, Relaxed);
         self.yields_to_skip.store(if hogged { penalty } else { 0 }, Relaxed);
         let penalty = if hogged { 2 * penalty } else { penalty - penalty / 8 };
         self.penalty.store(penalty.min(MOST_SKIPPED_YIELDS), Relaxed);

@@ -27,6 +27,9 @@ const NAPS_MS: std::ops::RangeInclusive<u8> = 1..=128;
 const STALL: Duration = Duration::from_millis(20);
 const FRUITLESS_YIELDS: u32 = 128;
 
+/// A program that tests may be computing between its tests, so even in a crowd it gets this many.
+const TESTS_PER_YIELD: u32 = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     Idle,
@@ -161,7 +164,7 @@ impl Engine {
     pub fn progress(&self) {
         let Waiters { company, idle_tests, .. } = &self.waiters;
         let mut idle = if self.pass() { 0 } else { idle_tests.load(Relaxed) + 1 };
-        if idle > company.spins() {
+        if idle > company.spins().max(TESTS_PER_YIELD) {
             self.waiters.give_way_after_tests();
             idle = 0;
         }

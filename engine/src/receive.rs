@@ -3,7 +3,8 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use ferrule_datatype::Buffer;
+use ferrule_base::settings::engine::Transport;
+use ferrule_datatype::{Buffer, memory};
 use ferrule_transports::tcp::StreamSink;
 use ferrule_transports::{Header, Sink};
 
@@ -12,8 +13,12 @@ use crate::core::{Chore, Protocol};
 use crate::matching::Pattern;
 use crate::packet::{Address, CONTROL, Control, EAGER, MORE, Offer, Part};
 use crate::peer::PeerId;
-use crate::request::{Envelope, RequestId, Stage};
+use crate::request::{RequestId, Stage};
 use crate::unexpected::{Body, MessageId};
+
+/// A message of this length would be out of the cache before the program reads it, so its lines
+/// are not fetched just to be overwritten.
+const BEYOND_CACHES: usize = 8 << 20;
 
 /// Where the bytes of a peer's `MORE` frames go.
 #[derive(Clone, Copy)]
@@ -58,29 +63,39 @@ impl Protocol {
     /// The oldest receive for a message, now tied to it.
     #[inline(always)]
     pub fn match_receive(&mut self, address: Address, len: usize) -> Option<RequestId> {
-        let Address { context, source, tag } = address;
-        let queues = &mut self.contexts.get(context)?.queues;
-        let receive = self.matcher.take_receive(queues, source, tag)?;
-        self.unposted(context);
-        self.requests[receive].accept(Envelope { source, tag, len });
+        let (receive, _) = self.take_receive(address)?;
+        self.requests[receive].accept(address.envelope(len));
         Some(receive)
+    }
+
+    /// Also says whether the context has further receives.
+    #[inline(always)]
+    fn take_receive(&mut self, address: Address) -> Option<(RequestId, bool)> {
+        let queues = &mut self.contexts.get(address.context)?.queues;
+        let receive = self.matcher.take_receive(queues, address.source, address.tag)?;
+        let has_more = queues.has_posted();
+        if !has_more {
+            self.unposted(address.context);
+        }
+        Some((receive, has_more))
     }
 
     #[inline(always)]
     fn whole_message(&mut self, peer: PeerId, address: Address, payload: &[u8]) -> ControlFlow<()> {
-        let Some(receive) = self.match_receive(address, payload.len()) else {
+        let Some((receive, has_more)) = self.take_receive(address) else {
             self.keep_bytes(peer, address, payload);
             return ControlFlow::Continue(());
         };
-        let operation = &self.requests[receive];
-        operation.buffer.unpack(0, &payload[..operation.outcome.envelope.len]);
-        self.complete(receive);
-        // With no receive left for it, the next message is better off in the ring than in a copy.
-        if self.contexts[address.context].queues.has_posted() {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(())
+        let operation = &mut self.requests[receive];
+        let len = operation.accept(address.envelope(payload.len()));
+        operation.buffer.unpack(0, &payload[..len]);
+        (operation.stage, self.stirred) = (Stage::Done, true);
+        if operation.detached {
+            std::hint::cold_path();
+            self.requests.remove(receive);
         }
+        // With no receive left for it, the next message is better off in the ring than in a copy.
+        if has_more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     }
 
     fn begin_message(&mut self, peer: PeerId, address: Address, len: usize) {
@@ -149,6 +164,9 @@ impl Protocol {
             }
             Control::Taken(send, len) => {
                 self.requests.with_peer(send, peer)?;
+                if self.peers[peer].link().is_some_and(|link| link.transport == Transport::Shm) {
+                    self.kernel_copied.sent += len as u64;
+                }
                 self.settle(send, len);
             }
             Control::Withdraw(context, send) => self.withdraw(peer, context, send),
@@ -203,7 +221,15 @@ impl StreamSink for Protocol {
     #[inline(never)]
     fn piece(&mut self, peer: PeerId, bytes: &[u8]) {
         let inbound = self.peers[peer].inbound.filter(|it| bytes.len() <= it.end - it.offset);
-        let Some(Inbound { target, offset, .. }) = inbound else { return self.nonsense_from(peer) };
+        let Some(Inbound { target, offset, end }) = inbound else {
+            return self.nonsense_from(peer);
+        };
+        if end >= BEYOND_CACHES
+            && let Some(room) = self.landing(peer)
+        {
+            memory::copy_past_cache(bytes, &mut room[..bytes.len()]);
+            return self.landed(peer, bytes.len());
+        }
         match target {
             Target::Receive(receive) => {
                 let buffer = &self.requests[receive].buffer;

@@ -128,6 +128,17 @@ impl Requests {
         self.0.try_remove(id.0 as usize).map(|operation| operation.outcome).unwrap_or_default()
     }
 
+    /// Removes a receive, if it is done and there is nothing to tell but its envelope.
+    #[inline(always)]
+    pub fn remove_received(&mut self, id: RequestId) -> Option<Envelope> {
+        let Operation { stage: Stage::Done, outcome, .. } = self.0.get(id.0 as usize)? else {
+            return None;
+        };
+        let Outcome { envelope, cancelled: false, error: None } = *outcome else { return None };
+        self.0.try_remove(id.0 as usize);
+        Some(envelope)
+    }
+
     pub fn find_all(&self, mut wanted: impl FnMut(&Operation) -> bool) -> Vec<RequestId> {
         let found = self.0.iter().filter(|(_, operation)| wanted(operation));
         found.map(|(index, _)| RequestId(index as u32)).collect()

@@ -67,7 +67,7 @@ impl Engine {
         let core = self.core.lock();
         let (shm, verbs, tcp) =
             (core.wire.shm.traffic(), core.wire.verbs.traffic(), core.wire.tcp.traffic());
-        let Traffic { sent, received, .. } = core.kernel_copied;
+        let Traffic { sent, received, .. } = core.protocol.kernel_copied;
         let mut counters = vec![
             ("shm_sent", shm.sent + sent),
             ("shm_received", shm.received + received),

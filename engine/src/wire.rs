@@ -23,14 +23,14 @@ const TCP_REST: u32 = 63;
 const SWEEP_PERIOD: u32 = 1 << 14;
 
 /// Bounds how long a notice waits behind a frame, and the memory for packing one.
-const TCP_FRAME: usize = 1 << 20;
+const TCP_FRAME: usize = 8 << 20;
 const TCP_PACKED_FRAME: usize = 128 << 10;
 
 /// Long enough to spread the cost of a frame, short enough for both ends to copy at once.
 const SHM_FRAMES: Range<usize> = 8 << 10..32 << 10;
 
 /// Beyond this, the round trip of an offer costs less than a third copy might.
-const SHM_EAGER: usize = 64 << 10;
+const SHM_EAGER: usize = 256 << 10;
 
 /// When a link switches protocols.
 #[derive(Clone, Copy)]

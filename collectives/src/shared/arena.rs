@@ -12,14 +12,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ferrule_datatype::Buffer;
-use ferrule_engine::Segment;
+use ferrule_engine::{Segment, Stores};
 
 use super::waiting::{Bed, Dormitory, Waiter};
 use crate::Error;
 use crate::error::Result;
 
 pub const TRAY_BYTES: usize = 64 << 10;
-const TRAYS: u64 = 4;
+/// Together more than a core's own cache, which then has let go of a tray before it is reused.
+const TRAYS: u64 = 16;
 const NOTES: u64 = 32;
 const INLINE_BYTES: usize = 48;
 
@@ -67,6 +68,7 @@ pub struct Step(u64);
 pub struct Arena {
     segment: Segment,
     waiter: Waiter,
+    stores: Stores,
     pub rank: u32,
     pub size: u32,
     last: Step,
@@ -89,7 +91,15 @@ impl Arena {
     ) -> Self {
         assert!(segment.len() >= Self::bytes_for(size));
         let waiter = waiter(segment.as_ptr().cast::<Desk>().wrapping_add(size as usize).cast());
-        Self { segment, waiter, rank, size, last: Step(0), all_finished: 0 }
+        Self {
+            segment,
+            waiter,
+            stores: Stores::default(),
+            rank,
+            size,
+            last: Step(0),
+            all_finished: 0,
+        }
     }
 
     #[inline(always)]
@@ -133,6 +143,14 @@ impl Arena {
         Ok(())
     }
 
+    /// Copies what `data` has for `room`, which is part of a claimed payload.
+    #[inline(always)]
+    pub fn store(&mut self, data: &Buffer, mut room: Buffer) {
+        let room = room.bytes_mut().expect("a payload is contiguous");
+        let len = data.len().min(room.len());
+        self.stores.pack(data, 0, &mut room[..len]);
+    }
+
     /// Publishes what was claimed for `step`.
     #[inline(always)]
     pub fn post(&self, step: Step, call_size: usize) {
@@ -146,7 +164,7 @@ impl Arena {
     #[inline(always)]
     pub fn post_copy(&mut self, step: Step, data: &Buffer, call_size: usize) -> Result<Buffer> {
         let payload = self.claim(step, data.len())?;
-        data.copy_to(&payload);
+        self.store(data, payload.clone());
         self.post(step, call_size);
         Ok(payload)
     }

@@ -98,13 +98,18 @@ impl Arena {
         }
     }
 
+    /// Whether a first partial result in the output would replace our operand before its turn.
+    #[inline(always)]
+    fn overwrites_operand(&self, reduction: &Reduction) -> bool {
+        reduction.in_place && self.rank + 2 < self.size
+    }
+
     /// Whoever wants the result computes all of it, straight from the others' notes.
     #[inline(always)]
     fn reduce_solo(&mut self, reduction: &Reduction, piece: &Range<usize>) -> Result<()> {
-        let Reduction { input, output, in_place, root, .. } = *reduction;
+        let Reduction { input, output, root, .. } = *reduction;
         let (step, mut own) = (self.next_step(), cut(input, piece));
-        // The first partial result would overwrite our operand before its turn.
-        let needs_copy = in_place && self.rank + 2 < self.size;
+        let needs_copy = self.overwrites_operand(reduction);
         if root != Some(self.rank) || needs_copy {
             let copy = self.post_copy(step, &own, input.len())?;
             own = if needs_copy { copy } else { own };
@@ -123,24 +128,34 @@ impl Arena {
         let (input, output) = (cut(reduction.input, piece), cut(reduction.output, piece));
         let (len, call_size, unit) = (piece.len(), reduction.input.len(), reduction.reducer.unit());
         let each = (len / unit).div_ceil(self.size as usize) * unit;
-        let share = |rank: u32| len.min(rank as usize * each)..len.min((rank as usize + 1) * each);
+        let share =
+            move |rank: u32| len.min(rank as usize * each)..len.min((rank as usize + 1) * each);
         let ours = share(self.rank);
 
         let operands = self.next_step();
         let tray = self.claim(operands, len)?;
         for theirs in [0..ours.start, ours.end..len] {
-            cut(&input, &theirs).copy_to(&cut(&tray, &theirs));
+            self.store(&cut(&input, &theirs), cut(&tray, &theirs));
         }
         self.post(operands, call_size);
 
         let results = self.next_step();
-        let result = self.claim(results, ours.len())?;
-        self.fold(reduction, operands, len, &ours, &cut(&input, &ours), &result)?;
+        let (result, own) = (self.claim(results, ours.len())?, cut(&input, &ours));
+        let wants_result = reduction.root.is_none_or(|root| root == self.rank);
+        // A tray is slow to write piecemeal, but the output may be missing, or still be an operand.
+        let is_direct = wants_result && !self.overwrites_operand(reduction);
+        let into = if is_direct { cut(&output, &ours) } else { result.clone() };
+        self.fold(reduction, operands, len, &ours, &own, &into)?;
+        if is_direct {
+            self.store(&into, result);
+        }
         self.post(results, call_size);
         self.finish_with_all(operands);
 
-        if reduction.root.is_none_or(|root| root == self.rank) {
-            result.copy_to(&cut(&output, &ours));
+        if wants_result {
+            if !is_direct {
+                into.copy_to(&cut(&output, &ours));
+            }
             for rank in self.others() {
                 let theirs = share(rank);
                 self.read(rank, results, theirs.len(), call_size)?.copy_to(&cut(&output, &theirs));
@@ -180,7 +195,8 @@ impl Arena {
         let ours = block(self.rank);
         for piece in pieces(len, TRAY_BYTES) {
             let (step, going) = (self.next_step(), cut(mine.unwrap_or(&ours), &piece));
-            going.copy_to(&self.claim(step, piece.len())?);
+            let tray = self.claim(step, piece.len())?;
+            self.store(&going, tray);
             self.post(step, len);
             if mine.is_some() {
                 going.copy_to(&cut(&ours, &piece));
@@ -205,7 +221,7 @@ impl Arena {
                 block(tray, piece.len(), to - u32::from(to > from))
             };
             let tray = self.claim(step, tray_len)?;
-            self.others().for_each(|to| cut(&going(to), &piece).copy_to(&place(&tray, me, to)));
+            self.others().for_each(|to| self.store(&cut(&going(to), &piece), place(&tray, me, to)));
             self.post(step, len);
             if inputs.is_some() {
                 cut(&going(me), &piece).copy_to(&cut(&block(outputs, len, me), &piece));

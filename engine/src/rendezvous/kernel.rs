@@ -106,7 +106,7 @@ impl Core {
         if neighbour.read(source, &mut into[..ours.len]).is_err() {
             return Some(ours);
         }
-        self.kernel_copied.received += ours.len as u64;
+        self.protocol.kernel_copied.received += ours.len as u64;
         self.protocol.taken(peer, send, ours);
         None
     }
@@ -127,7 +127,7 @@ impl Core {
                     .is_ok()
             },
         );
-        self.kernel_copied.sent += if placed { part.len as u64 } else { 0 };
+        self.protocol.kernel_copied.sent += if placed { part.len as u64 } else { 0 };
         placed
     }
 }

@@ -83,6 +83,13 @@ impl<'a, A: Abi, T: Object, H: Raw> Held<'a, A, T, H> {
         self.clear();
     }
 
+    /// As [`release`](Self::release), for an object that has been ended in its place.
+    #[inline(always)]
+    pub fn forget(&self) {
+        std::mem::forget(T::table().remove(self.bits()));
+        self.clear();
+    }
+
     /// Sets the variable to null. Copies of the handle stay good.
     pub fn clear(&self) {
         self.place.set(H::from_bits(A::null(T::KIND)));

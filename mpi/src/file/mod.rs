@@ -18,7 +18,7 @@ mod two_phase;
 mod view;
 
 use std::fmt::Debug;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -59,6 +59,8 @@ struct Inner {
     turns: Turns,
     room: Lock<two_phase::Room>,
     storage: Arc<Storage>,
+    /// As the program gave it.
+    name: PathBuf,
     mode: Mode,
     /// This process may have created the file, and has not yet synced its folder.
     name_is_new: AtomicBool,
@@ -138,7 +140,7 @@ impl File {
     /// The hints in use.
     pub fn info(&self) -> Info {
         let info = self.0.state.lock().hints.to_info();
-        info.set("filename", self.path().display());
+        info.set("filename", self.0.name.display());
         info
     }
 

@@ -67,6 +67,7 @@ impl File {
             comm,
             candidates,
             storage,
+            name: path.to_owned(),
             mode,
             shared,
             state: Lock::new(state),

@@ -144,6 +144,15 @@ impl Request {
         }
     }
 
+    /// [`Self::finish`] for the usual case, a plain receive that has ended well. After `Some`, the
+    /// request must be forgotten.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn finish_if_received(&self) -> Option<Status> {
+        let Kind::Receive(request) = &self.0 else { return None };
+        engine().finish_if_received(request).map(Status::from)
+    }
+
     #[inline(never)]
     fn finish_other(self) -> Completion {
         match &self.0 {

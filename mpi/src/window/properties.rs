@@ -67,7 +67,9 @@ impl Window {
         Ok(match super::access::rank_of(rank)? {
             // Among contiguous parts, even an empty one has a place that programs count from.
             Some(rank) => match Part::from(self.target(rank)?) {
-                part if part.size == 0 && self.info().flag("alloc_shared_noncontig") == Some(true) => {
+                part if part.size == 0
+                    && self.info().flag("alloc_shared_noncontig") == Some(true) =>
+                {
                     Part { base: std::ptr::null_mut(), ..part }
                 }
                 part => part,

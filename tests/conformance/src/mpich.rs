@@ -38,7 +38,9 @@ const FETCH: &str = r#"
     tar -xf mpich_4.0.2.orig.tar.xz --strip-components=2 --wildcards 'mpich-*/test/mpi'
     rm -r lists mpich_*"#;
 
+/// Left alone, it offers the `f08` folder only to MPICH itself.
 const CONFIGURE: &str = r#"
+    sed -i '/enable_f08/s/ -a "$FROM_MPICH" = "yes"//' "$1/mpi/configure"
     CONFIG_SHELL=/bin/sh "$1/mpi/configure" --quiet --enable-strictmpi --enable-threads=multiple \
         --disable-cxx --disable-shared --disable-maintainer-mode --disable-dependency-tracking \
         MPICC=mpicc MPIF77=mpifort MPIFC=mpifort CFLAGS=-O1 {F,FC}FLAGS=-fallow-argument-mismatch "$2""#;
@@ -71,7 +73,7 @@ impl Tree {
             cache::step(Job::shell(FETCH).in_folder(folder)).map(drop)
         })?;
         let (name, option) = match fortran {
-            true => ("mpich-4.0.2-fortran", "--enable-fortran=f77,fc"),
+            true => ("mpich-4.0.2-fortran", "--enable-fortran=f77,f90,f08"),
             false => ("mpich-4.0.2-c", "--disable-fortran"),
         };
         let build = cache::folder(name, |folder| {

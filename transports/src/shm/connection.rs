@@ -185,6 +185,12 @@ impl Connection {
         self.peer_bell.door().present.0.load(Relaxed) != 0
     }
 
+    /// Gives the bulk area that we write all its pages.
+    pub(super) fn populate(&self) {
+        let len = self.bulk_len as usize;
+        self.segment.populate(size_of::<Head>() + self.end * len, len);
+    }
+
     /// The ring that `end` writes.
     pub(super) fn ring_from(&self, end: usize) -> Place {
         let base = self.segment.as_ptr();

@@ -11,16 +11,20 @@ use ferrule_datatype::{Buffer, memory};
 
 use super::bell::Parking;
 use super::ring::{INLINE, Reader, Writer};
-use super::stores::{Stores, WORTH_A_CHOICE};
-use super::{Connection, Header, Neighbour, Retry, barrier, passing};
+use super::{Connection, Header, Neighbour, Retry, Stores, barrier, passing};
 
 /// Claiming more would push the program's data out of the nearest cache.
 const MOST_CLAIMED: usize = 8 << 10;
+
+/// After this many long frames, the bulk area gets all its pages at once. A fault for each would
+/// cost several times what a message does, throughout the first lap.
+const FRAMES_BEFORE_POPULATING: u64 = 8;
 
 pub(super) struct Link {
     writer: Writer,
     reader: Reader,
     stores: Stores,
+    long_frames: u64,
     pub connection: Connection,
     pub socket: Arc<OwnedFd>,
     /// A frame arrived since the last sweep for idle links.
@@ -44,6 +48,7 @@ impl Link {
             // SAFETY: likewise, each end reads only the other's ring.
             reader: unsafe { Reader::new(connection.ring_from(end ^ 1)) },
             stores: Stores::default(),
+            long_frames: 0,
             connection,
             socket,
             heard: true,
@@ -73,12 +78,13 @@ impl Link {
     ) -> Result<(), Retry> {
         let len = header.payload_len();
         let mut cached = true;
-        self.push(header, |room, stores| match message.bytes() {
-            Some(bytes) if len >= WORTH_A_CHOICE => {
-                cached = stores.copy(&bytes[offset..][..len], room)
+        self.push(header, |room, stores| cached = stores.pack(message, offset, room))?;
+        if len > INLINE {
+            self.long_frames += 1;
+            if self.long_frames == FRAMES_BEFORE_POPULATING {
+                self.connection.populate();
             }
-            _ => message.pack(offset, room),
-        })?;
+        }
         // While the reader copies, we take back the lines for a next message like this one.
         if cached && len == message.len() && len <= MOST_CLAIMED {
             self.writer.free_lines(len).for_each(memory::claim_line);

@@ -26,6 +26,7 @@ pub use self::kernel_copy::Neighbour;
 use self::link::Link;
 pub use self::ring::INLINE;
 pub use self::segment::Segment;
+pub use self::stores::Stores;
 use crate::link_map::LinkMap;
 use crate::{Header, LinkId, Retry, Sink, Traffic};
 
@@ -37,6 +38,9 @@ const PREFETCHED: usize = 3;
 
 /// This many links are polled for less than it costs to park one.
 const ALWAYS_WATCHED: usize = 4;
+
+/// About a microsecond. A peer's frame can be here before the peer has begun to wait for the answer.
+const LOOKS_FOR_PRESENCE: u32 = 2048;
 
 pub struct Shm {
     links: LinkMap<Link>,
@@ -240,7 +244,8 @@ impl Shm {
 
     /// Whether the peer spins in the library, and so would answer at once.
     pub fn is_present(&self, id: LinkId) -> bool {
-        self.links[id].connection.peer_is_present()
+        let connection = &self.links[id].connection;
+        (0..LOOKS_FOR_PRESENCE).any(|_| connection.peer_is_present())
     }
 
     /// The peer's address space, if the kernel lets us into it.

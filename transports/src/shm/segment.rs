@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use memmap2::MmapRaw;
+use memmap2::{Advice, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 /// A mapped `memfd`, zeroed at first. It has no name, so a killed job leaves nothing behind.
@@ -34,6 +34,11 @@ impl Segment {
     /// Frees the descriptor once every neighbour has been sent it. The memory stays.
     pub fn close_descriptor(&mut self) {
         self.file = None;
+    }
+
+    /// Spares a range its page faults, if the kernel can (Linux 5.14).
+    pub fn populate(&self, offset: usize, len: usize) {
+        _ = self.map.advise_range(Advice::PopulateWrite, offset, len);
     }
 
     /// Aligned to a page.

@@ -132,6 +132,14 @@ impl Call {
                 held.clear();
                 set_empty(statuses.at(index));
             } else if let Some(request) = active(held.get_optional()?) {
+                if self != Self::Inspect
+                    && let Some(status) = request.finish_if_received()
+                {
+                    held.forget();
+                    statuses.at(index).set(&status);
+                    statuses.at(index).set_error(A::SUCCESS);
+                    continue;
+                }
                 request.wait_until_done();
                 report.add(index, index, self.end(&held, request)?);
             } else {
