@@ -6,13 +6,14 @@ SOAK_SEED ?= $(shell date +%s)
 FUZZ_SECONDS ?= 600
 # The optimised install that the targets below run from.
 STAGE := $(CURDIR)/target/stage
+LINTERS := target/linters/bin
 
 .PHONY: help demo test lint install bench conformance dist soak fuzz build-tools nextest stage
 
 help:
 	@echo 'make demo                 build, then run a ping-pong and an allreduce'
 	@echo 'make test                 run every test'
-	@echo 'make lint                 run rustfmt, clippy and shellcheck'
+	@echo 'make lint                 run rustfmt, clippy, shellcheck, ruff and mypy'
 	@echo 'make install PREFIX=DIR   install into DIR'
 	@echo 'make bench                compare with other MPIs'
 	@echo 'make conformance          run outside test suites and applications (ARGS=mpich/attr)'
@@ -50,11 +51,16 @@ fuzz: build-tools
 	done
 
 lint: build-tools
-	@scripts/need shellcheck
+	@scripts/need shellcheck python3-venv
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check fuzz/src/*.rs
+	@test -x $(LINTERS)/mypy || { python3 -m venv $(dir $(LINTERS)) && $(LINTERS)/pip install --quiet ruff mypy wheel; }
+	$(LINTERS)/ruff check --quiet --no-cache --line-length 100 packaging
+	$(LINTERS)/mypy --disallow-untyped-defs --ignore-missing-imports --cache-dir target/mypy packaging/backend.py
 	rustfmt --edition 2024 --check fuzz/src/*.rs
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
 	cargo clippy --quiet --workspace --all-features --all-targets -- -D warnings
+	RUSTFLAGS='--cfg fuzzing' cargo clippy --quiet --manifest-path fuzz/Cargo.toml -- -D warnings
 
 stage: build-tools
 	cargo xtask install --prefix "$(STAGE)"

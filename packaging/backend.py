@@ -3,6 +3,8 @@
 With `--config-settings tree=DIR` it packs that install. Otherwise it runs `make install`.
 """
 
+from __future__ import annotations
+
 import shutil
 import subprocess
 import sysconfig
@@ -12,7 +14,11 @@ from pathlib import Path
 from wheel.wheelfile import WheelFile
 
 
-def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
+def build_wheel(
+    wheel_directory: str,
+    config_settings: dict[str, str] | None = None,
+    metadata_directory: str | None = None,
+) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         tree, contents = Path(scratch, "tree"), Path(scratch, "contents")
         if given := (config_settings or {}).get("tree"):
@@ -22,7 +28,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
         for link in [path for path in tree.rglob("*") if path.is_symlink()]:
             replace_link(link)
 
-        query = [tree / "bin/mpicc", "--showme:version"]
+        query = [str(tree / "bin/mpicc"), "--showme:version"]
         version = subprocess.check_output(query, text=True).split()[-1]
         name = f"ferrule_mpi-{version}"
         tag = "py3-none-" + sysconfig.get_platform().replace("-", "_")
@@ -34,7 +40,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
         return path.name
 
 
-def replace_link(link):
+def replace_link(link: Path) -> None:
     """A wheel cannot hold links, and a process must not load two copies of the library."""
     target = link.resolve()
     link.unlink()
@@ -47,7 +53,7 @@ def replace_link(link):
         subprocess.run(["cc", "-shared", options, "-o", link, target], check=True)
 
 
-def write_metadata(folder, version, tag):
+def write_metadata(folder: Path, version: str, tag: str) -> None:
     folder.mkdir()
     (folder / "WHEEL").write_text(f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n")
     (folder / "METADATA").write_text(

@@ -14,6 +14,7 @@ use crate::error::explain;
 use crate::peer::{Connection, MYSELF};
 use crate::progress::Waiters;
 use crate::request::RequestId;
+use crate::shortcut::Wanted;
 use crate::wire::Wire;
 use crate::{
     Binding, ContextId, Endpoint, Envelope, Error, Handler, Job, Lock, Members, Message, Outcome,
@@ -240,8 +241,19 @@ impl Engine {
 
     #[inline(always)]
     pub fn receive(&self, id: ContextId, pattern: Pattern, mut buffer: Buffer) -> Outcome {
-        if let (Some(source), Some(room)) = (pattern.source, buffer.bytes_mut())
-            && let Some(envelope) = self.receive_next(id, source, pattern.tag, room)
+        if let (Some(wanted), Some(room)) = (Wanted::new(id, pattern), buffer.bytes_mut())
+            && let Some(envelope) = self.receive_next(wanted, room)
+        {
+            return Outcome { envelope, ..Outcome::default() };
+        }
+        self.receive_any(id, pattern, buffer)
+    }
+
+    /// Out of line, so that the path through shared memory saves no registers for it.
+    #[inline(never)]
+    fn receive_any(&self, id: ContextId, pattern: Pattern, mut buffer: Buffer) -> Outcome {
+        if let (Some(wanted), Some(room)) = (Wanted::new(id, pattern), buffer.bytes_mut())
+            && let Some(envelope) = self.receive_next_by_verbs(wanted, room)
         {
             return Outcome { envelope, ..Outcome::default() };
         }

@@ -13,11 +13,14 @@ use crate::packet::{Address, EAGER};
 use crate::peer::PeerId;
 use crate::send::PER_MESSAGE;
 use crate::wire::Wire;
-use crate::{Engine, Envelope, lock};
+use crate::{Engine, Envelope, Pattern, lock};
 
 /// A look at one ring costs a fraction of a pass, so a receive takes this many for each pass that
 /// a waiter would spin.
 const LOOKS_PER_SPIN: u32 = 2;
+
+/// A look at a verbs ring also polls the queue. This leaves time for a round trip on a network.
+const SPINS_PER_VERBS_LOOK: u32 = 4;
 
 impl Engine {
     /// For at most [`Wire::SHORT`] bytes.
@@ -33,28 +36,65 @@ impl Engine {
     /// Takes a neighbour's next frame straight from its ring, if that comes within a microsecond
     /// or so and is a message that matches and fits.
     #[inline(always)]
-    pub(crate) fn receive_next(
-        &self,
-        id: ContextId,
-        source: u32,
-        tag: Option<i32>,
-        room: &mut [u8],
-    ) -> Option<Envelope> {
-        // Other threads must not wait for the lock while we spin.
-        let spins = if lock::is_threaded() { 0 } else { self.waiters.spins() };
-        let core = &mut *self.core.lock();
-        let peer = core.lone_source(id, source)?;
+    pub(crate) fn receive_next(&self, wanted: Wanted, room: &mut [u8]) -> Option<Envelope> {
+        let (spins, core) = (self.spins_under_lock(), &mut *self.core.lock());
+        let peer = core.lone_source(wanted, Transport::Shm)?;
         let header = core.wire.shm.await_header(peer, spins * LOOKS_PER_SPIN)?;
-        let (address, len) = (Address::of(header), header.payload_len());
-        let matches = (header.kind(), address.context, address.source) == (EAGER, id, source)
-            && tag.map_or(address.tag >= 0, |tag| tag == address.tag);
-        let room = room.get_mut(..len).filter(|_| matches)?;
+        let (envelope, room) = wanted.place(header, room)?;
         core.wire.shm.receive_one(
             peer,
             #[inline(always)]
             |payload| memory::copy_slice(payload, room),
         );
-        Some(Envelope { source, tag: address.tag, len })
+        Some(envelope)
+    }
+
+    /// The same for a ring that a peer fills by RDMA.
+    #[inline(always)]
+    pub(crate) fn receive_next_by_verbs(
+        &self,
+        wanted: Wanted,
+        room: &mut [u8],
+    ) -> Option<Envelope> {
+        let (spins, core) = (self.spins_under_lock(), &mut *self.core.lock());
+        let peer = core.lone_source(wanted, Transport::Verbs)?;
+        core.wire.verbs.receive_next(peer, spins / SPINS_PER_VERBS_LOOK, |header, payload| {
+            let (envelope, room) = wanted.place(header, room)?;
+            memory::copy_slice(payload, room);
+            Some(envelope)
+        })
+    }
+
+    /// Other threads must not wait for the lock while we spin.
+    #[inline(always)]
+    fn spins_under_lock(&self) -> u32 {
+        if lock::is_threaded() { 0 } else { self.waiters.spins() }
+    }
+}
+
+/// What a receive accepts.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    id: ContextId,
+    source: u32,
+    tag: Option<i32>,
+}
+
+impl Wanted {
+    /// `None` for a wildcard source.
+    #[inline(always)]
+    pub fn new(id: ContextId, Pattern { source, tag }: Pattern) -> Option<Self> {
+        Some(Self { id, source: source?, tag })
+    }
+
+    /// The part of `room` for this frame, if it is such a message and fits.
+    #[inline(always)]
+    fn place(self, header: Header, room: &mut [u8]) -> Option<(Envelope, &mut [u8])> {
+        let (address, len) = (Address::of(header), header.payload_len());
+        let matches = (header.kind(), address.context, address.source)
+            == (EAGER, self.id, self.source)
+            && self.tag.map_or(address.tag >= 0, |tag| tag == address.tag);
+        Some((address.envelope(len), room.get_mut(..len).filter(|_| matches)?))
     }
 }
 
@@ -86,15 +126,16 @@ impl Core {
         Some((transport, route.peer, header))
     }
 
-    /// The neighbour behind `source`, if no older message could match and nothing else needs us.
+    /// The peer behind the source, if it is on `transport`, no older message could match and nothing
+    /// else needs us.
     #[inline(always)]
-    fn lone_source(&mut self, id: ContextId, source: u32) -> Option<PeerId> {
+    fn lone_source(&mut self, wanted: Wanted, transport: Transport) -> Option<PeerId> {
+        let context = &self.protocol.contexts[wanted.id];
+        let peer = context.known_route(wanted.source)?.peer;
+        self.protocol.peers[peer].direct.filter(|&direct| direct == transport)?;
         // Now and then a receive goes the long way, so that other peers are heard too.
         self.shortcuts = self.shortcuts.wrapping_add(1);
-        let context = &self.protocol.contexts[id];
-        let peer = context.known_route(source)?.peer;
         let is_busy = self.has_work() | !self.tasks.is_empty() | !self.protocol.requests.is_empty();
-        let is_clear = !is_busy && self.shortcuts != 0 && !context.queues.has_waiting();
-        (is_clear && self.protocol.peers[peer].direct == Some(Transport::Shm)).then_some(peer)
+        (!is_busy && self.shortcuts != 0 && !context.queues.has_waiting()).then_some(peer)
     }
 }

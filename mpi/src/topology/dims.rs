@@ -1,13 +1,11 @@
 //! Choosing the sides of a grid.
 
-use std::cmp::Reverse;
-
 use crate::bail;
 use crate::error::Result;
 
 /// Replaces the zeros in `dims` so that the product is `size`. The new entries are in falling
 /// order, and their largest and smallest are as close as can be. Of two such grids it takes
-/// the one with the longer short side.
+/// the one with the longer short sides.
 pub fn balance_dims(size: u32, dims: &mut [u32]) -> Result<()> {
     let given =
         dims.iter().filter(|&&len| len > 0).fold(1_u32, |all, &len| all.saturating_mul(len));
@@ -33,11 +31,9 @@ struct Search<'a> {
     divisors: &'a [u32],
     free: usize,
     chosen: Vec<u32>,
-    best: Option<(Cost, Vec<u32>)>,
+    /// With the distance from its largest side to its smallest.
+    best: Option<(u32, Vec<u32>)>,
 }
-
-/// The distance from a grid's largest side to its smallest, and that side.
-type Cost = (u32, Reverse<u32>);
 
 impl Search<'_> {
     fn extend(&mut self, rest: u32) {
@@ -49,12 +45,19 @@ impl Search<'_> {
             _ => (f64::from(rest).powf(f64::from(left).recip()) + 1e-6) as u32,
         };
         let spread = self.chosen.first().map_or(0, |largest| largest.saturating_sub(smallest));
-        let cost = (spread, Reverse(smallest));
-        if self.best.as_ref().is_some_and(|&(best, _)| best <= cost) {
+        if self.best.as_ref().is_some_and(|&(best, _)| best < spread) {
             return;
         }
         if rest == 1 {
-            self.best = Some((cost, self.chosen.clone()));
+            // Sides of one are left out, so the longer list has fewer of them.
+            let is_better = |(best, sides): &(u32, Vec<u32>)| {
+                let longer = self.chosen.len().cmp(&sides.len());
+                let ends = self.chosen.iter().rev().cmp(sides.iter().rev());
+                spread < *best || longer.then(ends).is_gt()
+            };
+            if self.best.as_ref().is_none_or(is_better) {
+                self.best = Some((spread, self.chosen.clone()));
+            }
             return;
         }
         let limit = self.chosen.last().map_or(rest, |&last| last.min(rest));
@@ -79,6 +82,7 @@ mod tests {
     #[test]
     fn given_sides_stay_and_must_fit() {
         assert_eq!(balanced(6, [0, 3, 0]), Some([2, 3, 1]));
+        assert_eq!(balanced(98_784, [0; 5]), Some([14, 14, 9, 8, 7]));
         assert_eq!(balanced(7, [0, 3, 0]), None);
         assert_eq!(balanced(6, [2, 2]), None);
         assert_eq!(balanced(1, []), Some([]));

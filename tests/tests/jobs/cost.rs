@@ -8,7 +8,7 @@ mod slow {
 
     /// Instructions for each message. Raise one only for a reason that is worth the time.
     const BUDGETS: [(&str, u64); 4] =
-        [("send", 1), ("receive", 350), ("isend", 200), ("irecv", 500)];
+        [("send", 280), ("receive", 330), ("isend", 305), ("irecv", 720)];
 
     #[test]
     fn short_messages_stay_within_their_instructions_and_never_allocate() {

@@ -8,7 +8,7 @@ use super::packet::{self, Signal};
 use super::rail::BATCH;
 use super::station::BUFFER;
 use super::{Verbs, ring};
-use crate::{LinkId, Sink};
+use crate::{Header, LinkId, Sink};
 
 /// Polls between two looks at what no completion announces. A look is a system call.
 const PATROL_PERIOD: u32 = 1 << 14;
@@ -32,6 +32,41 @@ impl<D: Device> Verbs<D> {
             }
         }
         moved
+    }
+
+    /// Shows `take` a peer's next frame, if that comes by its ring within so many further looks and
+    /// nothing else needs a poll. The frame stays unless `take` returns `Some`.
+    #[inline(always)]
+    pub fn receive_next<T>(
+        &mut self,
+        id: LinkId,
+        looks: u32,
+        take: impl FnOnce(Header, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let index = self.grant_of(id).filter(|&index| !self.grants[index].gate_is_stale())?;
+        let (mut looks, rail) = (0..looks, &mut self.rails[self.links[id].lanes[0].rail]);
+        while self.grants[index].reader.is_empty() {
+            rail.hold_arrivals();
+            looks.next().filter(|_| rail.held.is_empty())?;
+        }
+        self.take_from_ring(index, take)
+    }
+
+    #[inline(never)]
+    fn take_from_ring<T>(
+        &mut self,
+        index: usize,
+        take: impl FnOnce(Header, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let grant = &mut self.grants[index];
+        let (link, packet) = (&mut self.links[grant.link], grant.reader.peek()?);
+        let (_, header, payload) =
+            packet::parse(packet).filter(|(prefix, ..)| prefix.sequence == link.received)?;
+        let taken = take(header, payload)?;
+        link.received = link.received.wrapping_add(1);
+        self.counts.frames.received += payload.len() as u64;
+        grant.reader.pop(packet.len());
+        Some(taken)
     }
 
     /// All but arrivals. It comes first, so that none of it delays a receive that has completed.

@@ -68,7 +68,9 @@ impl Process {
     }
 
     pub fn poll(&mut self) -> bool {
-        self.verbs.poll(&mut self.inbox)
+        // The first peer's frames may take the shortcut.
+        let take = |header, payload: &[u8]| Some(self.inbox.frame(link(0), header, payload));
+        self.verbs.receive_next(link(0), 1, take).is_some() | self.verbs.poll(&mut self.inbox)
     }
 
     pub fn detach(&mut self, peer: usize) {
