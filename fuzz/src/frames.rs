@@ -2,23 +2,28 @@
 #![no_main]
 
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use ferrule_engine::fuzzing::Control;
 use ferrule_transports::tcp::{StreamSink, Tcp};
-use ferrule_transports::{Header, LinkId, Retry, Sink};
+use ferrule_transports::{Header, LinkId, Sink};
 
 /// The frames that were delivered, joined up again.
 #[derive(Default)]
 struct Received(Vec<u8>);
 
 impl Sink for Received {
-    fn frame(&mut self, link: LinkId, header: Header, payload: &[u8]) -> Result<(), Retry> {
+    fn frame(&mut self, link: LinkId, header: Header, payload: &[u8]) -> ControlFlow<()> {
         Control::decode(payload);
         self.begin(link, header);
         self.piece(link, payload);
-        Ok(())
+        ControlFlow::Continue(())
+    }
+
+    fn transferred(&mut self, _: LinkId, _: u64, _: usize) {
+        unreachable!("TCP has no transfers");
     }
 
     fn failed(&mut self, _: LinkId, cause: io::Error) {

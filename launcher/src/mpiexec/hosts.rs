@@ -74,7 +74,8 @@ pub fn parse_list(text: &str) -> Result<Vec<Host>> {
 
 /// Parses a hostfile in the form of Hydra (`a:4`), Open MPI (`a slots=4`) or PBS (a line a slot).
 pub fn parse_file(text: &str) -> Result<Vec<Host>> {
-    let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
+    let lines =
+        text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).zip(1..);
     let hosts = lines.filter_map(|(line, number)| {
         parse_line(line).with_context(|| format!("line {number}")).transpose()
     });
@@ -193,7 +194,7 @@ mod tests {
 
     #[test]
     fn hostfiles_of_every_form_and_untidiness_are_read() {
-        let text = "\u{feff}# rack 1\r\na:4 ifhn=x\r\n\r\n\tb  SLOTS = 2 max_slots=8 # new\nc\nc\n\
+        let text = "\u{feff}# rack 1\r\na:4 ifhn=x\r\n\r\n\tb  SLOTS = 2 max_slots=8 # new\nc\rc\n\
                     d max-slots=3\ne : 2\n[fd00::1]:2\nfd00::2\nf 3 user=me";
         assert_eq!(short(parse_file(text)), "a*4 b*2 c*1 c*1 d*3 e*2 fd00::1*2 fd00::2*1 me@f*3");
     }
