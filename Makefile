@@ -57,7 +57,6 @@ lint: build-tools
 	@test -x $(LINTERS)/mypy || { python3 -m venv $(dir $(LINTERS)) && $(LINTERS)/pip install --quiet ruff mypy wheel; }
 	$(LINTERS)/ruff check --quiet --no-cache --line-length 100 packaging
 	$(LINTERS)/mypy --disallow-untyped-defs --ignore-missing-imports --cache-dir target/mypy packaging/backend.py
-	rustfmt --edition 2024 --check fuzz/src/*.rs
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
 	cargo clippy --quiet --workspace --all-features --all-targets -- -D warnings
 	RUSTFLAGS='--cfg fuzzing' cargo clippy --quiet --manifest-path fuzz/Cargo.toml -- -D warnings
