@@ -224,6 +224,13 @@ impl Reader {
                 (take(body.header, payload), next)
             },
         );
+        // A store takes the line out of the writer's cache. Zen 4 prefetches a line that it lacks, but
+        // not the right to write one that it shares, so each of the writer's frames would stall.
+        self.0.slot().body.with_mut(
+            #[inline(always)]
+            // SAFETY: the slot is still ours, and `take` has given the payload back.
+            |body| unsafe { (*body).payload[0] = 0 },
+        );
         self.0.at = next;
         self.0.ring().consumed.0.store(next.to_bits(), Release);
         Some(result)
