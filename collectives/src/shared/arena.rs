@@ -20,7 +20,7 @@ use crate::error::Result;
 
 pub const TRAY_BYTES: usize = 64 << 10;
 /// Together more than a core's own cache, which then has let go of a tray before it is reused.
-const TRAYS: u64 = 16;
+const TRAYS: u64 = 32;
 const NOTES: u64 = 32;
 const INLINE_BYTES: usize = 48;
 

@@ -31,10 +31,12 @@ struct Head {
     rings: [Ring; 2],
 }
 
-/// Bulk areas shrink as a process gains neighbours, which bounds the total.
+/// Bulk areas shrink as a process gains neighbours, which bounds the total. The first are twice a
+/// core's own cache: writing a line that is still there from the last lap takes twice as long.
 fn bulk_len(neighbours: usize) -> usize {
     match neighbours {
-        0..8 => 1 << 20,
+        0..4 => 2 << 20,
+        4..8 => 1 << 20,
         8..16 => 256 << 10,
         16..64 => 64 << 10,
         _ => 16 << 10,
