@@ -203,5 +203,7 @@ unsafe fn vectors<T: Copy, F: Fn(T, T) -> T>(
         }
         // SAFETY: as above.
         unsafe { into.add(index).write_unaligned(a) };
+        // Otherwise the compiler vectorises across batches, with gathers that are far slower.
+        std::hint::black_box(());
     }
 }
