@@ -24,8 +24,8 @@ use crate::{
 /// The default follows the user's settings.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The node has more ranks than cores.
-    pub crowded: bool,
+    /// On this node, rounded up.
+    pub ranks_per_core: u32,
     pub transports: Vec<Transport>,
     pub unexpected_limit: usize,
     pub kernel_copy: bool,
@@ -35,7 +35,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            crowded: false,
+            ranks_per_core: 1,
             transports: TRANSPORTS.get().clone(),
             unexpected_limit: UNEXPECTED_LIMIT.get().0,
             kernel_copy: *KERNEL_COPY.get(),
@@ -78,7 +78,8 @@ impl Engine {
                 has_loopback: false,
                 kernel_copy: options.kernel_copy,
             };
-            let waiters = Waiters::new(options.crowded, endpoint.shm.presence(), options.on_stall);
+            let waiters =
+                Waiters::new(options.ranks_per_core, endpoint.shm.presence(), options.on_stall);
             let service =
                 Mutex::new(Some(connect::start(endpoint, me, &options, mailbox.clone())?));
             Ok(Self { core: Lock::new(core), mailbox, waiters, me, world, service })

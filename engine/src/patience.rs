@@ -26,12 +26,18 @@ const BRIEF_YIELD: Duration = Duration::from_micros(700);
 
 const UNTIL_SLEEP: Duration = Duration::from_millis(1);
 
+/// A round of more ranks than this may outlast both limits although all of them wait, so the limits
+/// grow with the crowd. Otherwise all would sleep, and the cost of waking them would keep it so.
+const RANKS_IN_A_BRIEF_YIELD: u32 = 4;
+
 const MOST_SKIPPED_YIELDS: u32 = 256;
 
 /// What past yields have shown. Threads share it without care, since it is only a guess.
 pub struct Company {
     /// The node has more ranks than cores.
     crowded: bool,
+    brief_yield: Duration,
+    until_sleep: Duration,
     spins: AtomicU32,
     bare_yields: AtomicU32,
     yields_to_skip: AtomicU32,
@@ -40,10 +46,18 @@ pub struct Company {
 }
 
 impl Company {
-    pub fn new(crowded: bool) -> Self {
-        let spins = if crowded { 0 } else { SPINS };
-        let (bare_yields, yields_to_skip) = Default::default();
-        Self { crowded, spins: spins.into(), bare_yields, yields_to_skip, penalty: 1.into() }
+    pub fn new(ranks_per_core: u32) -> Self {
+        let crowded = ranks_per_core > 1;
+        let stretch = (ranks_per_core / RANKS_IN_A_BRIEF_YIELD).max(1);
+        Self {
+            crowded,
+            brief_yield: BRIEF_YIELD * stretch,
+            until_sleep: UNTIL_SLEEP * stretch,
+            spins: if crowded { 0 } else { SPINS }.into(),
+            bare_yields: 0.into(),
+            yields_to_skip: 0.into(),
+            penalty: 1.into(),
+        }
     }
 
     #[inline]
@@ -67,7 +81,7 @@ impl Company {
         let start = Instant::now();
         std::thread::yield_now();
         let (took, penalty) = (start.elapsed(), self.penalty.load(Relaxed));
-        let hogged = took > BRIEF_YIELD;
+        let hogged = took > self.brief_yield;
         let bare = if took <= BARE_YIELD { self.bare_yields.load(Relaxed) + 1 } else { 0 };
         self.bare_yields.store(bare.min(CONVINCING_YIELDS), Relaxed);
         let spins = if self.crowded { bare >= CONVINCING_YIELDS } else { bare > 0 || hogged };
@@ -115,7 +129,9 @@ impl Patience {
     fn stop_spinning(&mut self, company: &Company) -> Next {
         self.spins = 0;
         match company.give_way() {
-            Some(now) if now - *self.first_yield.get_or_insert(now) < UNTIL_SLEEP => Next::Yielded,
+            Some(now) if now - *self.first_yield.get_or_insert(now) < company.until_sleep => {
+                Next::Yielded
+            }
             _ => Next::Sleep,
         }
     }

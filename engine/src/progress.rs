@@ -59,10 +59,10 @@ pub struct Waiters {
 }
 
 impl Waiters {
-    pub fn new(crowded: bool, presence: Presence, on_stall: StallHook) -> Self {
+    pub fn new(ranks_per_core: u32, presence: Presence, on_stall: StallHook) -> Self {
         let (wakings, woken, in_callbacks, idle_tests, fruitless_yields) = Default::default();
         Self {
-            company: Company::new(crowded),
+            company: Company::new(ranks_per_core),
             presence,
             wakings,
             woken,

@@ -8,8 +8,8 @@ use std::str::FromStr;
 pub const PMI_FD: &str = "PMI_FD";
 pub const PMI_RANK: &str = "PMI_RANK";
 pub const PMI_SIZE: &str = "PMI_SIZE";
-/// From Ferrule's `mpiexec`: whether the node has more ranks than processors.
-pub const CROWDED: &str = "FERRULE_INTERNAL_CROWDED";
+/// From Ferrule's `mpiexec`: the node's ranks for each processor, rounded up.
+pub const RANKS_PER_CORE: &str = "FERRULE_INTERNAL_RANKS_PER_CORE";
 /// From Ferrule's `mpiexec` to a spawned job: the port on which its parents wait.
 pub const PARENT_PORT: &str = "FERRULE_INTERNAL_PARENT_PORT";
 

@@ -73,9 +73,9 @@ impl Launcher {
         leaders.get(rank as usize).copied().unwrap_or(rank)
     }
 
-    /// Whether this node has more ranks than processors, if the launcher says.
-    pub fn crowded(&self) -> Option<bool> {
-        environment::read(environment::CROWDED)
+    /// This node's ranks for each processor, rounded up, if the launcher says.
+    pub fn ranks_per_core(&self) -> Option<u32> {
+        environment::read(environment::RANKS_PER_CORE)
     }
 
     /// A new socket to the launcher, if that is Ferrule's `mpiexec`.

@@ -38,7 +38,7 @@ impl Negotiator {
         verbs: verbs::Connector,
     ) -> Self {
         // Ranks that share cores sleep often, and `membarrier` would interrupt those at work.
-        let cheap = shm.has_membarrier() && !options.crowded;
+        let cheap = shm.has_membarrier() && options.ranks_per_core <= 1;
         let barriers = if cheap { Barriers::Membarrier } else { Barriers::Fences };
         Self { allowed: options.transports.clone(), barriers, shm, verbs, job, warned: None }
     }

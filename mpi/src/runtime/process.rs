@@ -59,8 +59,8 @@ impl Process {
         let endpoint = endpoint?;
         let job = meet(launcher, endpoint.card())?;
         // Where the launcher does not say, waiters find out from how long their yields take.
-        let crowded = launcher.crowded().unwrap_or(false);
-        let options = Options { crowded, on_stall: hang::on_stall, ..Options::default() };
+        let ranks_per_core = launcher.ranks_per_core().unwrap_or(1);
+        let options = Options { ranks_per_core, on_stall: hang::on_stall, ..Options::default() };
         let engine = Engine::start(endpoint, Arc::clone(&job), rank, options)?;
         let everyone = Members::whole(&job);
         let world = Comm::predefined(&engine, everyone.clone(), rank, "MPI_COMM_WORLD");

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use ferrule_base::host_name;
-use ferrule_pmi::environment::{self, CROWDED, PMI_FD, PMI_RANK, PMI_SIZE};
+use ferrule_pmi::environment::{self, PMI_FD, PMI_RANK, PMI_SIZE, RANKS_PER_CORE};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -45,7 +45,7 @@ pub type Environment = BTreeMap<OsString, OsString>;
 pub struct Starter<'a> {
     launch: &'a Launch,
     processors: Vec<Option<CpuSet>>,
-    crowded: bool,
+    ranks_per_core: usize,
 }
 
 impl<'a> Starter<'a> {
@@ -53,7 +53,11 @@ impl<'a> Starter<'a> {
     pub fn new(launch: &'a Launch, machine: &mut Machine, load: usize) -> Self {
         let count = launch.ranks.len();
         let processors = machine.share_out(launch.binding, count);
-        Self { launch, processors, crowded: load + count > machine.processor_count() }
+        Self {
+            launch,
+            processors,
+            ranks_per_core: (load + count).div_ceil(machine.processor_count()),
+        }
     }
 
     /// Starts the node's `index`th rank.
@@ -109,7 +113,10 @@ impl<'a> Starter<'a> {
             ("OMPI_COMM_WORLD_LOCAL_SIZE", ranks.len()),
         ];
         let facts = facts.map(|(name, number)| (name.into(), number.to_string().into()));
-        let more = [(CROWDED.into(), self.crowded.to_string().into()), ("PWD".into(), wdir.into())];
+        let more = [
+            (RANKS_PER_CORE.into(), self.ranks_per_core.to_string().into()),
+            ("PWD".into(), wdir.into()),
+        ];
         environment::inheritable()
             .chain(program.env.iter().cloned())
             .chain(facts)
