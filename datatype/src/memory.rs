@@ -2,6 +2,11 @@
 
 use std::ptr;
 
+/// How far into a page a buffer that users' data passes through had best start. Their large ones
+/// start at or just after a page's start, and a copy stalls if its target lies slightly further
+/// into its page than its source.
+pub const STAGING_SKEW: usize = 2048;
+
 /// Copies `len` bytes, which may overlap.
 ///
 /// # Safety
@@ -44,9 +49,11 @@ unsafe fn both_ends<T>(from: *const u8, to: *mut u8, len: usize) {
 #[inline(never)]
 unsafe fn copy_by_call(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if x86::beats_memcpy(len) && from.addr().abs_diff(to.addr()) >= len {
-        // SAFETY: the caller's promise; the two lie apart; `beats_memcpy` checks the rest.
-        return unsafe { x86::copy::<false>(from, to, len) };
+    if let Some(copy) = x86::better_than_memcpy(len)
+        && from.addr().abs_diff(to.addr()) >= len
+    {
+        // SAFETY: the caller's promise; the two lie apart; `better_than_memcpy` checks the rest.
+        return unsafe { copy(from, to, len) };
     }
     // SAFETY: the caller's promise.
     unsafe { ptr::copy(from, to, len) }
@@ -94,15 +101,44 @@ mod x86 {
     /// One cache line.
     pub const STEP: usize = 64;
 
-    /// Between these lengths glibc before 2.39 uses `rep movsb`. On AMD's Zen 3 that is eight times
-    /// slower when the target lies a few bytes further into its page than the source, which is
-    /// just how `malloc` memory lies against a ring.
+    const ZEN_5_FAMILY: u32 = 0x1a;
+    const SHORTEST_STRING: usize = 8 << 10;
+
+    type Copier = unsafe fn(*const u8, *mut u8, usize);
+
+    /// On AMD's processors and between these lengths, glibc uses `rep movsb` before 2.39 and a loop
+    /// since. On Zen 3 the first is eight times slower when the target lies a few bytes further into
+    /// its page than the source, which is just how `malloc` memory lies against a ring. On Zen 5 it
+    /// is the faster, once it has enough to copy.
     #[inline]
-    pub fn beats_memcpy(len: usize) -> bool {
-        static ON_AMD: LazyLock<bool> = LazyLock::new(|| {
-            __cpuid(0).ebx.to_le_bytes() == *b"Auth" && is_x86_feature_detected!("avx")
+    pub fn better_than_memcpy(len: usize) -> Option<Copier> {
+        static BEST: LazyLock<Option<Copier>> = LazyLock::new(|| {
+            let is_amd = __cpuid(0).ebx.to_le_bytes() == *b"Auth";
+            let signature = __cpuid(1).eax;
+            let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+            let best = if family >= ZEN_5_FAMILY { copy_string } else { copy::<false> as Copier };
+            (is_amd && is_x86_feature_detected!("avx")).then_some(best)
         });
-        (2 << 10..=1 << 20).contains(&len) && *ON_AMD
+        if (2 << 10..=1 << 20).contains(&len) { *BEST } else { None }
+    }
+
+    /// # Safety
+    /// As for [`copy`].
+    unsafe fn copy_string(from: *const u8, to: *mut u8, len: usize) {
+        if len < SHORTEST_STRING {
+            // SAFETY: the caller's promise.
+            return unsafe { copy::<false>(from, to, len) };
+        }
+        // SAFETY: the caller's promise, and the ABI keeps the direction flag clear.
+        unsafe {
+            std::arch::asm!(
+                "rep movsb",
+                inout("rsi") from => _,
+                inout("rdi") to => _,
+                inout("rcx") len => _,
+                options(nostack, preserves_flags),
+            );
+        }
     }
 
     /// # Safety
@@ -155,8 +191,8 @@ mod tests {
 
     #[test]
     fn each_copy_writes_exactly_its_bytes_at_any_alignment() {
-        let source = Vec::from_iter((0..5000).map(|index| (index % 251) as u8 + 1));
-        for len in (0..=130).chain([2047, 2048, 2049, 4096, 4159]) {
+        let source = Vec::from_iter((0..9000).map(|index| (index % 251) as u8 + 1));
+        for len in (0..=130).chain([2047, 2048, 2049, 4096, 4159, 8192, 8253]) {
             for start in [0, 1, 16, 63] {
                 let from = &source[3..][..len];
                 let mut expected = vec![0; len + 128];

@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ferrule_datatype::Buffer;
+use ferrule_datatype::memory::STAGING_SKEW;
 use ferrule_engine::{Segment, Stores};
 
 use super::waiting::{Bed, Dormitory, Waiter};
@@ -39,6 +40,7 @@ struct Apart<T>(T);
 /// One rank's part of the segment. All zeroes is its state before the first step.
 #[repr(C, align(4096))]
 struct Desk {
+    _skew: [u8; STAGING_SKEW],
     trays: [UnsafeCell<[u8; TRAY_BYTES]>; TRAYS as usize],
     notes: [Apart<Note>; NOTES as usize],
     finished: Apart<AtomicU64>,
