@@ -27,7 +27,9 @@ const TCP_FRAME: usize = 8 << 20;
 const TCP_PACKED_FRAME: usize = 128 << 10;
 
 /// Long enough to spread the cost of a frame, short enough for both ends to copy at once.
-const SHM_FRAMES: Range<usize> = 8 << 10..32 << 10;
+/// Packing is slower than copying, so it gains more from an early start of the reader.
+const SHM_FRAMES: Range<usize> = 32 << 10..64 << 10;
+const SHM_PACKED_FRAMES: Range<usize> = 8 << 10..32 << 10;
 
 /// Beyond this, the round trip of an offer costs less than a third copy might.
 const SHM_EAGER: usize = 256 << 10;
@@ -93,7 +95,9 @@ impl Wire {
     pub fn limits(&self, transport: Transport, peer: PeerId, message: &Buffer) -> Limits {
         match transport {
             Transport::Shm => {
-                let frame = (message.len() / 4).clamp(SHM_FRAMES.start, SHM_FRAMES.end);
+                let frames =
+                    if message.as_contiguous().is_some() { SHM_FRAMES } else { SHM_PACKED_FRAMES };
+                let frame = (message.len() / 4).clamp(frames.start, frames.end);
                 let most = self.shm.max_payload(peer);
                 Limits { frame: frame.min(most), eager: most.min(SHM_EAGER) }
             }

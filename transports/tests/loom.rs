@@ -10,11 +10,14 @@ use loom::thread;
 
 use self::bell::{Bell, Parking};
 use self::ring::{Body, Consumed, INLINE, Place, Reader, Ring, Slot, Writer};
+use self::shuttles::{CAPACITY, Shuttles};
 
 #[path = "../src/shm/bell.rs"]
 mod bell;
 #[path = "../src/shm/ring.rs"]
 mod ring;
+#[path = "../src/shm/shuttles.rs"]
+mod shuttles;
 
 mod sync {
     pub use loom::cell::UnsafeCell;
@@ -25,28 +28,57 @@ mod sync {
 
 const BULK: usize = 256;
 
-/// Runs `test` on the two ends of a new ring. It must join the threads that it starts.
-fn with_ring(test: fn(Writer, Reader)) {
+fn model(test: impl Fn() + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
-    model.check(move || {
-        let slot = |_| Slot {
-            body: sync::UnsafeCell::new(Body { payload: [0; INLINE], header: Header::default() }),
-            stamp: sync::AtomicU32::new(0),
-        };
-        let consumed = Consumed(sync::AtomicU64::new(0));
-        let ring = Box::new(Ring { consumed, slots: std::array::from_fn(slot) });
-        let mut bulk = [0; BULK];
-        let bulk = NonNull::from(&mut bulk).cast();
-        let place = Place { ring: NonNull::from(&*ring), bulk, bulk_len: BULK as u32 };
-        // SAFETY: the ring is new, gets one end of each kind, and outlives the test.
-        let (writer, reader) = unsafe { (Writer::new(place), Reader::new(place)) };
-        test(writer, reader);
-    });
+    model.check(test);
+}
+
+/// Runs `test` on the two ends of a new ring. It must join the threads that it starts.
+fn new_ring(test: impl FnOnce(Writer, Reader)) {
+    let slot = |_| Slot {
+        body: sync::UnsafeCell::new(Body { payload: [0; INLINE], header: Header::default() }),
+        stamp: sync::AtomicU32::new(0),
+    };
+    let consumed = Consumed(sync::AtomicU64::new(0));
+    let ring = Box::new(Ring { consumed, slots: std::array::from_fn(slot) });
+    let mut bulk = [0; BULK];
+    let bulk = NonNull::from(&mut bulk).cast();
+    let place = Place { ring: NonNull::from(&*ring), bulk, bulk_len: BULK as u32 };
+    // SAFETY: the ring is new, gets one end of each kind, and outlives the test.
+    let (writer, reader) = unsafe { (Writer::new(place), Reader::new(place)) };
+    test(writer, reader);
+}
+
+fn with_ring(test: fn(Writer, Reader)) {
+    model(move || new_ring(test));
+}
+
+fn no_shuttles() -> Shuttles {
+    // SAFETY: there are none.
+    unsafe { Shuttles::new(NonNull::dangling(), 0, 0) }
+}
+
+fn push_with(writer: &mut Writer, shuttles: &mut Shuttles, len: usize) -> Result<(), Retry> {
+    writer.try_push(Header::new(0, [0; 3], len), shuttles, |room| room.fill(len as u8))
 }
 
 fn push(writer: &mut Writer, len: usize) -> Result<(), Retry> {
-    writer.try_push(Header::new(0, [0; 3], len), |room| room.fill(len as u8))
+    push_with(writer, &mut no_shuttles(), len)
+}
+
+/// Waits for a frame of `len` bytes, and returns where its payload lay.
+fn await_frame(reader: &mut Reader, shuttles: &mut Shuttles, len: usize) -> usize {
+    let check = |_, payload: &[u8]| {
+        assert_eq!(payload, vec![len as u8; len]);
+        payload.as_ptr().addr()
+    };
+    loop {
+        match reader.try_pop(shuttles, check) {
+            Some(address) => return address,
+            None => thread::yield_now(),
+        }
+    }
 }
 
 /// What the end that changed a ring does next. True if it has to wake the other.
@@ -67,13 +99,35 @@ fn frames_arrive_whole_and_in_order_while_slots_and_bulk_wrap() {
             }
         });
         for len in LENS {
-            let check = |_, payload: &[u8]| assert_eq!(payload, vec![len as u8; len]);
-            while reader.try_pop(check).is_none() {
-                thread::yield_now();
-            }
+            await_frame(&mut reader, &mut no_shuttles(), len);
         }
         sender.join().unwrap();
     });
+}
+
+#[test]
+fn a_shuttle_comes_back_with_the_answer_and_the_bulk_area_serves_meanwhile() {
+    fn test((mut ask, mut asked): (Writer, Reader), (mut answer, mut answered): (Writer, Reader)) {
+        let mut memory = vec![0_u8; CAPACITY];
+        let first = NonNull::from(&mut memory[..]).cast();
+        // SAFETY: the memory outlives the test, and the two ends differ.
+        let [mut ours, mut theirs] = [0, 1].map(|end| unsafe { Shuttles::new(first, 1, end) });
+        let shuttle = first.addr().get();
+        let peer = thread::spawn(move || {
+            assert_eq!(await_frame(&mut asked, &mut theirs, 100), shuttle);
+            push_with(&mut answer, &mut theirs, 120).unwrap();
+            assert_ne!(await_frame(&mut asked, &mut theirs, 110), shuttle);
+        });
+        push_with(&mut ask, &mut ours, 100).unwrap();
+        push_with(&mut ask, &mut ours, 110).unwrap();
+        assert_eq!(await_frame(&mut answered, &mut ours, 120), shuttle);
+        peer.join().unwrap();
+        // A full ring must not cost the shuttle.
+        while push_with(&mut ask, &mut ours, 8).is_ok() {}
+        assert!(push_with(&mut ask, &mut ours, 100).is_err());
+        assert_eq!((ours.next_for(CAPACITY), ours.next_for(CAPACITY + 1)), (Some(0), None));
+    }
+    with_ring(|ask, asked| new_ring(|answer, answered| test((ask, asked), (answer, answered))));
 }
 
 #[test]
@@ -123,7 +177,7 @@ fn a_writer_that_goes_to_sleep_finds_room_or_is_woken() {
         let shared = Arc::new((Parking::default(), Bell::default()));
         let theirs = shared.clone();
         let receiver = thread::spawn(move || {
-            reader.try_pop(|_, _| ()).unwrap();
+            reader.try_pop(&mut no_shuttles(), |_, _| ()).unwrap();
             signal(&theirs.0, &theirs.1)
         });
         let (parking, bell) = &*shared;
@@ -140,10 +194,10 @@ fn a_writer_that_goes_to_sleep_finds_room_or_is_woken() {
 fn lines_that_the_reader_still_owns_are_not_offered_as_free() {
     with_ring(|mut writer, mut reader| {
         push(&mut writer, 128).unwrap();
-        assert_eq!(writer.free_lines(100).count(), 2);
+        assert_eq!(writer.free_lines(100, &no_shuttles()).count(), 2);
         push(&mut writer, 128).unwrap();
-        assert_eq!(writer.free_lines(100).count(), 0);
-        assert_eq!(reader.try_pop(|_, payload| payload.len()), Some(128));
+        assert_eq!(writer.free_lines(100, &no_shuttles()).count(), 0);
+        assert_eq!(reader.try_pop(&mut no_shuttles(), |_, payload| payload.len()), Some(128));
     });
 }
 
@@ -153,7 +207,7 @@ fn looking_at_a_frame_leaves_it_in_the_ring() {
         assert_eq!(reader.peek(), None);
         push(&mut writer, 8).unwrap();
         let (header, next_slot) = (reader.peek(), reader.slot_address(1));
-        assert_eq!(reader.try_pop(|header, _| header), header);
+        assert_eq!(reader.try_pop(&mut no_shuttles(), |header, _| header), header);
         assert_eq!((reader.peek(), reader.slot_address(0)), (None, next_slot));
     });
 }

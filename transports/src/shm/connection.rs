@@ -1,4 +1,4 @@
-//! Sets up the memory that two neighbours share: a page of signals, then a ring each way.
+//! Sets up the memory that two neighbours share: a page of signals, a ring each way, and shuttles.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -8,9 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use ferrule_base::Nonce;
+use ferrule_datatype::memory::STAGING_SKEW;
 
 use super::bell::{Bell, Parking};
 use super::ring::{Place, Ring};
+use super::shuttles::{self, Shuttles};
 use super::{Segment, barrier};
 
 /// The start of a pair's segment. Index 0 is the end that made it. Written only to park.
@@ -30,6 +32,10 @@ struct Head {
     signals: Signals,
     rings: [Ring; 2],
 }
+
+/// After the head come two bulk areas, and as much again for the shuttles.
+const AREAS: usize = 3;
+const FIRST_AREA: usize = size_of::<Head>() + STAGING_SKEW;
 
 /// Bulk areas shrink as a process gains neighbours, which bounds the total. The first are twice a
 /// core's own cache: writing a line that is still there from the last lap takes twice as long.
@@ -123,7 +129,7 @@ impl Connector {
     pub fn create(&self, peer_bell: OwnedFd, asymmetric: bool) -> io::Result<Connection> {
         // Every connection holds a clone of our bell.
         let neighbours = Arc::strong_count(&self.bell);
-        let segment = Segment::create(size_of::<Head>() + 2 * bulk_len(neighbours))?;
+        let segment = Segment::create(FIRST_AREA + AREAS * bulk_len(neighbours))?;
         // SAFETY: the segment starts with a `Head`, which nobody else can see yet.
         unsafe { (*segment.as_ptr().cast::<Head>()).signals.nonce = Nonce::random().0 };
         self.connection(segment, 0, peer_bell, asymmetric)
@@ -146,7 +152,7 @@ impl Connector {
         peer_bell: OwnedFd,
         asymmetric: bool,
     ) -> io::Result<Connection> {
-        let bulk_len = segment.len().saturating_sub(size_of::<Head>()) / 2;
+        let bulk_len = segment.len().saturating_sub(FIRST_AREA) / AREAS;
         let bulk_len = u32::try_from(bulk_len).ok().filter(|len| len.is_power_of_two());
         let connection = Connection {
             bulk_len: bulk_len.ok_or_else(malformed)?,
@@ -190,16 +196,28 @@ impl Connection {
     /// Gives the bulk area that we write all its pages.
     pub(super) fn populate(&self) {
         let len = self.bulk_len as usize;
-        self.segment.populate(size_of::<Head>() + self.end * len, len);
+        self.segment.populate(FIRST_AREA + self.end * len, len);
+    }
+
+    /// # Safety
+    /// It is called once, and the result is used only with this connection's rings.
+    pub(super) unsafe fn shuttles(&self) -> Shuttles {
+        let len = self.bulk_len as usize;
+        let count = u8::try_from(len / shuttles::CAPACITY).unwrap_or(u8::MAX);
+        // SAFETY: the segment's length was checked to hold this area, and the ends differ.
+        unsafe {
+            let first = self.segment.as_ptr().add(FIRST_AREA + 2 * len);
+            Shuttles::new(NonNull::new_unchecked(first), count, self.end as u8)
+        }
     }
 
     /// The ring that `end` writes.
     pub(super) fn ring_from(&self, end: usize) -> Place {
         let base = self.segment.as_ptr();
-        // SAFETY: the segment's length was checked to hold a `Head` and two bulk areas.
+        // SAFETY: the segment's length was checked to hold a `Head` and the areas.
         unsafe {
             let ring = &raw mut (*base.cast::<Head>()).rings[end];
-            let bulk = base.add(size_of::<Head>() + end * self.bulk_len as usize);
+            let bulk = base.add(FIRST_AREA + end * self.bulk_len as usize);
             let (ring, bulk) = (NonNull::new_unchecked(ring), NonNull::new_unchecked(bulk));
             Place { ring, bulk, bulk_len: self.bulk_len }
         }

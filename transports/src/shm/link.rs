@@ -11,6 +11,7 @@ use ferrule_datatype::{Buffer, memory};
 
 use super::bell::Parking;
 use super::ring::{INLINE, Reader, Writer};
+use super::shuttles::Shuttles;
 use super::{Connection, Header, Neighbour, Retry, Stores, barrier, passing};
 
 /// Claiming more would push the program's data out of the nearest cache.
@@ -23,6 +24,7 @@ const FRAMES_BEFORE_POPULATING: u64 = 8;
 pub(super) struct Link {
     writer: Writer,
     reader: Reader,
+    shuttles: Shuttles,
     stores: Stores,
     long_frames: u64,
     pub connection: Connection,
@@ -47,6 +49,8 @@ impl Link {
             writer: unsafe { Writer::new(connection.ring_from(end)) },
             // SAFETY: likewise, each end reads only the other's ring.
             reader: unsafe { Reader::new(connection.ring_from(end ^ 1)) },
+            // SAFETY: likewise, and only this link's rings get them.
+            shuttles: unsafe { connection.shuttles() },
             stores: Stores::default(),
             long_frames: 0,
             connection,
@@ -77,6 +81,10 @@ impl Link {
         offset: usize,
     ) -> Result<(), Retry> {
         let len = header.payload_len();
+        if len > INLINE && self.shuttles.next_for(len).is_some() {
+            // It is in our cache already.
+            return self.push(header, |room, _| message.pack(offset, room));
+        }
         let mut cached = true;
         self.push(header, |room, stores| cached = stores.pack(message, offset, room))?;
         if len > INLINE {
@@ -87,7 +95,7 @@ impl Link {
         }
         // While the reader copies, we take back the lines for a next message like this one.
         if cached && len == message.len() && len <= MOST_CLAIMED {
-            self.writer.free_lines(len).for_each(memory::claim_line);
+            self.writer.free_lines(len, &self.shuttles).for_each(memory::claim_line);
         }
         Ok(())
     }
@@ -101,6 +109,7 @@ impl Link {
         self.writer
             .try_push(
                 header,
+                &mut self.shuttles,
                 #[inline(always)]
                 |room| fill(room, &mut self.stores),
             )
@@ -128,7 +137,7 @@ impl Link {
     /// Call [`Self::made_room`] after the last of a batch.
     #[inline(always)]
     pub fn try_receive<R>(&mut self, take: impl FnOnce(Header, &[u8]) -> R) -> Option<R> {
-        self.reader.try_pop(take)
+        self.reader.try_pop(&mut self.shuttles, take)
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ mod link;
 pub mod passing;
 mod ring;
 mod segment;
+mod shuttles;
 mod stores;
 mod sync;
 

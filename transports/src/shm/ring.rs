@@ -2,8 +2,8 @@
 //!
 //! Each frame takes one slot, a cache line that holds the stamp that the reader polls, the header
 //! and a short payload. So a short frame costs one line transfer, and no payload byte can ever be
-//! mistaken for a stamp. A longer payload goes into the bulk area, at a place that both ends work
-//! out from the lengths alone.
+//! mistaken for a stamp. A longer payload goes into a shuttle, which the slot names, or else into
+//! the bulk area, at a place that both ends work out from the lengths alone.
 //!
 //! Invariant: the writer owns a slot and its bulk bytes until it stamps the slot; the reader then
 //! owns them until it stores a `consumed` position beyond them.
@@ -12,6 +12,7 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::shuttles::Shuttles;
 use super::sync::{AtomicU32, AtomicU64, SLOTS, UnsafeCell};
 use super::{Header, Retry};
 
@@ -19,6 +20,9 @@ const LINE: usize = 64;
 
 /// The longest payload that travels in its slot.
 pub const INLINE: usize = LINE - Header::SIZE - size_of::<u32>();
+
+/// In the first byte of a slot whose payload is neither there nor in a shuttle.
+const IN_BULK: u8 = u8::MAX;
 
 /// All zeros is an empty ring.
 #[repr(C)]
@@ -93,12 +97,20 @@ impl End {
         &self.ring().slots[self.at.frames as usize % SLOTS]
     }
 
-    /// Where the next frame's bulk payload lies, if it has one, and the position after the frame.
+    /// Where the next frame's payload lies, if not in its slot, and the position after the frame.
     #[inline(always)]
-    fn next(&self, len: usize) -> (Option<NonNull<u8>>, Position) {
+    fn next(
+        &self,
+        len: usize,
+        shuttle: Option<u8>,
+        shuttles: &Shuttles,
+    ) -> (Option<NonNull<u8>>, Position) {
         let frames = self.at.frames.wrapping_add(1);
-        if len <= INLINE {
-            return (None, Position { frames, ..self.at });
+        if len <= INLINE || shuttle.is_some() {
+            return (
+                shuttle.map(|number| shuttles.address(number, len)),
+                Position { frames, ..self.at },
+            );
         }
         let size = self.place.bulk_len;
         assert!(len <= size as usize / 2, "a payload takes at most half of the bulk area");
@@ -127,9 +139,15 @@ impl Writer {
 
     /// `fill` gets room for exactly the payload that `header` announces.
     #[inline(always)]
-    pub fn try_push(&mut self, header: Header, fill: impl FnOnce(&mut [u8])) -> Result<(), Retry> {
+    pub fn try_push(
+        &mut self,
+        header: Header,
+        shuttles: &mut Shuttles,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Retry> {
         let len = header.payload_len();
-        let (bulk, next) = self.end.next(len);
+        let shuttle = if len > INLINE { shuttles.next_for(len) } else { None };
+        let (outside, next) = self.end.next(len, shuttle, shuttles);
         if !self.has_room_up_to(next) {
             self.consumed = Position::from_bits(self.end.ring().consumed.0.load(Acquire));
             if !self.has_room_up_to(next) {
@@ -143,22 +161,31 @@ impl Writer {
                 // SAFETY: we saw, with Acquire, that the reader has left this slot, and it stays out
                 // until it sees the stamp stored below.
                 let body = unsafe { &mut *body };
-                match bulk {
-                    None => fill(&mut body.payload[..len]),
-                    // SAFETY: the same holds for the bulk bytes up to `next`.
-                    Some(start) => fill(unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) }),
+                if let Some(start) = outside {
+                    // SAFETY: the same holds for the bulk bytes up to `next`, and a shuttle is ours.
+                    fill(unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) });
+                    body.payload[0] = shuttle.unwrap_or(IN_BULK);
+                } else {
+                    fill(&mut body.payload[..len]);
                 }
                 body.header = header;
             },
         );
         slot.stamp.store(next.frames, Release);
         self.end.at = next;
+        if shuttle.is_some() {
+            shuttles.give_up();
+        }
         Ok(())
     }
 
     /// The lines that the next payload would take if it had this length, if they are known free.
-    pub fn free_lines(&self, len: usize) -> impl Iterator<Item = *const u8> {
-        let (bulk, next) = self.end.next(len);
+    pub fn free_lines(
+        &self,
+        len: usize,
+        shuttles: &Shuttles,
+    ) -> impl Iterator<Item = *const u8> + use<> {
+        let (bulk, next) = self.end.next(len, None, shuttles);
         let start = bulk.filter(|_| self.has_room_up_to(next));
         let lines = move |start: NonNull<u8>| {
             (0..len)
@@ -204,7 +231,11 @@ impl Reader {
 
     /// Shows the oldest frame to `take`, then frees it.
     #[inline(always)]
-    pub fn try_pop<R>(&mut self, take: impl FnOnce(Header, &[u8]) -> R) -> Option<R> {
+    pub fn try_pop<R>(
+        &mut self,
+        shuttles: &mut Shuttles,
+        take: impl FnOnce(Header, &[u8]) -> R,
+    ) -> Option<R> {
         if !self.has_frame() {
             return None;
         }
@@ -215,10 +246,14 @@ impl Reader {
                 // the position stored below.
                 let body = unsafe { &*body };
                 let len = body.header.payload_len();
-                let (bulk, next) = self.0.next(len);
-                let payload = match bulk {
+                let shuttle = Some(body.payload[0]).filter(|&it| len > INLINE && it != IN_BULK);
+                let (outside, next) = self.0.next(len, shuttle, shuttles);
+                if let Some(number) = shuttle {
+                    shuttles.keep(number);
+                }
+                let payload = match outside {
                     None => &body.payload[..len],
-                    // SAFETY: the same holds for the frame's bulk bytes.
+                    // SAFETY: the same holds for the frame's bulk bytes or shuttle.
                     Some(start) => unsafe { slice::from_raw_parts(start.as_ptr(), len) },
                 };
                 (take(body.header, payload), next)

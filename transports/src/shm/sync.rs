@@ -1,4 +1,4 @@
-//! What `ring` and `bell` are built from. `tests/loom.rs` builds the same two files on loom's.
+//! What `ring` and `bell` are built from. `tests/loom.rs` builds the same files on loom's.
 
 pub use std::sync::atomic::{AtomicU32, AtomicU64};
 
