@@ -239,32 +239,30 @@ impl Reader {
         if !self.has_frame() {
             return None;
         }
-        let (result, next) = self.0.slot().body.with(
+        let (result, next) = self.0.slot().body.with_mut(
             #[inline(always)]
             |body| {
-                // SAFETY: we saw the slot's stamp with Acquire, and the writer stays out until it sees
+                // SAFETY: we saw the stamp with Acquire, and the writer stays out until it sees
                 // the position stored below.
-                let body = unsafe { &*body };
+                let body = unsafe { &mut *body };
                 let len = body.header.payload_len();
-                let shuttle = Some(body.payload[0]).filter(|&it| len > INLINE && it != IN_BULK);
-                let (outside, next) = self.0.next(len, shuttle, shuttles);
-                if let Some(number) = shuttle {
-                    shuttles.keep(number);
-                }
+                let (outside, next) = if len <= INLINE || body.payload[0] == IN_BULK {
+                    self.0.next(len, None, shuttles)
+                } else {
+                    shuttles.keep(body.payload[0]);
+                    self.0.next(len, Some(body.payload[0]), shuttles)
+                };
                 let payload = match outside {
                     None => &body.payload[..len],
                     // SAFETY: the same holds for the frame's bulk bytes or shuttle.
                     Some(start) => unsafe { slice::from_raw_parts(start.as_ptr(), len) },
                 };
-                (take(body.header, payload), next)
+                let result = take(body.header, payload);
+                // A store takes the line out of the writer's cache. Zen 4 prefetches a line that it
+                // lacks, but not the right to write one that it shares, so each frame would stall.
+                body.payload[0] = 0;
+                (result, next)
             },
-        );
-        // A store takes the line out of the writer's cache. Zen 4 prefetches a line that it lacks, but
-        // not the right to write one that it shares, so each of the writer's frames would stall.
-        self.0.slot().body.with_mut(
-            #[inline(always)]
-            // SAFETY: the slot is still ours, and `take` has given the payload back.
-            |body| unsafe { (*body).payload[0] = 0 },
         );
         self.0.at = next;
         self.0.ring().consumed.0.store(next.to_bits(), Release);
