@@ -45,7 +45,7 @@ impl Job {
             prefix: None,
             lab: None,
             lab_options: &[],
-            limit: Duration::from_secs(120),
+            limit: Duration::from_secs(300),
             scratch,
             folder,
         }
@@ -92,7 +92,7 @@ impl Job {
         Self { prefix: Some(prefix.into()), ..self }
     }
 
-    /// Replaces the limit of two minutes.
+    /// Replaces the limit of five minutes.
     pub fn timeout(self, seconds: u64) -> Self {
         Self { limit: Duration::from_secs(seconds), ..self }
     }

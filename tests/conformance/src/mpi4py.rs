@@ -42,7 +42,7 @@ pub fn cases(suite: &str, selection: &Selection) -> Result<Vec<Case>> {
             let (python, main) = (python.join("venv/bin/python"), wheel.join("test/main.py"));
             cases.push(Case::new(&area, &name.clone(), &format!("(-n {ranks})"), move |context| {
                 let job = mpiexec(ranks, &python).arg(&main).args(["--no-builddir", "-i"]);
-                let job = job.arg(format!(r"^{module}\.py$")).using(install).timeout(300);
+                let job = job.arg(format!(r"^{module}\.py$")).using(install);
                 let job = job.env("MPI4PY_LIBMPI", install.join("lib").join(library));
                 let is_excluded = |test: &str| context.exclusions.has(&format!("{name}/{test}"));
                 Ok(judge(context.run(job), is_excluded))

@@ -116,7 +116,7 @@ mod slow {
 
     #[test]
     fn a_thousand_spawns_leave_parent_and_launcher_flat() {
-        mpiexec(1, compile("dynamic/rounds.c")).arg("1000").timeout(300).succeeds();
+        mpiexec(1, compile("dynamic/rounds.c")).arg("1000").succeeds();
     }
 }
 

@@ -33,10 +33,12 @@ fn sessions_work_with_and_without_the_world_model() {
 }
 
 mod slow {
+    use ferrule_tests::optimised_prefix;
+
     use super::*;
 
     #[test]
     fn a_million_communicators_live_at_once() {
-        mpiexec(2, compile("objects/many_communicators.c")).succeeds();
+        mpiexec(2, compile("objects/many_communicators.c")).using(optimised_prefix()).succeeds();
     }
 }

@@ -59,7 +59,7 @@ mod slow {
             python -m mpi4py --mpi-lib-version
             mpicc "$hello" -o hello; ./hello 1
             python -c 'import ctypes; print("alias", ctypes.CDLL("venv/lib/libmpich.so.12").MPI_Init)'"#;
-        let outcome = with_moved_install(script).timeout(300).succeeds();
+        let outcome = with_moved_install(script).succeeds();
         outcome.prints("world of 2").prints("I am process 1 of 2").prints("\nFerrule");
         outcome.prints("world of 1").prints("alias");
     }

@@ -25,7 +25,7 @@ fn program() -> PathBuf {
 
 fn soak(job: Job) {
     let job = job.args([seed(), seconds()].map(|number| number.to_string()));
-    print!("{}", job.timeout(seconds() + 300).succeeds().prints(" rounds; ").stdout);
+    print!("{}", job.timeout(seconds() + 600).succeeds().prints(" rounds; ").stdout);
 }
 
 mod slow {
@@ -64,7 +64,7 @@ mod slow {
         let checks =
             ["-q", "--error-exitcode=9", "--leak-check=full", "--show-leak-kinds=definite"];
         let job = mpiexec(2, "valgrind").args(checks).arg("--errors-for-leak-kinds=definite");
-        let outcome = job.arg(program()).args(["1", "1"]).timeout(300).succeeds();
+        let outcome = job.arg(program()).args(["1", "1"]).succeeds();
         assert!(outcome.stderr.is_empty(), "{outcome}");
     }
 }

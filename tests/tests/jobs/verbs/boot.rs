@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use ferrule_tests::Job;
+use ferrule_tests::{Job, optimised_prefix};
 
 const MARK: &str = "@@@ ";
 
@@ -26,10 +26,12 @@ pub fn boot(
     let mut script = PRELUDE.to_owned();
     for (name, _) in cases {
         writeln!(script, "echo '{MARK}{name}'; status=0 SECONDS=0").unwrap();
-        writeln!(script, "timeout 150 bash -euo pipefail {name}.sh 2>&1 || status=$?").unwrap();
+        writeln!(script, "timeout 300 bash -euo pipefail {name}.sh 2>&1 || status=$?").unwrap();
         writeln!(script, "echo \"status=$status seconds=$SECONDS\"").unwrap();
     }
-    let mut job = Job::shell(&script).in_rdma_lab(nodes).lab_options(options).timeout(600);
+    // Under emulation, a development build takes seconds just to start.
+    let job = Job::shell(&script).using(optimised_prefix());
+    let mut job = job.in_rdma_lab(nodes).lab_options(options).timeout(1200);
     for (name, path) in programs {
         job = job.env(name, path);
     }
