@@ -10,6 +10,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use ferrule_base::settings::verbs::{CacheMode, VERBS_CACHE, VERBS_CACHE_LIMIT, VERBS_RINGS};
 use serde::de::DeserializeOwned;
@@ -30,6 +31,8 @@ pub struct Options {
     pub rings: usize,
     pub cache: CacheMode,
     pub cache_limit: usize,
+    /// For how long links outlive a port that is down. `None` is for ever.
+    pub longest_outage: Option<Duration>,
     /// Asked only once there is a device.
     pub memlock: fn() -> Option<usize>,
 }
@@ -40,6 +43,7 @@ impl Default for Options {
             rings: usize::from(*VERBS_RINGS.get()),
             cache: *VERBS_CACHE.get(),
             cache_limit: VERBS_CACHE_LIMIT.get().0,
+            longest_outage: adapter::longest_retrying(),
             memlock: memlock::limit,
         }
     }

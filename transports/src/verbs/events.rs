@@ -2,12 +2,16 @@
 
 use std::io;
 use std::os::fd::RawFd;
+use std::time::Instant;
 
 use ferrule_base::host_name;
 
 use super::Verbs;
 use super::device::{Device, Event, Queue};
 use crate::Sink;
+
+/// Polls between two looks at what no completion announces. A look is a system call.
+pub const PATROL_PERIOD: u32 = 1 << 14;
 
 impl<D: Device> Verbs<D> {
     /// Prepares to sleep: what one more poll does not find makes a descriptor readable.
@@ -35,13 +39,15 @@ impl<D: Device> Verbs<D> {
     pub(super) fn patrol(&mut self) {
         self.reap_all();
         self.cache.release_stale();
+        let longest_outage = self.connector.options().longest_outage;
         for rail in &mut self.rails {
             while let Some(event) = rail.station.device.next_event() {
                 tracing::info!(port = rail.station.device.port().name, ?event);
                 match event {
-                    Event::PortUp => rail.port_is_down = false,
+                    Event::PortUp => (rail.port_is_down, rail.give_up_at) = (false, None),
                     Event::PortDown => {
                         rail.port_is_down = true;
+                        rail.give_up_at = longest_outage.map(|outage| Instant::now() + outage);
                         // If it comes back before the retries run out, no harm is done. If not,
                         // even a process that only receives finds out.
                         for (id, lane) in rail.owners.all() {
@@ -56,7 +62,14 @@ impl<D: Device> Verbs<D> {
                     Event::Fatal(cause) => rail.fail_all(cause),
                 }
             }
+            // Soft-RoCE stops counting retries if work fails at once behind work that was lost.
+            if rail.give_up_at.take_if(|deadline| Instant::now() >= *deadline).is_some() {
+                rail.fail_all("it has not come back, and the time for retries is over");
+            }
         }
+        // A sleeper polls only a few times a second, and must not miss a deadline.
+        let has_deadline = self.rails.iter().any(|rail| rail.give_up_at.is_some());
+        self.polls_to_patrol = if has_deadline { 1 } else { PATROL_PERIOD };
     }
 
     /// Reports each link once. Whether there was any to report.

@@ -81,7 +81,7 @@ pub struct Verbs<D: Device = Adapter> {
     cache: Cache<D>,
     connector: Connector<D>,
     scratch: Scratch,
-    polls: u32,
+    polls_to_patrol: u32,
     sleeps: u32,
     /// Busy peers that found no ring free.
     refusals: u32,
@@ -99,7 +99,7 @@ impl<D: Device> Verbs<D> {
             cache: Cache::new(*connector.options()),
             connector,
             scratch: Scratch::default(),
-            polls: 0,
+            polls_to_patrol: events::PATROL_PERIOD,
             sleeps: 0,
             refusals: 0,
             counts: Counts::default(),

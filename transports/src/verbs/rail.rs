@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::device::{Completion, Device, Side};
 use super::station::Station;
@@ -61,6 +62,8 @@ pub struct Rail<D: Device> {
     /// Leaves half of the completion queue for the work of queue pairs that fail.
     pub most_awaited: usize,
     pub port_is_down: bool,
+    /// When the links fail if the port is still down, whatever the device says.
+    pub give_up_at: Option<Instant>,
     /// Links that have broken, and why. They are reported by the next poll.
     pub faults: Vec<(LinkId, String)>,
     pub posts: u64,
@@ -77,6 +80,7 @@ impl<D: Device> Rail<D> {
             awaited: 0,
             most_awaited: station.device.depths().send_completions / 2,
             port_is_down: false,
+            give_up_at: None,
             faults: Vec::new(),
             posts: 0,
             send_completions: 0,

@@ -10,9 +10,6 @@ use super::station::BUFFER;
 use super::{Verbs, ring};
 use crate::{Header, LinkId, Sink};
 
-/// Polls between two looks at what no completion announces. A look is a system call.
-const PATROL_PERIOD: u32 = 1 << 14;
-
 impl<D: Device> Verbs<D> {
     /// Whether anything moved.
     #[inline(always)]
@@ -72,8 +69,8 @@ impl<D: Device> Verbs<D> {
     /// All but arrivals. It comes first, so that none of it delays a receive that has completed.
     #[inline(always)]
     fn tend(&mut self, sink: &mut impl Sink) -> bool {
-        self.polls = self.polls.wrapping_add(1);
-        if self.polls.is_multiple_of(PATROL_PERIOD) {
+        self.polls_to_patrol -= 1;
+        if self.polls_to_patrol == 0 {
             self.patrol();
         }
         let mut moved = false;

@@ -13,8 +13,13 @@ use crate::device::{Shared, Simulated};
 use crate::fabric::Model;
 use crate::heap;
 
-pub const OPTIONS: Options =
-    Options { rings: 16, cache: CacheMode::Userfaultfd, cache_limit: 1 << 30, memlock: || None };
+pub const OPTIONS: Options = Options {
+    rings: 16,
+    cache: CacheMode::Userfaultfd,
+    cache_limit: 1 << 30,
+    longest_outage: None,
+    memlock: || None,
+};
 
 pub fn link(index: usize) -> LinkId {
     LinkId(index as u32)

@@ -1,5 +1,7 @@
 //! Frames arrive whole and in order, whatever the device and whoever sleeps or fails.
 
+use std::time::Duration;
+
 use ferrule_transports::verbs::device::{Depths, Event};
 use ferrule_transports::verbs::{MAX_PAYLOAD, Options};
 
@@ -166,6 +168,25 @@ fn a_port_that_goes_down_is_named_once_even_by_a_process_that_only_receives() {
     assert_eq!((*peer, cluster.processes[0].inbox.failures.len()), (link(0), 1));
     for part in ["sim0:1", "is down", &format!("status {RETRIES_EXCEEDED}")] {
         assert!(cause.contains(part), "{cause}");
+    }
+}
+
+#[test]
+fn a_port_that_stays_down_fails_its_links_even_if_the_device_says_nothing() {
+    const OUTAGE: Duration = Duration::from_millis(1);
+    let options = Options { longest_outage: Some(OUTAGE), ..OPTIONS };
+    for (events, failures) in
+        [(vec![Event::PortDown], 2), (vec![Event::PortDown, Event::PortUp], 0)]
+    {
+        let mut cluster = Cluster::star(12, 2, 1, Model::default(), options);
+        let process = &mut cluster.processes[0];
+        process.ports[0].with_nic(|nic| nic.events.extend(events));
+        process.verbs.disarm();
+        // The fabric takes no step, so no work completes.
+        std::thread::sleep(OUTAGE);
+        process.poll();
+        assert_eq!(process.inbox.failures.len(), failures);
+        assert!(process.inbox.failures.iter().all(|it| it.1.contains("which is down")));
     }
 }
 

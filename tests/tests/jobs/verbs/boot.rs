@@ -96,6 +96,12 @@ impl Case {
     }
 
     #[track_caller]
+    pub fn says_any(&self, texts: &[&str]) -> &Self {
+        let found = texts.iter().any(|text| self.0.contains(text));
+        self.holds(found, &format!("it says one of {texts:?}"))
+    }
+
+    #[track_caller]
     pub fn says_once(&self, text: &str) -> &Self {
         self.holds(self.0.matches(text).count() == 1, &format!("it says {text:?} once"))
     }

@@ -155,5 +155,7 @@ fn four_nodes_with_two_rails() {
     cases["gid-tables-differ"]
         .succeeds()
         .says("(10.77.1.1/24) <- rxe1:1, RoCE, GID 1 (10.77.1.2/24)");
-    cases["link-down"].fails().says("node0").says("node1").says("rxe1:1").says("(status ");
+    // Soft-RoCE now and then gives no status, and the deadline for the port ends the job.
+    let link_down = cases["link-down"].fails().says("node0").says("node1").says("rxe1:1");
+    link_down.says_any(&["(status ", "which is down: it has not come back"]);
 }

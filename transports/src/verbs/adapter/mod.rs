@@ -17,6 +17,7 @@ use rdma_mummy_sys::*;
 pub use self::discover::{installed_ports, open_all};
 use self::library::{Blank, Library, Owned, check, string};
 use self::queue::QueuePair;
+pub use self::queue::longest_retrying;
 use super::device::{Access, Completion, Depths, Device, Event, Keys, Local, Region, Side};
 use super::rail::BATCH;
 use super::route::Port;

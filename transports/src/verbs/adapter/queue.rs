@@ -3,6 +3,7 @@
 use std::io;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrule_base::settings::verbs::{VERBS_ACK_TIMEOUT, VERBS_SERVICE_LEVEL, VERBS_TRAFFIC_CLASS};
 use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
@@ -32,6 +33,14 @@ pub struct QueuePair {
     pair: Owned<ibv_qp>,
     objects: Arc<Objects>,
     max_inline: usize,
+}
+
+/// By when a device must have given up on a packet. A time-out of zero means never.
+pub fn longest_retrying() -> Option<Duration> {
+    // InfiniBand lets a timer take up to four times as long as it is set for.
+    let timeouts = 4 * (u32::from(RETRIES) + 1);
+    let exponent = VERBS_ACK_TIMEOUT.get().0;
+    (exponent != 0).then(|| Duration::from_nanos(4096 << exponent) * timeouts)
 }
 
 #[inline(always)]
