@@ -78,13 +78,19 @@ impl Protocol {
         !self.jobs.leaving && (job == self.me.job || self.jobs.used.contains_key(&job))
     }
 
+    /// Pauses at the first loss within our own job.
+    fn let_launcher_speak(&mut self, lost: PeerId) {
+        let is_ours = self.peers[lost].id.job == self.me.job;
+        if is_ours && !self.jobs.leaving && !std::mem::replace(&mut self.jobs.bereaved, true) {
+            std::thread::sleep(LAUNCHER_FIRST);
+        }
+    }
+
     /// Fails all that depends on a peer whose link is gone.
     fn lose(&mut self, id: PeerId, loss: Error) {
         let process = self.peers[id].id;
         let foreign = process.job != self.me.job;
-        if !foreign && !self.jobs.leaving && !std::mem::replace(&mut self.jobs.bereaved, true) {
-            std::thread::sleep(LAUNCHER_FIRST);
-        }
+        self.let_launcher_speak(id);
         self.abandon(id, &loss);
         if let Some(usage) = self.jobs.used.get_mut(&process.job) {
             usage.loss.get_or_insert(loss.clone());
@@ -200,6 +206,10 @@ impl Core {
         let farewell = peer.link().map(|link| link.farewell).unwrap_or_default();
         let cut_short = !farewell.is_unused()
             && (peer.offers > 0 || peer.stalled.is_some() || !peer.messages.is_empty());
+        if !farewell.peer_may_leave() {
+            // Before we hang up: a peer that lives learns no cause from that, so it must speak last.
+            self.protocol.let_launcher_speak(id);
+        }
         self.close_link(id);
         if !farewell.peer_may_leave() {
             self.protocol.lose(id, self.protocol.loss_of(id, explain(cause)));
