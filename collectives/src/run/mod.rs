@@ -107,10 +107,26 @@ impl Collectives {
 
     #[inline(always)]
     fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let Some(mut state) = self.state.lock().take() else { return Err(Error::Concurrent) };
+        let state = self.state.lock().take();
+        let mut state = state.map_or_else(|| self.await_turn(), Ok)?;
         let result = work(&mut state);
         *self.state.lock() = Some(state);
         result
+    }
+
+    /// The standard forbids it, but threads do share `MPI_COMM_SELF`, to spawn or to open files.
+    /// With no other rank to agree with, any order is right, and no call takes long.
+    #[cold]
+    fn await_turn(&self) -> Result<Box<State>> {
+        if self.site.placement.ranks() > 1 || self.site.remote.is_some() {
+            return Err(Error::Concurrent);
+        }
+        loop {
+            if let Some(state) = self.state.lock().take() {
+                return Ok(state);
+            }
+            std::thread::yield_now();
+        }
     }
 
     fn seat(&self) -> Seat<'_> {

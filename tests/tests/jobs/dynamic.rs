@@ -36,6 +36,11 @@ const KILLED_CLIENTS: &str = r#"
     mpiexec -n 1 "$1" finder "$port""#;
 
 #[test]
+fn threads_take_turns_on_comm_self() {
+    mpiexec(1, compile("dynamic/shared_self.c")).succeeds().prints("ok");
+}
+
+#[test]
 fn the_example_server_takes_clients_by_port_and_by_name() {
     with_examples(r#"serve mpiexec -n 1 "$1" 2; mpiexec -n 3 "$2" $port; "$2""#)
         .succeeds()
