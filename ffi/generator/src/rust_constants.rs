@@ -44,14 +44,12 @@ fn declare(constant: &Constant) -> String {
 }
 
 fn implementation(api: &Api, abi: Abi, shared: &[&Constant]) -> String {
-    let (mut numbers, mut classes) = (String::new(), String::new());
-    for constant in shared {
-        let (name, number) = (&constant.name, constant.number(abi).expect("all ABIs have it"));
-        numbers += &format!("    {} = {number}_i128 as _;\n", declare(constant));
-        if name.contains("_ERR_") && name != "MPI_ERR_LASTCODE" {
-            classes += &format!("(\"{name}\", {number}), ");
-        }
-    }
+    let define = |constant: &&Constant| {
+        let number = constant.number(abi).expect("all ABIs have it");
+        format!("    {} = {number}_i128 as _;\n", declare(constant))
+    };
+    let numbers: String = shared.iter().map(define).collect();
+    let classes: String = api.constants.iter().filter_map(|it| error_class(it, abi)).collect();
     let arm = |object: &Object| {
         let handles = api.constants.iter().filter(|constant| constant.object() == Some(object));
         let handles: String = handles.filter_map(|constant| named(constant, abi)).collect();
@@ -72,6 +70,12 @@ fn implementation(api: &Api, abi: Abi, shared: &[&Constant]) -> String {
         name = type_name(abi),
         arms = Object::ALL.iter().map(arm).collect::<String>(),
     )
+}
+
+fn error_class(constant: &Constant, abi: Abi) -> Option<String> {
+    let (name, number) = (&constant.name, constant.number(abi)?);
+    let is_class = name.contains("_ERR_") && name != "MPI_ERR_LASTCODE";
+    is_class.then(|| format!("(\"{name}\", {number}), "))
 }
 
 fn named(constant: &Constant, abi: Abi) -> Option<String> {

@@ -20,7 +20,7 @@ pub trait Abi: Constants + Copy + Send + Sync + 'static {
     type Status: Layout;
 
     /// The version of the standard ABI, if this is that.
-    const VERSION: Option<(c_int, c_int)> = None;
+    const ABI_VERSION: Option<(c_int, c_int)> = None;
 
     /// Its programs may pass a collective one buffer as both input and output, and mean in place.
     const TOLERATES_ALIASES: bool = false;
@@ -52,7 +52,7 @@ impl Abi for Standard {
     type Handle = usize;
     type Status = layout::StandardStatus;
 
-    const VERSION: Option<(c_int, c_int)> = Some((1, 0));
+    const ABI_VERSION: Option<(c_int, c_int)> = Some((1, 0));
 }
 
 impl Abi for OpenMpi {

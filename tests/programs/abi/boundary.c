@@ -157,6 +157,12 @@ static void fortran_types_cannot_change(void) {
     MPI_Info_free(&info);
 }
 
+static void version_is_the_headers(void) {
+    int version, subversion;
+    MPI_Get_version(&version, &subversion);
+    CHECK(version == MPI_VERSION && subversion == MPI_SUBVERSION);
+}
+
 int main(int argc, char **argv) {
     int size;
     if (argc > 1 && !strcmp(argv[1], "early")) MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -170,6 +176,7 @@ int main(int argc, char **argv) {
     added_error_codes();
     handles_and_statuses_survive_conversion();
     fortran_types_cannot_change();
+    version_is_the_headers();
     size_of(MPI_COMM_WORLD);
     MPI_Finalize();
     if (argc > 1 && !strcmp(argv[1], "late")) MPI_Comm_size(MPI_COMM_WORLD, &size);

@@ -58,7 +58,8 @@ fn words(text: &str) -> BTreeSet<&str> {
 /// The lines of `probed.h`.
 fn probes(abi: Abi) -> String {
     let mut lines = String::new();
-    for constant in api().constants.iter().filter(|constant| constant.name.starts_with("MPI_")) {
+    let is_probed = |name: &str| name.starts_with("MPI_") || name.starts_with("MPIX_ERR_");
+    for constant in api().constants.iter().filter(|constant| is_probed(&constant.name)) {
         let name = &constant.name;
         lines += &match constant.cell(abi).filter(|cell| !cell.is_ours).map(|cell| &cell.value) {
             Some(Value::Number(_)) => format!("NUMBER({name})\n"),
@@ -90,6 +91,20 @@ fn constants_and_layouts_are_the_vendors() {
             theirs.lines().zip(ours.lines()).filter(|(a, b)| a != b).collect();
         assert!(differences.is_empty(), "{:?}: {differences:?}", vendor.abi);
         assert!(ours.lines().count() > 300 && ours.len() == theirs.len());
+    }
+}
+
+#[test]
+fn every_error_class_of_a_vendor_is_known() {
+    let is_class = |name: &&str| {
+        ["MPI_ERR_", "MPIX_ERR_", "MPI_T_ERR_"].iter().any(|start| name.starts_with(start))
+    };
+    for vendor in Abi::ALL.map(Vendor::of) {
+        let theirs = vendor.preprocessed_header();
+        let names = words(&theirs).into_iter().filter(is_class).map(|name| format!("{name},\n"));
+        let job = Job::shell(r#"cc -I. "$@" -o classes && ./classes"#);
+        let job = job.arg(root().join("tests/programs/abi/classes.c")).args(flags(vendor.abi));
+        job.file("classes.h", names.collect::<String>()).succeeds().prints("ok");
     }
 }
 
