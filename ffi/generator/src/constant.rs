@@ -15,7 +15,7 @@ pub struct Constant {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cell {
     pub value: Value,
-    /// The vendor's header lacks the name.
+    /// The vendor's header lacks the name, or states another version of MPI.
     pub is_ours: bool,
 }
 
