@@ -30,6 +30,7 @@ mod request;
 mod send;
 mod sharing;
 mod shortcut;
+mod spares;
 mod stall;
 mod stats;
 mod unexpected;

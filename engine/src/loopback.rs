@@ -1,7 +1,5 @@
 //! Messages from a process to itself.
 
-use smallvec::smallvec;
-
 use crate::SendMode;
 use crate::core::Protocol;
 use crate::packet::Address;
@@ -21,7 +19,8 @@ impl Protocol {
             && len <= EAGER_LIMIT
             && self.unexpected.has_room_for(len)
         {
-            let mut bytes = smallvec![0; len];
+            let mut bytes = self.unexpected.spares.take(len);
+            bytes.resize(len, 0);
             self.requests[send].buffer.pack(0, &mut bytes);
             self.keep(MYSELF, address, len, Body::Bytes(bytes));
             self.complete(send);

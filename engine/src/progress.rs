@@ -17,6 +17,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::connect::signal;
 use crate::core::Core;
 use crate::patience::{Company, Next, Patience};
+use crate::wire::PerDescriptor;
 use crate::{Engine, StallHook};
 
 /// A sleeper looks at its condition again after this many milliseconds, doubling each time,
@@ -264,7 +265,8 @@ impl Engine {
         // SAFETY: the transports keep these open for as long as the engine lives.
         let transports = descriptors.iter().map(|&raw| unsafe { BorrowedFd::borrow_raw(raw) });
         let all = transports.chain([self.mailbox.wake_engine.as_fd()]);
-        let mut watched = Vec::from_iter(all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
+        let mut watched =
+            PerDescriptor::from_iter(all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         let woken = poll(&mut watched, nap_ms) != Ok(0);
         if watched.last().and_then(PollFd::any) == Some(true) {
             // It fails only if the count is zero already.

@@ -106,7 +106,7 @@ impl Protocol {
                 Target::Receive(receive)
             }
             None => {
-                let body = Body::Bytes(smallvec::SmallVec::with_capacity(len));
+                let body = Body::Bytes(self.unexpected.spares.take(len));
                 self.keep(peer, address, len, body).map_or(Target::Nowhere, Target::Unexpected)
             }
         };

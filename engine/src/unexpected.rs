@@ -5,7 +5,6 @@
 //! does not count on buffering cannot deadlock.
 
 use slab::Slab;
-use smallvec::SmallVec;
 
 use crate::Error;
 use crate::context::ContextId;
@@ -14,6 +13,7 @@ use crate::packet::{Address, Control, Offer};
 use crate::peer::{MYSELF, PeerId};
 use crate::receive::Target;
 use crate::request::{Envelope, RequestId, Stage};
+use crate::spares::{Bytes, Spares};
 
 /// What keeping a message costs beyond its bytes, roughly.
 const OVERHEAD: usize = 192;
@@ -28,7 +28,7 @@ pub struct Message(pub(crate) MessageId);
 
 pub enum Body {
     /// As much as has arrived.
-    Bytes(SmallVec<[u8; 48]>),
+    Bytes(Bytes),
     Offer(Offer),
     /// A send of our own, which waits.
     Local(RequestId),
@@ -63,13 +63,15 @@ pub struct Unexpected {
     bytes: usize,
     limit: usize,
     throttling: bool,
+    pub spares: Spares,
     /// How many there have been.
     pub count: u64,
 }
 
 impl Unexpected {
     pub fn new(limit: usize) -> Self {
-        Self { kept: Slab::new(), bytes: 0, limit, throttling: false, count: 0 }
+        let (kept, spares) = (Slab::new(), Spares::new());
+        Self { kept, bytes: 0, limit, throttling: false, spares, count: 0 }
     }
 
     pub fn has_room_for(&self, len: usize) -> bool {
@@ -98,7 +100,8 @@ impl Unexpected {
 impl Protocol {
     #[inline(never)]
     pub fn keep_bytes(&mut self, peer: PeerId, address: Address, bytes: &[u8]) {
-        self.keep(peer, address, bytes.len(), Body::Bytes(SmallVec::from_slice(bytes)));
+        let copy = self.unexpected.spares.copy_of(bytes);
+        self.keep(peer, address, bytes.len(), Body::Bytes(copy));
     }
 
     /// `None` if the context is gone, and the message with it.
@@ -164,6 +167,7 @@ impl Protocol {
                         (Stage::Eager(peer), envelope.len - bytes.len());
                     self.redirect(peer, Target::Receive(receive));
                 }
+                self.unexpected.spares.put_back(bytes);
             }
             Body::Offer(offer) => self.start_fetch(peer, receive, envelope.len, offer),
             Body::Local(send) => self.copy_locally(send, receive),

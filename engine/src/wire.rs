@@ -11,9 +11,13 @@ use ferrule_transports::shm::{self, Shm};
 use ferrule_transports::tcp::{StreamSink, Tcp};
 use ferrule_transports::verbs::{self, Verbs};
 use ferrule_transports::{Header, Retry};
+use smallvec::{SmallVec, smallvec};
 
 use crate::connect::Channel;
 use crate::peer::PeerId;
+
+/// One item for each descriptor that a sleeper watches. With up to four rails, it needs no heap.
+pub type PerDescriptor<T> = SmallVec<[T; 11]>;
 
 /// A poll of the sockets is a system call, so while other transports are busier it is left out of
 /// this many passes.
@@ -234,10 +238,10 @@ impl Wire {
 
     /// Prepares to sleep. After `Some`, whatever one more pass does not find makes one of the
     /// descriptors readable.
-    pub fn arm(&mut self) -> Option<Vec<RawFd>> {
+    pub fn arm(&mut self) -> Option<PerDescriptor<RawFd>> {
         self.poll_sockets_always();
         let mut descriptors =
-            vec![self.shm.descriptor().as_raw_fd(), self.tcp.descriptor().as_raw_fd()];
+            smallvec![self.shm.descriptor().as_raw_fd(), self.tcp.descriptor().as_raw_fd()];
         if self.verbs.is_active() {
             descriptors.extend(self.verbs.arm());
         }

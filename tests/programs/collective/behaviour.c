@@ -1,16 +1,12 @@
 /* What collectives promise besides their data. For 2 or more ranks. */
 #include <limits.h>
 
+#include "allocations.h"
 #include "check.h"
 
 static int me, size;
 
-extern void *__libc_malloc(size_t), *__libc_realloc(void *, size_t);
-static __thread long allocations;
-void *malloc(size_t bytes) { return allocations++, __libc_malloc(bytes); }
-void *realloc(void *old, size_t bytes) { return allocations++, __libc_realloc(old, bytes); }
-
-/* The engine allocates when its queues grow or it sleeps, so the best round counts. */
+/* The engine allocates when its queues grow, so the best round counts. */
 static void repeated_calls_allocate_nothing(void) {
     int in[64] = {0}, out[64], counts[64], displs[64];
     for (int rank = 0; rank < size; rank++) counts[rank] = 1, displs[rank] = rank;

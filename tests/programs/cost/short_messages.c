@@ -1,6 +1,7 @@
 /* Repeats one step of the short-message path on rank 0, in such a way that it never has to wait.
  * It counts allocations itself, and tells callgrind when to count instructions.
  * usage: short_messages send|receive|isend|irecv */
+#include "allocations.h"
 #include "check.h"
 
 #include <fcntl.h>
@@ -8,13 +9,6 @@
 
 /* Fewer than a ring holds. The last round counts, and the others warm up. */
 enum { MESSAGES = 100, ROUNDS = 3 };
-
-static __thread long allocations;
-
-void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
-void *malloc(size_t size) { return allocations++, __libc_malloc(size); }
-void *calloc(size_t count, size_t size) { return allocations++, __libc_calloc(count, size); }
-void *realloc(void *old, size_t size) { return allocations++, __libc_realloc(old, size); }
 
 static double values[MESSAGES];
 

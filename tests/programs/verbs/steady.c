@@ -1,12 +1,6 @@
 /* steady COUNT: a ping-pong of 8 bytes that allocates nothing once it is warm. */
+#include "allocations.h"
 #include "check.h"
-
-static _Thread_local long allocations;
-
-void *__libc_malloc(size_t size), *__libc_calloc(size_t count, size_t size), *__libc_realloc(void *old, size_t size);
-void *malloc(size_t size) { return allocations++, __libc_malloc(size); }
-void *calloc(size_t count, size_t size) { return allocations++, __libc_calloc(count, size); }
-void *realloc(void *old, size_t size) { return allocations++, __libc_realloc(old, size); }
 
 /* It tests in a loop, since on emulated machines a wait would often fall asleep. */
 static void receive(long *value, int peer) {

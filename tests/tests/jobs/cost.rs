@@ -1,4 +1,14 @@
-//! Counts what a short message costs in the release build, so that no feature slows it unnoticed.
+//! Counts what a message costs, so that no feature slows it unnoticed.
+
+use ferrule_tests::{compile, mpiexec};
+
+#[test]
+fn early_messages_and_sleep_allocate_nothing_once_warm() {
+    let program = compile("cost/early_messages.c");
+    for transport in ["shm", "tcp"] {
+        mpiexec(2, &program).env("FERRULE_TRANSPORTS", transport).succeeds();
+    }
+}
 
 mod slow {
     use ferrule_tests::*;

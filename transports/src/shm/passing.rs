@@ -3,7 +3,15 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, cmsg_space, recvmsg, sendmsg,
+};
+
+const CONTROL_LEN: usize = cmsg_space::<[RawFd; 2]>();
+
+/// Room for two descriptors, aligned as a `cmsghdr`. Every wake-up needs one, so it is on the stack.
+#[repr(align(8))]
+struct Control([u8; CONTROL_LEN]);
 
 /// Sends as many of `bytes` as fit. `descriptors` go with the first, and need a Unix socket.
 pub fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd]) -> io::Result<usize> {
@@ -20,11 +28,11 @@ pub fn receive(
     bytes: &mut [u8],
     descriptors: &mut Vec<OwnedFd>,
 ) -> io::Result<usize> {
-    let mut control = nix::cmsg_space!([RawFd; 2]);
+    let mut control = Control([0; CONTROL_LEN]);
     let mut slices = [IoSliceMut::new(bytes)];
     let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
     let message =
-        recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut slices, Some(&mut control), flags)?;
+        recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut slices, Some(&mut control.0), flags)?;
     // The kernel drops descriptors that do not fit under the limit, and says only "truncated".
     for control in message.cmsgs().map_err(|_| io::Error::from_raw_os_error(libc::EMFILE))? {
         if let ControlMessageOwned::ScmRights(raw) = control {
