@@ -4,7 +4,7 @@ use std::io;
 
 use ferrule_base::settings::engine::Transport;
 use ferrule_datatype::Buffer;
-use ferrule_transports::verbs::{Published, Remote, RemoteOp};
+use ferrule_transports::verbs::{Published, Remote, RemoteOp, Verbs};
 
 use crate::core::Core;
 use crate::peer::{Connection, MYSELF, PeerId};
@@ -39,7 +39,7 @@ impl Engine {
     }
 
     /// Starts `op` between `buffer` and as many bytes at `remote`, which `rank` has published. The
-    /// request is done when the target's device is. An atomic leaves the old value in `buffer`.
+    /// request is done when the target's device has answered. An atomic leaves the old value in `buffer`.
     ///
     /// With no rank, it goes through our own device to memory that we have published. That is how
     /// to update a word that others update by RDMA, since the CPU's atomics do not exclude those.
@@ -51,6 +51,30 @@ impl Engine {
         op: RemoteOp,
         buffer: Buffer,
     ) -> Request {
+        self.when_connected(id, rank, |core, peer| {
+            core.start_transfer(peer, op, buffer.clone(), |verbs, token| {
+                verbs.start(peer, op, (buffer.clone(), 0..buffer.len()), remote, token);
+            })
+        })
+    }
+
+    /// The request is done when the writes and atomics that were started before are in the target's
+    /// memory. `published` is any byte that it has published.
+    pub fn start_flush(&self, id: ContextId, rank: Option<u32>, published: Remote) -> Request {
+        self.when_connected(id, rank, |core, peer| {
+            core.start_transfer(peer, RemoteOp::Read, Buffer::EMPTY, |verbs, token| {
+                verbs.start_flush(peer, published, token);
+            })
+        })
+    }
+
+    /// Runs `start` once the link is open or has failed.
+    fn when_connected(
+        &self,
+        id: ContextId,
+        rank: Option<u32>,
+        start: impl Fn(&mut Core, PeerId) -> Request,
+    ) -> Request {
         loop {
             let started = self.with(|core| {
                 let peer = rank.map_or(MYSELF, |rank| core.protocol.route(id, rank).peer);
@@ -58,7 +82,7 @@ impl Engine {
                     Connection::Open(link) => !link.farewell.is_unused(),
                     other => peer == MYSELF || matches!(other, Connection::Failed(_)),
                 };
-                is_settled.then(|| core.start_remote(peer, remote, op, buffer.clone()))
+                is_settled.then(|| start(core, peer))
             });
             match (started, rank) {
                 (Some(request), _) => return request,
@@ -70,20 +94,20 @@ impl Engine {
 }
 
 impl Core {
-    fn start_remote(
+    /// `post` is given the token by which the transport reports the transfer.
+    fn start_transfer(
         &mut self,
         peer: PeerId,
-        remote: Remote,
         op: RemoteOp,
         buffer: Buffer,
+        post: impl FnOnce(&mut Verbs, u64),
     ) -> Request {
-        let request = self.protocol.requests.add(buffer.clone());
+        let request = self.protocol.requests.add(buffer);
         match self.prepare_remote(peer, op) {
             Ok(()) => {
                 self.protocol.requests[request].stage = Stage::Fetching(peer);
                 self.protocol.peers[peer].offers += 1;
-                let (whole, token) = (0..buffer.len(), Token(request, None));
-                self.wire.verbs.start(peer, op, (buffer, whole), remote, token.to_bits());
+                post(&mut self.wire.verbs, Token(request, None).to_bits());
                 self.protocol.stirred = true;
             }
             Err(error) => self.protocol.fail(request, error),

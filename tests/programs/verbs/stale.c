@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -61,6 +62,14 @@ static void by_madvise(void) {
 
 static void by_map_fixed(void) { map(buffer + BYTES - PAGE, PAGE, PRIVATE | MAP_FIXED, -1); }
 
+/* The kernel reports neither call. */
+static void by_shmat(void) {
+    int id = shmget(IPC_PRIVATE, PAGE, 0600);
+    CHECK_EQ(shmat(id, buffer + BYTES / 2, SHM_REMAP), buffer + BYTES / 2);
+    CHECK(shmctl(id, IPC_RMID, NULL) == 0 && shmdt(buffer + BYTES / 2) == 0);
+    map(buffer + BYTES / 2, PAGE, PRIVATE | MAP_FIXED, -1);
+}
+
 static void by_brk(void) {
     CHECK_EQ(sbrk(0), buffer + BYTES);
     CHECK_EQ(syscall(SYS_brk, buffer), buffer);
@@ -89,6 +98,7 @@ static const struct way {
     {from_malloc, by_free, 1},      {from_mmap, by_munmap, 1},     {from_mmap, by_mremap_onto, 1},
     {from_mmap, by_mremap_away, 1}, {from_mmap, by_madvise, 1},    {from_mmap, by_map_fixed, 1},
     {from_brk, by_brk, 1},          {from_file, by_truncation, 0}, {from_mmap, by_fork, 0},
+    {from_mmap, by_shmat, 1},
 };
 
 static void *replace(void *way) { return ((const struct way *)way)->replace(), NULL; }

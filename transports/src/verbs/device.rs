@@ -205,6 +205,9 @@ pub trait Device: Send + Sync + 'static {
     /// Whoever is told the remote key can use the memory as `access` allows.
     unsafe fn register(&self, memory: Range<usize>, access: Access) -> io::Result<Self::Region>;
 
+    /// Whether a forked child goes without the pages that are pinned at the time.
+    fn hides_pinned_pages(&self) -> bool;
+
     fn create_queue(&self) -> io::Result<Self::Queue>;
 
     /// Posts buffers, each with the id for its completion.

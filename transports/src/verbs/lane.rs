@@ -3,6 +3,9 @@
 //! Work is numbered by *tickets*. A completion frees its own ticket and all before it, so most
 //! work asks for none. Invariant: whenever something has run out, be it the send queue or send
 //! buffers, a completion that frees some of it has been asked for.
+//!
+//! A completion says that the peer's device has acknowledged the work, whose bytes may still be on
+//! the bus to the peer's memory. A read cannot pass them there, so a *flush* is a read of one byte.
 
 use std::collections::VecDeque;
 
@@ -27,6 +30,15 @@ impl Default for Scratch {
     }
 }
 
+/// What is known of the writes and atomics of a lane's transfers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Landing {
+    Unknown,
+    /// The last flush is behind them all.
+    Flushing,
+    Landed,
+}
+
 pub struct Lane<D: Device> {
     pub queue: D::Queue,
     link: LinkId,
@@ -40,6 +52,9 @@ pub struct Lane<D: Device> {
     posted: u32,
     signalled: u32,
     completed: u32,
+    /// The ticket of the last flush.
+    flushed: u32,
+    landing: Landing,
     /// Our share of the rail's `awaited`.
     awaited: usize,
     /// Send buffers in use, each with its ticket.
@@ -68,6 +83,8 @@ impl<D: Device> Lane<D> {
             posted: 0,
             signalled: 0,
             completed: 0,
+            flushed: 0,
+            landing: Landing::Landed,
             awaited: 0,
             buffers: VecDeque::new(),
             most_buffers: usize::from(on.station.sends).div_ceil(4),
@@ -168,16 +185,41 @@ impl<D: Device> Lane<D> {
         }
     }
 
-    /// Whether all work is complete. If not, a completion will come.
-    pub fn flush(&mut self, rail: &mut Rail<D>) -> bool {
-        if self.signalled != self.posted {
-            self.probe(rail);
+    /// To be called for each piece of a transfer that changes the peer's memory.
+    pub fn note_write(&mut self) {
+        self.landing = Landing::Unknown;
+    }
+
+    /// Whether all such pieces are known to be in the peer's memory.
+    pub fn writes_have_landed(&self) -> bool {
+        self.landing == Landing::Landed
+    }
+
+    /// There must be room. `readable` is any byte of the peer's that has no relaxed ordering.
+    pub fn post_flush(&mut self, rail: &mut Rail<D>, readable: Target, piece: u32) {
+        let (verb, local) = (Verb::Remote(RemoteOp::Read, readable), rail.station.flush_byte());
+        // SAFETY: the byte outlives the queue pair, and nobody looks at it.
+        unsafe { self.post(rail, verb, local, false, piece, true) };
+        (self.flushed, self.landing) = (self.posted, Landing::Flushing);
+    }
+
+    /// Whether all work, frames included, is in the peer's memory. If not, a completion will come.
+    pub fn flush_all(&mut self, rail: &mut Rail<D>, readable: Target) -> bool {
+        if self.flushed != self.posted && self.has_room(rail) {
+            self.post_flush(rail, readable, NO_PIECE);
         }
+        self.flushed == self.posted && self.is_idle()
+    }
+
+    pub fn is_idle(&self) -> bool {
         self.completed == self.posted
     }
 
     pub fn complete(&mut self, rail: &mut Rail<D>, ticket: u32) {
         self.completed = ticket;
+        if self.landing == Landing::Flushing && ticket == self.flushed {
+            self.landing = Landing::Landed;
+        }
         self.awaited -= 1;
         rail.awaited -= 1;
         rail.send_completions += 1;

@@ -27,11 +27,11 @@ mod station;
 mod transfer;
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::adapter::{Adapter, installed_ports};
 use self::cache::Cache;
-pub use self::cache::can_watch_memory;
 pub use self::connect::{Connection, Connector, Options, Pending};
 pub use self::device::RemoteOp;
 use self::device::{Device, Queue, Target};
@@ -39,7 +39,7 @@ pub use self::error::Error;
 use self::grants::{Grant, Streak};
 use self::lane::{Lane, Scratch};
 use self::rail::Rail;
-pub use self::remote::{Exposure, Published, Remote};
+pub use self::remote::{Exposure, PortSet, Published, Remote};
 pub use self::station::MAX_PAYLOAD;
 use self::transfer::Transfers;
 use crate::link_map::LinkMap;
@@ -47,6 +47,11 @@ use crate::{LinkId, Traffic};
 
 /// Further ports are not used.
 pub const MAX_RAILS: usize = 8;
+
+/// Why registrations cannot be cached in this process, if so.
+pub fn can_watch_memory() -> io::Result<()> {
+    cache::subscribe(adapter::hides_pinned_pages()).map(drop)
+}
 
 struct Link<D: Device> {
     lanes: Box<[Lane<D>]>,

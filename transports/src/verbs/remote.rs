@@ -1,5 +1,6 @@
 //! Memory that peers may use, and how they are told of it.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,27 @@ impl Remote {
     }
 }
 
+/// The ports that a process has open, for comparison with another process of the same node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PortSet {
+    /// Digests of all their names, and of the name of the device that does the atomics.
+    all: u64,
+    atomic_device: u64,
+}
+
+impl PortSet {
+    fn of(names: &[&str]) -> Self {
+        let digests = BuildHasherDefault::<DefaultHasher>::default();
+        let device = names[ATOMIC_RAIL].split(':').next();
+        Self { all: digests.hash_one(names), atomic_device: digests.hash_one(device) }
+    }
+
+    /// Whether the two processes' atomics exclude each other. Those of two devices do not.
+    pub fn shares_atomics_with(&self, other: &Self) -> bool {
+        self.atomic_device == other.atomic_device
+    }
+}
+
 /// Memory that one peer may read until it is retired.
 #[must_use]
 pub struct Exposure {
@@ -59,11 +81,17 @@ impl Exposure {
 pub struct Published<D: Device = Adapter> {
     _regions: Vec<D::Region>,
     remote: Remote,
+    ports: PortSet,
 }
 
 impl<D: Device> Published<D> {
     pub fn remote(&self) -> Remote {
         self.remote
+    }
+
+    /// Those that it is registered with.
+    pub fn ports(&self) -> PortSet {
+        self.ports
     }
 }
 
@@ -120,7 +148,8 @@ impl<D: Device> Verbs<D> {
         }
         let remote =
             Remote { address: memory.start as u64, keys, atomics: first.device.port().atomics };
-        Ok(Some(Published { _regions: regions, remote }))
+        let names = Vec::from_iter(stations.iter().map(|it| it.device.port().name.as_str()));
+        Ok(Some(Published { _regions: regions, remote, ports: PortSet::of(&names) }))
     }
 
     /// Whether a link has the lane that atomics on its peer's memory need.

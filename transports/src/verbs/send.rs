@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use super::Verbs;
 use super::device::{Device, RemoteOp, Side, Verb};
-use super::lane::NO_PIECE;
+use super::lane::{Lane, NO_PIECE};
 use super::packet::{self, OVERHEAD, Prefix, Signal};
 use super::rail::BATCH;
 use super::ring::{self, Writer};
@@ -103,9 +103,11 @@ impl<D: Device> Verbs<D> {
         !completions.is_empty()
     }
 
-    /// Whether the peer's device has all that we sent.
+    /// Whether the peer will find every frame that we sent, however it learns that we have left.
     pub fn is_flushed(&mut self, id: LinkId) -> bool {
-        let lanes = self.links[id].lanes.iter_mut();
-        lanes.fold(true, |all, lane| lane.flush(&mut self.rails[lane.rail]) & all)
+        let link = &mut self.links[id];
+        let (home, others) = link.lanes.split_first_mut().expect("a link has a lane");
+        home.flush_all(&mut self.rails[home.rail], link.peer_gates)
+            && others.iter().all(Lane::is_idle)
     }
 }

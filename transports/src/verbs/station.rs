@@ -24,7 +24,7 @@ const FEWEST_RECEIVES: usize = 16;
 pub const GATES: usize = 16 << 10;
 
 pub struct Station<D: Device> {
-    /// The receive buffers, and after them the send buffers. All peers share them.
+    /// The receive buffers, the send buffers, and a byte for flushes. All peers share them.
     buffers: Pinned<D>,
     pub receives: u16,
     pub sends: u16,
@@ -41,7 +41,7 @@ impl<D: Device> Station<D> {
         let receives = (budget / BUFFER * 2 / 3).max(FEWEST_RECEIVES).min(device.depths().receives);
         let sends = receives.div_ceil(2);
         let station = Self {
-            buffers: Pinned::new(&device, (receives + sends) * BUFFER, Access::Local)?,
+            buffers: Pinned::new(&device, (receives + sends) * BUFFER + 1, Access::Local)?,
             receives: receives as u16,
             sends: sends as u16,
             gates: Pinned::new(&device, GATES, Access::Shared)?,
@@ -70,6 +70,11 @@ impl<D: Device> Station<D> {
     #[inline]
     pub fn local(&self, buffer: u16, len: usize) -> Local {
         self.buffers.local(usize::from(buffer) * BUFFER, len)
+    }
+
+    /// Where every flush puts the byte that it reads.
+    pub fn flush_byte(&self) -> Local {
+        self.local(self.receives + self.sends, 1)
     }
 
     /// `None` for a link that has none.

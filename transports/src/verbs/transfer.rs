@@ -4,6 +4,9 @@
 //! the local memory can be registered, the device uses it directly. If it is short, scattered or
 //! beyond the limit for pinning, the pieces pass through send buffers, so a transfer never fails
 //! for want of memory.
+//!
+//! A write or an atomic is complete once it is acknowledged. Only a flush, which is a transfer of
+//! one piece for each lane that was written, proves that it is in the peer's memory.
 
 use std::ops::Range;
 
@@ -13,6 +16,7 @@ use slab::Slab;
 use super::Verbs;
 use super::cache::{Cache, Lease};
 use super::device::{Access, Device, Local, RemoteOp, Verb};
+use super::lane::Lane;
 use super::remote::{ATOMIC_RAIL, Remote};
 use super::station::{MAX_PAYLOAD, Station};
 use crate::{LinkId, Sink};
@@ -33,8 +37,27 @@ struct Transfer {
     range: Range<usize>,
     remote: Remote,
     lease: Option<Lease>,
+    /// For a flush, a bit for each lane that has yet to get its piece.
+    lanes_to_flush: u8,
     posted: usize,
     completed: usize,
+}
+
+impl Transfer {
+    fn empty(link: LinkId, remote: Remote, token: u64) -> Self {
+        Self {
+            link,
+            token,
+            op: RemoteOp::Read,
+            buffer: Buffer::EMPTY,
+            range: 0..0,
+            remote,
+            lease: None,
+            lanes_to_flush: 0,
+            posted: 0,
+            completed: 0,
+        }
+    }
 }
 
 struct Piece {
@@ -123,8 +146,26 @@ impl<D: Device> Verbs<D> {
             if lease.is_some() { &mut self.counts.direct } else { &mut self.counts.frames };
         *(if op == RemoteOp::Write { &mut traffic.sent } else { &mut traffic.received }) +=
             range.len() as u64;
-        let transfer =
-            Transfer { link: id, token, op, buffer, range, remote, lease, posted: 0, completed: 0 };
+        self.enqueue(Transfer { op, buffer, range, lease, ..Transfer::empty(id, remote, token) });
+    }
+
+    /// The sink hears of `token` once the writes and atomics that were started before are in the
+    /// peer's memory. `published` is any byte that the peer has published.
+    pub fn start_flush(&mut self, id: LinkId, published: Remote, token: u64) {
+        let link = &self.links[id];
+        // A piece that is still to be posted may take any lane.
+        let needs_flush = |lane: &Lane<D>| !lane.writes_have_landed() || !link.transfers.is_empty();
+        let lanes = link.lanes.iter().rev();
+        let lanes_to_flush = lanes.fold(0, |bits, lane| bits << 1 | u8::from(needs_flush(lane)));
+        if lanes_to_flush == 0 {
+            return self.transfers.done.push((id, token, 0));
+        }
+        let range = 0..lanes_to_flush.count_ones() as usize;
+        self.enqueue(Transfer { range, lanes_to_flush, ..Transfer::empty(id, published, token) });
+    }
+
+    fn enqueue(&mut self, transfer: Transfer) {
+        let id = transfer.link;
         let queue = &mut self.links[id].transfers;
         queue.push_back(self.transfers.all.insert(transfer));
         if queue.len() == 1 && !self.post_pieces(id) {
@@ -146,12 +187,32 @@ impl<D: Device> Verbs<D> {
     /// Whether all of a link's pieces are out.
     fn post_pieces(&mut self, id: LinkId) -> bool {
         while let Some(&index) = self.links[id].transfers.front() {
-            if !self.post_piece(index) {
+            let is_flush = self.transfers.all[index].lanes_to_flush != 0;
+            let had_room = if is_flush { self.post_flush(index) } else { self.post_piece(index) };
+            if !had_room {
                 return false;
             }
             let transfer = &self.transfers.all[index];
             self.links[id].transfers.pop_front_if(|_| transfer.posted == transfer.range.len());
         }
+        true
+    }
+
+    /// Whether the flush's next lane had room.
+    fn post_flush(&mut self, index: usize) -> bool {
+        let flush = &mut self.transfers.all[index];
+        let next = flush.lanes_to_flush.trailing_zeros() as usize;
+        let lane = &mut self.links[flush.link].lanes[next];
+        let rail = &mut self.rails[lane.rail];
+        if !lane.has_room(rail) {
+            return false;
+        }
+        let piece = Piece { transfer: index, offset: 0, len: 1, landing: None };
+        let piece = self.transfers.pieces.insert(piece) as u32;
+        lane.post_flush(rail, flush.remote.on(lane.peer_rail), piece);
+        lane.load += 1;
+        flush.lanes_to_flush &= !(1 << next);
+        flush.posted += 1;
         true
     }
 
@@ -193,6 +254,9 @@ impl<D: Device> Verbs<D> {
             unsafe { lane.post(rail, verb, local, false, piece, true) };
         }
         entry.insert(Piece { transfer: index, offset, len, landing });
+        if op != RemoteOp::Read {
+            lane.note_write();
+        }
         lane.load += len;
         transfer.posted += len;
         true

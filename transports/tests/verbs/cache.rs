@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferrule_base::settings::verbs::CacheMode;
 use ferrule_transports::verbs::{Options, can_watch_memory};
-use memmap2::{MmapMut, UncheckedAdvice};
+use memmap2::{Advice, MmapMut, UncheckedAdvice};
 
 use crate::cluster::{Cluster, OPTIONS, link};
 use crate::fabric::Model;
@@ -53,6 +53,53 @@ fn a_registration_lasts_until_one_of_its_pages_is_dropped() {
         // SAFETY: the pages hold only zeros, as they will afterwards.
         unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, MIB / 2, 1) }.unwrap();
     }
+}
+
+/// Puts new pages at `place` with no event. They are System V's, or anonymous ones after those.
+fn replace_in_silence(place: &[u8], anonymous: bool) {
+    let (start, len) = (place.as_ptr().cast_mut().cast(), place.len());
+    // SAFETY: the pages hold only zeros, as they will afterwards.
+    unsafe {
+        let id = libc::shmget(libc::IPC_PRIVATE, len, 0o600);
+        assert_eq!(libc::shmat(id, start, libc::SHM_REMAP), start);
+        libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
+        if anonymous {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+            assert_eq!(
+                libc::mmap(start, len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0),
+                start
+            );
+        }
+    }
+}
+
+#[test]
+fn pages_that_are_replaced_with_no_event_are_registered_again() {
+    let Some(mut cluster) = cluster(OPTIONS) else { return };
+    for (anonymous, is_watched_again) in [(false, false), (true, false), (true, true)] {
+        let map = MmapMut::map_anon(4 * MIB).unwrap();
+        assert!(is_cached(&mut cluster, &map[..2 * MIB]));
+        replace_in_silence(&map[MIB..3 * MIB], anonymous);
+        assert!(!is_watched_again || is_cached(&mut cluster, &map[2 * MIB..3 * MIB]));
+        assert!(registers(&mut cluster, &map[..2 * MIB]), "{anonymous} {is_watched_again}");
+        assert!(!anonymous || is_cached(&mut cluster, &map[..2 * MIB]));
+    }
+}
+
+#[test]
+fn a_buffer_that_spans_mappings_is_cached() {
+    let Some(mut cluster) = cluster(OPTIONS) else { return };
+    let map = MmapMut::map_anon(2 * MIB).unwrap();
+    map.advise_range(Advice::DontDump, MIB, MIB).unwrap();
+    assert!(is_cached(&mut cluster, &map));
+}
+
+#[test]
+fn nothing_stays_pinned_where_a_forked_child_would_lack_it() {
+    let Some(mut cluster) = cluster(OPTIONS) else { return };
+    cluster.processes[0].ports[0].with_nic(|nic| nic.hides_pinned_pages = true);
+    assert!(registers(&mut cluster, &vec![1; MIB]));
+    assert_eq!(pinned(&cluster), 0);
 }
 
 #[test]

@@ -60,9 +60,11 @@ impl Simulated {
                 port: port.clone(),
                 is_down: false,
                 refuses_to_pin: false,
+                hides_pinned_pages: false,
                 regions: Default::default(),
                 receives: Default::default(),
                 completions: Default::default(),
+                bus: Default::default(),
                 events: Default::default(),
                 armed: false,
                 woken: false,
@@ -107,6 +109,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         self.fabric.with(|fabric| {
             let nic = &mut fabric.nics[self.nic];
+            nic.land_all();
             nic.regions.remove(&self.number);
             fabric.pairs.remove(&self.number);
             // As mlx5 does, with no word of the receive buffers among them.
@@ -190,6 +193,10 @@ impl Device for Simulated {
         let handle = self.handle();
         self.with_nic(|nic| nic.regions.insert(handle.number, (memory, access)));
         Ok(handle)
+    }
+
+    fn hides_pinned_pages(&self) -> bool {
+        self.with_nic(|nic| nic.hides_pinned_pages)
     }
 
     fn create_queue(&self) -> io::Result<Handle> {

@@ -3,7 +3,8 @@
 //! It is strict where hardware is: keys, bounds, queue depths, addresses and sequence numbers.
 //! What would be our own bug panics; what a peer or the network can cause is a failed completion.
 //! Memory is read when the work runs, not when it is posted, and a write lands a few bytes at a
-//! time, in any order unless the port promises otherwise.
+//! time, in any order unless the port promises otherwise. A port may also acknowledge what is still
+//! on its bus. As on PCIe, that keeps its order, and only a read of memory has to wait for it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -26,12 +27,24 @@ pub struct Model {
     pub max_inline: usize,
     pub max_message: u32,
     pub in_order: bool,
+    /// What arrives is acknowledged before it is in memory.
+    pub lands_late: bool,
 }
 
 impl Default for Model {
     fn default() -> Self {
-        Self { depths: Depths::WANTED, max_inline: 220, max_message: 1 << 30, in_order: false }
+        let (in_order, lands_late) = (false, false);
+        Self { depths: Depths::WANTED, max_inline: 220, max_message: 1 << 30, in_order, lands_late }
     }
+}
+
+/// A bus delivers in one step of this many.
+const BUS_DELAY: u8 = 8;
+
+/// What a port has taken from the network.
+pub enum Store {
+    Bytes(usize, Vec<u8>),
+    Arrival(Completion),
 }
 
 pub struct Nic {
@@ -39,10 +52,13 @@ pub struct Nic {
     pub port: Port,
     pub is_down: bool,
     pub refuses_to_pin: bool,
+    pub hides_pinned_pages: bool,
     pub regions: BTreeMap<u32, (Range<usize>, Access)>,
     pub receives: VecDeque<(u64, Local)>,
     /// By side, each with the number of the work that it retires.
     pub completions: [VecDeque<(Completion, u64)>; 2],
+    /// On its way to memory, oldest first.
+    pub bus: VecDeque<Store>,
     pub events: VecDeque<Event>,
     pub armed: bool,
     pub woken: bool,
@@ -103,6 +119,28 @@ impl Nic {
         }
     }
 
+    fn store(&mut self, store: Store) {
+        self.bus.push_back(store);
+        if !self.model.lands_late {
+            self.land_all();
+        }
+    }
+
+    fn land_one(&mut self) {
+        match self.bus.pop_front() {
+            // SAFETY: they lie within a region, and the bus is emptied before one is dropped.
+            Some(Store::Bytes(address, bytes)) => unsafe {
+                copy_nonoverlapping(bytes.as_ptr(), pointer(address), bytes.len());
+            },
+            Some(Store::Arrival(completion)) => self.complete(Side::Receive, completion, 0),
+            None => {}
+        }
+    }
+
+    pub fn land_all(&mut self) {
+        (0..self.bus.len()).for_each(|_| self.land_one());
+    }
+
     fn complete(&mut self, side: Side, completion: Completion, number: u64) {
         let Depths { receives, send_completions, .. } = self.model.depths;
         let queue = &mut self.completions[side as usize];
@@ -118,8 +156,12 @@ impl Fabric {
         Self { nics, pairs, busy, last_number: 0, not_ready: 0, rng: Rng::with_seed(seed) }
     }
 
-    /// Lets one queue pair do a little.
+    /// Lets one queue pair do a little, and now and then a bus.
     pub fn step(&mut self) {
+        let nic = self.rng.usize(..self.nics.len());
+        if !self.nics[nic].bus.is_empty() && self.rng.u8(..BUS_DELAY) == 0 {
+            self.nics[nic].land_one();
+        }
         if let Some(index) = self.rng.choice(0..self.busy.len()) {
             let number = self.busy[index];
             if self.pairs.get(&number).is_some_and(|pair| !pair.work.is_empty()) {
@@ -186,7 +228,7 @@ impl Fabric {
                 assert!(local.len <= room.len, "a send is longer than its receive");
                 // SAFETY: both are within regions that are registered.
                 unsafe { copy_nonoverlapping(ours, nic.local(room, true), len) };
-                nic.complete(Side::Receive, Completion::new(id, peer, local.len, 0), 0);
+                nic.store(Store::Arrival(Completion::new(id, peer, local.len, 0)));
                 return Ok(true);
             }
         };
@@ -197,20 +239,25 @@ impl Fabric {
                 self.rng.shuffle(unplaced);
             }
         }
-        self.nics[*here].bytes_fetched += if fetches { len } else { 0 };
+        if fetches {
+            self.nics[*here].bytes_fetched += len;
+            self.nics[there].land_all();
+        }
+        let (nic, address) = (&mut self.nics[there], theirs.expose_provenance());
         assert!(!op.is_atomic() || len == 8 && theirs.addr().is_multiple_of(8));
         // SAFETY: both are within regions that are registered, and an atomic's word is aligned.
         unsafe {
-            let update = |change: &dyn Fn(u64) -> u64| {
+            let mut update = |change: &dyn Fn(u64) -> u64| {
                 let old = theirs.cast::<u64>().read();
-                theirs.cast::<u64>().write(change(old));
+                nic.store(Store::Bytes(address, change(old).to_ne_bytes().to_vec()));
                 ours.cast::<u64>().write_unaligned(old);
             };
             match op {
                 RemoteOp::Read => copy_nonoverlapping(theirs, ours, len),
                 RemoteOp::Write => {
                     let part = unplaced.pop().unwrap();
-                    copy_nonoverlapping(ours.add(part.start), theirs.add(part.start), part.len());
+                    let bytes = std::slice::from_raw_parts(ours.add(part.start), part.len());
+                    nic.store(Store::Bytes(address + part.start, bytes.to_vec()));
                 }
                 RemoteOp::FetchAdd(add) => update(&|old| old.wrapping_add(add)),
                 RemoteOp::CompareSwap { expected, new } => {

@@ -25,6 +25,7 @@ fn random_traffic_survives_every_kind_of_device() {
             depths: [Depths::WANTED, SHALLOW][pick(1, 2)],
             in_order: pick(2, 2) == 1,
             max_inline: [220, 60, 0][pick(4, 3)],
+            lands_late: seed % 5 == 0,
             ..Model::default()
         };
         let options = Options { rings: [16, 1, 0][pick(12, 3)], ..OPTIONS };
@@ -51,6 +52,23 @@ fn random_traffic_survives_every_kind_of_device() {
         assert_eq!(by_ring > 0, options.rings > 0, "seed {seed}");
         assert!(cluster.processes.iter().all(|it| it.inbox.failures.is_empty()), "seed {seed}");
         cluster.run_until(|it| it.processes[0].verbs.is_flushed(link(1)));
+    }
+}
+
+#[test]
+fn a_peer_finds_every_frame_of_a_link_that_is_flushed() {
+    for seed in 0..20 {
+        let model = Model { lands_late: true, ..Model::default() };
+        let mut cluster = Cluster::star(seed, 1, 1, model, OPTIONS);
+        if seed % 2 == 0 {
+            warm_ring(&mut cluster, 1, 0);
+        }
+        let before = cluster.processes[0].received(1);
+        (0..10).for_each(|_| cluster.send(1, 0, 8));
+        cluster.run_until(|it| it.processes[1].verbs.is_flushed(link(0)));
+        let receiver = &mut cluster.processes[0];
+        receiver.verbs.drain(link(1), &mut receiver.inbox);
+        assert_eq!(receiver.received(1), before + 10, "seed {seed}");
     }
 }
 

@@ -1,9 +1,11 @@
 //! Reads, writes and atomics.
 
 use ferrule_datatype::Buffer;
-use ferrule_transports::verbs::{Remote, RemoteOp};
+use ferrule_transports::verbs::device::Depths;
+use ferrule_transports::verbs::{Connector, Remote, RemoteOp, Verbs};
 
 use crate::cluster::{Cluster, OPTIONS, link};
+use crate::device::{Shared, Simulated};
 use crate::fabric::{Model, REMOTE_ACCESS_ERROR};
 
 fn data(len: usize) -> Vec<u8> {
@@ -86,6 +88,75 @@ fn atomics_of_many_peers_and_of_the_owner_count_exactly() {
         transfer(&mut cluster, swap, &mut old, published.remote());
         assert_eq!(u64::from_ne_bytes(old), found);
     }
+}
+
+/// Returns how many work requests it took.
+fn flush(cluster: &mut Cluster, published: Remote) -> u64 {
+    const TOKEN: u64 = 7;
+    let posts = |cluster: &Cluster| cluster.processes[1].counter("verbs_work_requests");
+    let before = posts(cluster);
+    cluster.processes[1].verbs.start_flush(link(0), published, TOKEN);
+    cluster.run_until(|it| it.processes[1].inbox.transfers.contains(&TOKEN));
+    cluster.processes[1].inbox.transfers.clear();
+    posts(cluster) - before
+}
+
+#[test]
+fn only_a_flush_proves_that_writes_and_atomics_have_landed() {
+    let mut late = 0;
+    for seed in 0..24 {
+        // With a shallow queue, the flush is started while pieces wait for their turn.
+        let depths = Depths { sends: if seed % 2 == 0 { 4 } else { 128 }, ..Depths::WANTED };
+        let model = Model { depths, lands_late: true, max_message: 20_000, ..Model::default() };
+        let mut cluster = Cluster::star(seed, 1, 1 + seed as u16 % 3, model, OPTIONS);
+        let mut words = vec![0_u64; 1 << 16];
+        let memory = span(&mut words);
+        // SAFETY: the words outlive this, and change only in a step of the fabric.
+        let published = unsafe { cluster.processes[0].verbs.publish(memory.clone()) };
+        let published = published.unwrap().unwrap();
+        let remote = published.remote();
+        let first = std::ptr::with_exposed_provenance::<u8>(memory.start);
+        // SAFETY: as above.
+        let holds =
+            |bytes: &[u8]| unsafe { std::slice::from_raw_parts(first, bytes.len()) } == bytes;
+
+        for (len, waits) in [(8, true), (100, false), (300_000, true), (400_000, false)] {
+            let mut bytes = vec![(len % 251) as u8; len];
+            if waits {
+                transfer(&mut cluster, RemoteOp::Write, &mut bytes, remote);
+                late += u32::from(!holds(&bytes));
+            } else {
+                start(&mut cluster, 1, RemoteOp::Write, &mut bytes, remote);
+            }
+            flush(&mut cluster, remote);
+            assert!(holds(&bytes), "seed {seed}, {len} bytes");
+            cluster.settle();
+            cluster.processes[1].poll();
+            cluster.processes[1].inbox.transfers.clear();
+        }
+
+        transfer(&mut cluster, RemoteOp::FetchAdd(1), &mut [0; 8], remote.at(500_000));
+        assert_eq!(flush(&mut cluster, remote), 1, "one rail was written");
+        assert_eq!(flush(&mut cluster, remote), 0, "none was");
+        // SAFETY: as above.
+        assert_eq!(unsafe { first.add(500_000).cast::<u64>().read() }, 1);
+    }
+    assert!(late > 24, "the device is not late enough to tell");
+}
+
+#[test]
+fn atomics_exclude_each_other_only_on_one_device() {
+    let fabric = Shared::new(0);
+    let ports = |rails: &[u16]| {
+        let open = |&rail| Simulated::new(&fabric, rail, Model::default());
+        let devices = Vec::from_iter(rails.iter().map(open));
+        let mut verbs = Verbs::new(Connector::new(OPTIONS, move || Ok(devices.clone())));
+        // SAFETY: it is no memory.
+        unsafe { verbs.publish(0..0) }.unwrap().unwrap().ports()
+    };
+    let [both, first, second] = [&[0, 1][..], &[0], &[1]].map(ports);
+    assert!(both == ports(&[0, 1]) && both != first);
+    assert!(both.shares_atomics_with(&first) && !both.shares_atomics_with(&second));
 }
 
 #[test]

@@ -84,13 +84,16 @@ impl Library {
     /// Since Linux 5.12, `fork` gives the child a copy of pinned pages. Before that, the parent
     /// could be left with the copy, so the child must go without them.
     fn prepare_for_fork(&self) {
-        // SAFETY: neither takes an argument. The second fails only if the program has used verbs
-        // before us, and then the choice was the program's.
-        unsafe {
-            if self.ibv_is_fork_initialized.is_none_or(|status| status() == IBV_FORK_DISABLED) {
-                (self.ibv_fork_init)();
-            }
+        if self.hides_pinned_pages() {
+            // SAFETY: it takes no argument. It fails only if the program has used verbs before
+            // us, and then the choice was the program's.
+            unsafe { (self.ibv_fork_init)() };
         }
+    }
+
+    pub fn hides_pinned_pages(&self) -> bool {
+        // SAFETY: it takes no argument.
+        self.ibv_is_fork_initialized.is_none_or(|status| unsafe { status() } != IBV_FORK_UNNEEDED)
     }
 }
 

@@ -52,6 +52,11 @@ pub struct Adapter {
     depths: Depths,
 }
 
+/// As [`Device::hides_pinned_pages`], before a device is open.
+pub fn hides_pinned_pages() -> bool {
+    !installed_ports().is_empty() && Library::get().is_ok_and(Library::hides_pinned_pages)
+}
+
 pub struct MemoryRegion {
     region: Owned<ibv_mr>,
     _objects: Arc<Objects>,
@@ -182,6 +187,10 @@ impl Device for Adapter {
             Owned::new(raw, library.ibv_dereg_mr)?
         };
         Ok(MemoryRegion { region, _objects: self.objects.clone() })
+    }
+
+    fn hides_pinned_pages(&self) -> bool {
+        self.objects.library.hides_pinned_pages()
     }
 
     fn create_queue(&self) -> io::Result<QueuePair> {

@@ -9,24 +9,24 @@ use std::ops::Range;
 
 /// The whole mappings under `pages`, if all can be watched. Watching only a part would split a
 /// mapping in two, and the program's `mremap` of it would fail.
-pub fn around(pages: &Range<usize>) -> Option<Range<usize>> {
+pub fn around(pages: &Range<usize>) -> Option<Vec<Range<usize>>> {
     search(BufReader::new(File::open("/proc/self/maps").ok()?), pages)
 }
 
-fn search(maps: impl BufRead, pages: &Range<usize>) -> Option<Range<usize>> {
-    let mut found: Option<Range<usize>> = None;
+fn search(maps: impl BufRead, pages: &Range<usize>) -> Option<Vec<Range<usize>>> {
+    let mut found: Vec<Range<usize>> = Vec::new();
     for line in maps.split(b'\n') {
         let (mapping, watchable) = parse(&String::from_utf8_lossy(&line.ok()?))?;
-        let needed = found.as_ref().map_or(pages.start, |found| found.end);
+        let needed = found.last().map_or(pages.start, |last| last.end);
         if mapping.end <= needed {
             continue;
         }
         if mapping.start > needed || !watchable {
             return None;
         }
-        found = Some(found.map_or(mapping.start, |found| found.start)..mapping.end);
+        found.push(mapping.clone());
         if mapping.end >= pages.end {
-            return found;
+            return Some(found);
         }
     }
     None
@@ -57,8 +57,8 @@ c000-d000 r--p 00000000 00:00 0
 
     #[test]
     fn only_whole_mappings_of_our_own_are_watched() {
-        assert_eq!(search(MAPS, &(0x4000..0x6000)), Some(0x3000..0x8000));
-        assert_eq!(search(MAPS, &(0xb000..0xc000)), Some(0xb000..0xc000));
+        assert_eq!(search(MAPS, &(0x4000..0x6000)), Some(vec![0x3000..0x5000, 0x5000..0x8000]));
+        assert_eq!(search(MAPS, &(0xb000..0xc000)).unwrap().pop(), Some(0xb000..0xc000));
         for pages in
             [0x2000..0x4000, 0x7000..0xa000, 0x9000..0xb000, 0xc000..0xd000, 0xe000..0xf000]
         {

@@ -4,6 +4,9 @@
 //! silence. Invariant: an entry is in the index only if its whole mapping was watched before it
 //! was pinned, and a hit counts only after every change to those mappings has been applied.
 //! Memory that cannot be watched is registered for one transfer.
+//!
+//! One change raises no event: `shmat` with `SHM_REMAP`. But whatever it puts in place is not
+//! watched, so a hit also checks that its pages still are, and so does a new watch before it starts.
 
 mod maps;
 mod monitor;
@@ -16,7 +19,7 @@ use ferrule_base::log;
 use ferrule_base::settings::verbs::CacheMode;
 use slab::Slab;
 
-use self::monitor::Subscription;
+pub use self::monitor::Subscription;
 use super::device::{Access, Device, Keys, Region};
 use super::{MAX_RAILS, Options};
 
@@ -32,6 +35,8 @@ pub struct Lease(usize);
 
 struct Entry<D: Device> {
     pages: Range<usize>,
+    /// `pages`, cut where one watched mapping ended and the next began.
+    watched: Vec<Range<usize>>,
     regions: [Option<D::Region>; MAX_RAILS],
     leases: usize,
     /// When the last lease ended.
@@ -77,9 +82,12 @@ pub struct Cache<D: Device> {
     pub counts: Counts,
 }
 
-/// Why registrations cannot be cached in this process, if so.
-pub fn can_watch_memory() -> io::Result<()> {
-    Subscription::new().map(drop)
+/// Where a forked child goes without pinned pages, none may stay pinned between transfers.
+pub fn subscribe(hides_pinned_pages: bool) -> io::Result<Subscription> {
+    if hides_pinned_pages {
+        return Err(io::Error::other("a forked child would lack the cached pages"));
+    }
+    Subscription::new()
 }
 
 impl<D: Device> Cache<D> {
@@ -111,25 +119,28 @@ impl<D: Device> Cache<D> {
         }
         let current = self.catch_up();
         if current && let Some(key) = self.find(&devices, &pages) {
-            let entry = &mut self.entries[key];
-            self.idle.remove(&entry.idle_since);
-            entry.leases += 1;
-            self.counts.hits += 1;
-            return Some(Lease(key));
+            if self.is_still_watched(key, &pages) {
+                let entry = &mut self.entries[key];
+                self.idle.remove(&entry.idle_since);
+                entry.leases += 1;
+                self.counts.hits += 1;
+                return Some(Lease(key));
+            }
+            self.invalidate(key);
         }
         self.make_room(pages.len() * devices.iter().flatten().count())?;
         // A page that is pinned only for reading may be replaced at the next write, with no event.
         let lasting = match &self.trust {
-            Trust::Watched(subscription) if current => {
-                let watched = maps::around(&pages).is_some_and(|it| subscription.watch(it).is_ok());
-                watched.then_some(Access::Payload)
-            }
-            Trust::OnDemand => Some(Access::OnDemand),
+            Trust::Watched(_) if current => self.watch(&pages).map(|it| (Access::Payload, it)),
+            Trust::OnDemand => Some((Access::OnDemand, Vec::new())),
             _ => None,
         };
-        let Some(key) = lasting.and_then(|access| self.register(&devices, &pages, access)) else {
+        let Some((key, watched)) = lasting.and_then(|(access, watched)| {
+            Some((self.register(&devices, &pages, access)?, watched))
+        }) else {
             return self.register(&devices, &pages, least).map(Lease);
         };
+        self.entries[key].watched = watched;
         self.longest = self.longest.max(pages.len());
         self.index.insert((pages.start, key));
         Some(Lease(key))
@@ -162,13 +173,7 @@ impl<D: Device> Cache<D> {
         while let Trust::Watched(subscription) = &self.trust
             && let Some(changed) = subscription.next_change()
         {
-            let from = changed.start.saturating_sub(self.longest);
-            let nearby = self.index.range((from, 0)..(changed.end, 0)).map(|&(_, key)| key);
-            let stale = nearby.filter(|&key| self.entries[key].pages.end > changed.start);
-            for key in Vec::from_iter(stale) {
-                self.counts.invalidations += 1;
-                self.discard(key);
-            }
+            self.invalidate_all(&changed);
         }
     }
 
@@ -191,6 +196,43 @@ impl<D: Device> Cache<D> {
         };
         self.release_stale();
         settled
+    }
+
+    /// Watches the mappings under `pages`, and returns the part of `pages` in each.
+    fn watch(&mut self, pages: &Range<usize>) -> Option<Vec<Range<usize>>> {
+        let mappings = maps::around(pages)?;
+        for mapping in &mappings {
+            // A mapping is watched as a whole or not at all, so one entry speaks for all in it.
+            let any = self.overlapping(mapping).next();
+            if any.is_some_and(|key| !self.is_still_watched(key, mapping)) {
+                self.invalidate_all(mapping);
+            }
+        }
+        let Trust::Watched(subscription) = &self.trust else { return None };
+        subscription.watch(mappings.first()?.start..mappings.last()?.end).ok()?;
+        Some(mappings.iter().map(|mapping| intersection(mapping, pages)).collect())
+    }
+
+    /// For the part of an entry that lies in `pages`.
+    fn is_still_watched(&self, key: usize, pages: &Range<usize>) -> bool {
+        let Trust::Watched(subscription) = &self.trust else { return true };
+        let mut parts = self.entries[key].watched.iter().map(|part| intersection(part, pages));
+        parts.all(|part| part.is_empty() || subscription.watches(part))
+    }
+
+    fn overlapping(&self, pages: &Range<usize>) -> impl Iterator<Item = usize> {
+        let from = pages.start.saturating_sub(self.longest);
+        let nearby = self.index.range((from, 0)..(pages.end, 0)).map(|&(_, key)| key);
+        nearby.filter(|&key| self.entries[key].pages.end > pages.start)
+    }
+
+    fn invalidate_all(&mut self, pages: &Range<usize>) {
+        Vec::from_iter(self.overlapping(pages)).into_iter().for_each(|key| self.invalidate(key));
+    }
+
+    fn invalidate(&mut self, key: usize) {
+        self.counts.invalidations += 1;
+        self.discard(key);
     }
 
     fn find(&self, devices: &Devices<D>, pages: &Range<usize>) -> Option<usize> {
@@ -230,7 +272,8 @@ impl<D: Device> Cache<D> {
                 result.inspect_err(|error| tracing::debug!(%error, ?access, "not registered"));
             *region = Some(result.ok()?);
         }
-        let entry = Entry { pages: pages.clone(), regions, leases: 1, idle_since: 0 };
+        let entry =
+            Entry { pages: pages.clone(), watched: Vec::new(), regions, leases: 1, idle_since: 0 };
         self.pinned += entry.pinned();
         self.counts.registrations += 1;
         Some(self.entries.insert(entry))
@@ -253,6 +296,10 @@ impl<D: Device> Cache<D> {
     }
 }
 
+fn intersection(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
 fn decide<D: Device>(mode: CacheMode, devices: &Devices<D>) -> Trust {
     let pages_on_demand = |device: &&D| {
         let page = (&raw const mode).addr() / monitor::page_size() * monitor::page_size();
@@ -269,8 +316,9 @@ fn decide<D: Device>(mode: CacheMode, devices: &Devices<D>) -> Trust {
         }
         CacheMode::Userfaultfd => {}
     }
-    Subscription::new().map(Trust::Watched).unwrap_or_else(|error| {
-        tracing::info!(%error, "no userfaultfd, so each transfer registers its buffer");
+    let hides_pinned_pages = devices.iter().flatten().any(|device| device.hides_pinned_pages());
+    subscribe(hides_pinned_pages).map(Trust::Watched).unwrap_or_else(|error| {
+        tracing::info!(%error, "no cache, so each transfer registers its buffer");
         Trust::Never
     })
 }

@@ -25,10 +25,12 @@ mod uffd {
     pub const FEATURES: u64 = 1 << 2 | 1 << 3 | 1 << 6;
     pub const MODE_WRITE_PROTECT: u64 = 1 << 1;
     pub const DONT_WAKE: u64 = 1 << 1;
+    pub const ZERO_DONT_WAKE: u64 = 1;
     pub const EVENT_REMAP: u8 = 0x14;
 
     nix::ioctl_readwrite!(api, 0xaa, 0x3f, [u64; 3]);
     nix::ioctl_readwrite!(register, 0xaa, 0x00, [u64; 4]);
+    nix::ioctl_readwrite!(zero_page, 0xaa, 0x04, [u64; 4]);
     nix::ioctl_readwrite!(write_protect, 0xaa, 0x06, [u64; 3]);
 }
 
@@ -180,6 +182,17 @@ impl Subscription {
 
     pub fn watch(&self, mappings: Range<usize>) -> io::Result<()> {
         Ok(self.monitor.watch(mappings)?)
+    }
+
+    /// Whether `pages`, which were pinned while watched, still lie in one watched mapping.
+    ///
+    /// The kernel checks just that before it fills holes with zeros, and stops at the first page
+    /// that is there. Lifting a write protection would tell too, but visits every page.
+    pub fn watches(&self, pages: Range<usize>) -> bool {
+        let mut request = [pages.start as u64, pages.len() as u64, uffd::ZERO_DONT_WAKE, 0];
+        // SAFETY: the argument is a `uffdio_zeropage`, and a hole reads as zeros anyway.
+        let filled = unsafe { uffd::zero_page(self.monitor.descriptor.as_raw_fd(), &mut request) };
+        matches!(filled, Ok(_) | Err(Errno::EEXIST))
     }
 
     /// After true, `next_change` yields every change that was made before this call.
