@@ -107,6 +107,12 @@ impl Job {
         Self { lab: Some(("rdma-lab", nodes)), ..self }
     }
 
+    /// Runs in the RDMA lab with one NFS export at `/run/nfs` on every node. `node0` serves it from
+    /// `/run/export`. The head of `tests/labs/nfs-lab` lists the other mounts.
+    pub fn in_nfs_lab(self, nodes: u32) -> Self {
+        Self { lab: Some(("nfs-lab", nodes)), ..self }
+    }
+
     /// More flags for the lab, such as `--rails 2`.
     pub fn lab_options(self, lab_options: &'static [&'static str]) -> Self {
         Self { lab_options, ..self }
