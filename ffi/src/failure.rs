@@ -8,10 +8,10 @@ use ferrule::errhandler::ErrorHandler;
 use ferrule::error::{Error, Result};
 use ferrule::{error, runtime};
 
-use crate::abi::Abi;
+use crate::abi::{Abi, Raw};
 use crate::bind::tool::event;
 use crate::code;
-use crate::handle::{self, Kind, Object};
+use crate::handle::{self, Held, Kind, Object};
 
 /// A handler, and the handle that it is called with.
 type Recipient = (ErrorHandler, usize);
@@ -67,6 +67,30 @@ pub fn conclude<A: Abi>(function: &'static str, owner: Owner, result: Result<()>
         Ok(()) => A::SUCCESS,
         Err(error) => raise::<A>(function, owner, error),
     }
+}
+
+/// As [`conclude`], for a call that frees the handle at `place`. A failure that has ended the
+/// object frees the handle too, but only after the object's own error handler has seen it.
+///
+/// # Safety
+/// `place` is null or valid.
+pub unsafe fn conclude_freeing<A: Abi, T: Object, H: Raw>(
+    function: &'static str,
+    owner: Owner,
+    result: Result<()>,
+    place: *mut H,
+) -> c_int {
+    let Err(error) = result else { return A::SUCCESS };
+    // SAFETY: the caller promised.
+    let (held, bits) = unsafe { (Held::<A, T, H>::new("", place).ok(), handle::peek(place)) };
+    let ended = held.filter(|held| held.get_to_free().is_ok_and(|it| it.is_ended_by(&error)));
+    let code = raise::<A>(function, owner, error);
+    // The handler may have freed it, or put another handle in its place.
+    // SAFETY: as above.
+    if let Some(held) = ended.filter(|_| unsafe { handle::peek(place) } == bits) {
+        held.release();
+    }
+    code
 }
 
 #[cold]

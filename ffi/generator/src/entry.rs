@@ -57,10 +57,19 @@ impl Entry<'_> {
                 "    let owner = {owner};\n    serve::<A>(\"{name}\", || {{\n{steps}    }})"
             );
         }
+        let freed = self.0.parameters.iter().find(|p| p.direction == Direction::Free);
+        let conclude = match freed.map(|p| (&p.name, &p.kind)) {
+            Some((freed, Kind::Handle(Object { rust_type, .. }))) => {
+                format!(
+                    "conclude_freeing::<A, {rust_type}, _>(\"{name}\", owner, call(), c_{freed})"
+                )
+            }
+            _ => format!("conclude::<A>(\"{name}\", owner, call())"),
+        };
         format!(
             "    let owner = {owner};\n\
              \x20   let call = || -> ferrule::error::Result<()> {{\n{steps}    }};\n\
-             \x20   crate::failure::conclude::<A>(\"{name}\", owner, call())"
+             \x20   crate::failure::{conclude}"
         )
     }
 

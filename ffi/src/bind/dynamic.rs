@@ -16,7 +16,6 @@ use ferrule_engine::Lock;
 use super::info::hints;
 use crate::abi::Abi;
 use crate::argument::{self, text};
-use crate::handle::Held;
 
 entry_points!("dynamic");
 
@@ -61,14 +60,6 @@ fn join(fd: c_int) -> Result<Comm> {
     }
     // SAFETY: the program keeps the socket open during the call. A closed one only makes it fail.
     Comm::join(unsafe { BorrowedFd::borrow_raw(fd) })
-}
-
-fn disconnect<A: Abi>(held: &Held<A, Comm>) -> Result<()> {
-    let comm = held.get_to_free()?;
-    // A communicator whose other side has died is gone all the same.
-    let finished = comm.disconnect();
-    held.release();
-    finished
 }
 
 fn spawn<A: Abi>(

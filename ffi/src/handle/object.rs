@@ -99,6 +99,12 @@ pub trait Object: Send + Sized + 'static {
         None
     }
 
+    /// Whether a call that frees it has ended it in spite of `error`, as when a peer has died. A
+    /// delete callback that fails, or an epoch that is still open, leaves it in use.
+    fn is_ended_by(&self, error: &Error) -> bool {
+        error.user_code().is_none() && error.class() != Class::RmaSync
+    }
+
     fn error_handler(&self) -> Option<ErrorHandler> {
         None
     }

@@ -77,6 +77,7 @@ struct State {
     /// This process's own, in etypes.
     pointer: usize,
     atomic: bool,
+    closed: bool,
     split: Option<Split>,
     error_handler: ErrorHandler,
 }

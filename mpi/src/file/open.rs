@@ -59,6 +59,7 @@ impl File {
             hints: Hints::new(hosts),
             pointer,
             atomic: false,
+            closed: false,
             split: None,
             error_handler: Self::default_error_handler(),
         };
@@ -83,6 +84,7 @@ impl File {
     /// written, but only [`File::sync`] puts that on disk.
     pub fn close(&self) -> Result<()> {
         self.check_no_split()?;
+        self.0.state.lock().closed = true;
         let Inner { comm, storage, mode, shared, .. } = &*self.0;
         let flushed = self.agree(storage.flush());
         if comm.rank() == 0 {
@@ -92,6 +94,11 @@ impl File {
             self.on_first_rank(|| storage::delete(storage.path()))?;
         }
         flushed.map(drop)
+    }
+
+    /// Whether [`File::close`] has ended it, as it does even when it fails.
+    pub fn is_closed(&self) -> bool {
+        self.0.state.lock().closed
     }
 
     /// Deletes a file. It is not collective.

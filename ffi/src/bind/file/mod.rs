@@ -8,7 +8,7 @@ use std::io::SeekFrom;
 use ferrule::bail;
 use ferrule::datatype::Datatype;
 use ferrule::errhandler::ErrorHandler;
-use ferrule::error::{Class, Result};
+use ferrule::error::{Class, Error, Result};
 use ferrule::file::Direction::{self, Read, Write};
 use ferrule::file::Position::{self, At, Individual, Shared};
 use ferrule::file::{Access, Data, File, Mode, Representation, View};
@@ -29,6 +29,10 @@ impl Object for File {
 
     fn alias(&self) -> Option<&Alias> {
         Some(self.alias())
+    }
+
+    fn is_ended_by(&self, _: &Error) -> bool {
+        self.is_closed()
     }
 
     fn error_handler(&self) -> Option<ErrorHandler> {
