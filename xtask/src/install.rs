@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::build::Build;
+use crate::build::{Build, Profile};
 use crate::library::{self, Abi};
 use crate::shell;
 
@@ -55,7 +55,12 @@ pub fn lay_out(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
 fn compile(build: &Build, abis: &[Abi]) -> Result<()> {
     let programs = PROGRAMS.iter().flat_map(|(name, _)| ["--bin", name]);
     let features = abis.iter().map(|abi| format!("--features=ferrule-ffi/{}", abi.name()));
-    shell::run(build.cargo("build").args(["--workspace", "--lib"]).args(programs).args(features))
+    let mut cargo = build.cargo("build");
+    if build.profile == Profile::Dev {
+        // Naming a test turns on the features that tests do, so `cargo nextest` shares this build.
+        cargo.args(["--test", "jobs"]);
+    }
+    shell::run(cargo.args(["--workspace", "--lib"]).args(programs).args(features))
 }
 
 fn programs(build: &Build, bin: &Path) -> Result<()> {
