@@ -8,6 +8,7 @@ mod dynamic;
 mod failures;
 mod file;
 mod fortran;
+mod hosts;
 mod launch;
 mod objects;
 mod p2p;

@@ -10,10 +10,11 @@ use ferrule_pmi::spawn::{App, Commission};
 
 use super::remote::Reach;
 use crate::mpiexec::agent::binding::Machine;
-use crate::mpiexec::hosts::{self, Host, MAX_RANKS};
+use crate::mpiexec::hosts::{self, Host, MAX_RANKS, scheduler};
 use crate::mpiexec::options::Options;
 use crate::mpiexec::placement::{self, Dealing};
-use crate::mpiexec::protocol::{Binding, Program, Variables};
+use crate::mpiexec::protocol::{Binding, Level, Program, Variables};
+use crate::mpiexec::tell;
 
 /// Variables that describe a host or a login, and so stay as each agent finds them.
 const OF_THE_HOST: &[&str] = &[
@@ -46,13 +47,12 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(options: &Options) -> Result<Self> {
-        let allocation = hosts::slurm_allocation()?;
+        let allocation = scheduler::slurm()?;
         let first_programs = options.apps.first().and_then(|app| app.hosts.as_deref());
-        let hosts = match (&options.hosts, &allocation, first_programs) {
-            (Some(hosts), ..) => hosts.clone(),
-            (_, _, Some(list)) => hosts::parse_list(list)?,
-            (_, Some(hosts), _) => hosts.clone(),
-            _ => hosts::from_environment()?.unwrap_or_else(|| vec![Host::local()]),
+        let hosts = match (&options.hosts, first_programs) {
+            (Some(hosts), _) => hosts.clone(),
+            (_, Some(list)) => hosts::parse_list(list)?,
+            _ => default_hosts(allocation.as_deref(), options)?,
         };
         let universe_size = options.universe_size.or(environment::read("MPIEXEC_UNIVERSE_SIZE"));
         Ok(Self { hosts, allocation: allocation.unwrap_or_default(), universe_size })
@@ -78,10 +78,7 @@ impl Planner {
         };
         let inherited = environment::inheritable().filter(|(name, _)| is_listed(name));
         let env = Vec::from_iter(portable(inherited).chain(options.env.iter().cloned()));
-        // Every node is taken to be like this one.
-        let per_node = options
-            .per_part
-            .map(|(each, part)| each.saturating_mul(Machine::new().parts(part).len() as u32));
+        let per_node = options.per_part.map(|(each, part)| each.saturating_mul(parts(part)));
         let dealing =
             Dealing { per_node: per_node.or(options.dealing.per_node), ..options.dealing };
         let mut shared = dealing.endless(&self.hosts);
@@ -158,6 +155,32 @@ impl Plan {
             path: app.path.clone(),
         });
         Ok(())
+    }
+}
+
+/// How many such parts a node has. Every node is taken to be like this one.
+fn parts(level: Level) -> u32 {
+    Machine::new().parts(level).len() as u32
+}
+
+/// The hosts of a command line that names none.
+fn default_hosts(slurm: Option<&[Host]>, options: &Options) -> Result<Vec<Host>> {
+    if let Some((variable, hosts)) = scheduler::chosen_by_user(|| parts(Level::Core))? {
+        // A variable left in a login script must not take a job to nodes that it was not given.
+        match slurm.and_then(|nodes| hosts.iter().find(|host| !host.is_among(nodes))) {
+            Some(Host { name, .. }) => {
+                tell(format_args!("ignoring {variable}, since {name} is not in this Slurm job"))
+            }
+            None => return Ok(hosts),
+        }
+    }
+    if let Some(nodes) = slurm {
+        return Ok(nodes.to_vec());
+    }
+    match (scheduler::other()?, &options.default_hostfile) {
+        (Some(nodes), _) => Ok(nodes),
+        (_, Some(path)) => hosts::read_file(path),
+        _ => Ok(vec![Host::local()]),
     }
 }
 

@@ -43,12 +43,10 @@ pub static FLAGS: &[Flag] = &[
     flag(&["hosts"], "A,B:SLOTS", "hosts of all programs", |o, v| {
         parse_list(&text(v)).map(|hosts| o.hosts = Some(hosts))
     }),
-    flag(&["hostfile", "machinefile", "f"], "FILE", "hosts, one a line", |o, v| {
-        match o.apps.len() {
-            1 => o.hosts = Some(read_file(v[0].as_ref())?),
-            _ => o.app().hostfile = Some(v[0].clone().into()),
-        }
-        Ok(())
+    flag(&["hostfile", "f"], "FILE", "hosts, one a line", hostfile),
+    flag(&["machinefile"], "FILE", "the same; its counts hold against I_MPI_PERHOST", |o, v| {
+        o.has_machinefile = true;
+        hostfile(o, v)
     }),
     flag(&["ppn", "N", "npernode", "perhost"], "N", "ranks on each host", |o, v| {
         count(v).map(|count| o.dealing.per_node = Some(count))
@@ -190,6 +188,14 @@ fn text(values: &[OsString]) -> String {
 
 fn count(values: &[OsString]) -> Result<u32> {
     parse_count(&text(values))
+}
+
+fn hostfile(options: &mut Options, values: &[OsString]) -> Result<()> {
+    match options.apps.len() {
+        1 => options.hosts = Some(read_file(values[0].as_ref())?),
+        _ => options.app().hostfile = Some(values[0].clone().into()),
+    }
+    Ok(())
 }
 
 pub fn help() -> String {

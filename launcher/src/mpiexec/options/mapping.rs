@@ -1,4 +1,4 @@
-//! The values of `--map-by` and `--bind-to`.
+//! The values of `--map-by`, `--bind-to` and `I_MPI_PERHOST`.
 
 use anyhow::{Context, Result};
 use ferrule_base::settings::nearest;
@@ -55,6 +55,19 @@ pub fn bind_to(options: &mut Options, value: &str) -> Result<()> {
         part => options.binding.bind_to = Some(level(part)?),
     }
     modify(options, "--bind-to", words)
+}
+
+/// Intel MPI's default for `-ppn`.
+pub fn per_host(options: &mut Options, value: &str) -> Result<()> {
+    if options.has_machinefile || options.dealing.per_node.is_some() || options.per_part.is_some() {
+        return Ok(());
+    }
+    match value.trim().to_ascii_lowercase().as_str() {
+        "all" => options.per_part = Some((1, Level::Thread)),
+        "allcores" => options.per_part = Some((1, Level::Core)),
+        count => options.dealing.per_node = Some(parse_count(count)?),
+    }
+    Ok(())
 }
 
 fn modify<'a>(

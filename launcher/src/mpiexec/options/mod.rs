@@ -8,6 +8,7 @@ mod mca;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,6 +17,7 @@ use ferrule_pmi::spawn::App;
 
 use self::flags::{FLAGS, IGNORED};
 use super::hosts::Host;
+use super::hosts::scheduler::variable;
 use super::placement::Dealing;
 use super::protocol::{Binding, Level, Variables};
 
@@ -30,6 +32,8 @@ pub struct Options {
     pub apps: Vec<App>,
     /// For the programs that name no hosts of their own.
     pub(super) hosts: Option<Vec<Host>>,
+    /// For a job that has no hosts from anywhere else.
+    pub(super) default_hostfile: Option<PathBuf>,
     pub(super) env: Variables,
     /// The only variables of our own environment to pass on.
     pub(super) env_list: Option<Vec<String>>,
@@ -48,6 +52,9 @@ pub struct Options {
     pub(super) ignored: Vec<String>,
     /// What holds for every program that does not say otherwise.
     common: App,
+    /// Its counts hold, whatever `I_MPI_PERHOST` says.
+    has_machinefile: bool,
+    network: mca::Network,
 }
 
 impl Options {
@@ -68,6 +75,7 @@ pub fn parse(args: Vec<OsString>) -> Result<Invocation> {
         timeout: timeout.map(Duration::from_secs),
         ..Options::default()
     };
+    mca::read_environment(&mut options);
     for section in args.split(|arg| arg == ":") {
         options.apps.push(App::default());
         if let Some(text) = parse_section(section, &mut options)? {
@@ -77,6 +85,10 @@ pub fn parse(args: Vec<OsString>) -> Result<Invocation> {
     for app in &mut options.apps {
         app.wdir = app.wdir.take().or(options.common.wdir.clone());
     }
+    if let Some(text) = variable("I_MPI_PERHOST") {
+        mapping::per_host(&mut options, &text.to_string_lossy()).context("I_MPI_PERHOST")?;
+    }
+    mca::choose_network(&mut options, || !ferrule_transports::verbs::installed_ports().is_empty());
     Ok(Invocation::Run(Box::new(options)))
 }
 
@@ -178,10 +190,10 @@ mod tests {
 
     #[test]
     fn open_mpis_parameters_are_mapped_or_listed() {
-        let options =
-            parsed("--prefix /x --mca btl ^openib --mca pml ob1 --mca btl self,tcp a").unwrap();
-        assert_eq!(joined(&options.env), "FERRULE_TRANSPORTS=shm,tcp;FERRULE_TRANSPORTS=tcp;");
-        assert_eq!(options.ignored, ["--prefix", "--mca pml ob1"]);
+        let line = "--prefix /x --mca btl ^openib --mca pml ob1 --mca btl self,tcp --mca a b c";
+        let options = parsed(line).unwrap();
+        assert_eq!(joined(&options.env), "FERRULE_TRANSPORTS=tcp;");
+        assert_eq!(options.ignored, ["--prefix", "--mca a b"]);
     }
 
     #[test]

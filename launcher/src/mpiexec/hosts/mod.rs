@@ -1,12 +1,16 @@
-//! Lists of hosts: from the command line, from hostfiles, and from a batch system.
+//! Lists of hosts, as command lines and hostfiles write them.
+
+mod identity;
+pub mod scheduler;
 
 use std::io::Read;
-use std::net::{IpAddr, UdpSocket};
-use std::path::{Path, PathBuf};
+use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrule_base::host_name;
-use ferrule_pmi::environment::read;
+
+pub use self::identity::{is_local, is_same};
 
 /// No job has more ranks than this, and no list more hosts.
 pub const MAX_RANKS: u32 = 1 << 20;
@@ -24,6 +28,10 @@ impl Host {
     pub fn local() -> Self {
         let slots = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         Self { name: host_name().to_owned(), slots }
+    }
+
+    pub fn is_among(&self, hosts: &[Self]) -> bool {
+        hosts.iter().any(|host| is_same(&host.name, &self.name))
     }
 
     /// Parses `name`, `name:slots`, an IPv6 address, or `[address]:slots`.
@@ -50,21 +58,6 @@ pub fn parse_count(text: &str) -> Result<u32> {
     count.with_context(|| format!("expected a number from 1 to {MAX_RANKS}, not {text:?}"))
 }
 
-/// Whether `name` means this machine. It asks no name server.
-pub fn is_local(name: &str) -> bool {
-    if let Ok(address) = name.parse::<IpAddr>() {
-        return address.is_loopback() || UdpSocket::bind((address, 0)).is_ok();
-    }
-    let shortens = |long: &str, short: &str| {
-        long.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
-    };
-    name.eq_ignore_ascii_case(host_name())
-        || shortens(name, "localhost")
-        || shortens(name, host_name())
-        || shortens(host_name(), name)
-        || read::<String>("SLURMD_NODENAME").is_some_and(|node| node == name)
-}
-
 /// Parses `a,b:4,c[1-3]`.
 pub fn parse_list(text: &str) -> Result<Vec<Host>> {
     let words = expand_ranges(text)?;
@@ -74,23 +67,27 @@ pub fn parse_list(text: &str) -> Result<Vec<Host>> {
 
 /// Parses a hostfile in the form of Hydra (`a:4`), Open MPI (`a slots=4`) or PBS (a line a slot).
 pub fn parse_file(text: &str) -> Result<Vec<Host>> {
-    let lines =
-        text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).zip(1..);
-    let hosts = lines.filter_map(|(line, number)| {
-        parse_line(line).with_context(|| format!("line {number}")).transpose()
-    });
+    parse_lines(text, parse_line)
+}
+
+/// `parse` gets each line that has more than blanks and a comment, without those.
+fn parse_lines(text: &str, parse: impl Fn(&str) -> Result<Host>) -> Result<Vec<Host>> {
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let lines = lines.map(|line| line.split('#').next().unwrap_or_default().trim()).zip(1..);
+    let hosts = lines
+        .filter(|(line, _)| !line.is_empty())
+        .map(|(line, number)| parse(line).with_context(|| format!("line {number}")));
     let hosts: Vec<Host> = hosts.collect::<Result<_>>()?;
     ensure!(!hosts.is_empty(), "it names no host");
     Ok(hosts)
 }
 
-fn parse_line(line: &str) -> Result<Option<Host>> {
-    let line = line.split('#').next().unwrap_or_default();
+fn parse_line(line: &str) -> Result<Host> {
     let tighten =
         |text: &str, mark: &str| Vec::from_iter(text.split(mark).map(str::trim)).join(mark);
     let line = tighten(&tighten(line, "="), ":");
     let mut words = line.split_whitespace();
-    let Some(mut host) = words.next().map(Host::parse).transpose()? else { return Ok(None) };
+    let mut host = Host::parse(words.next().unwrap_or_default())?;
     let (mut slots, mut most_slots) = (None, None);
     for word in words {
         let (key, value) = word.split_once('=').unwrap_or(("slots", word));
@@ -105,44 +102,21 @@ fn parse_line(line: &str) -> Result<Option<Host>> {
             _ => bail!("unknown key {key:.80?}; expected slots=N"),
         }
     }
-    Ok(Some(Host { slots: slots.or(most_slots).unwrap_or(host.slots), ..host }))
+    Ok(Host { slots: slots.or(most_slots).unwrap_or(host.slots), ..host })
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<Host>> {
+    read_lines(path, parse_line)
+}
+
+fn read_lines(path: &Path, parse: impl Fn(&str) -> Result<Host>) -> Result<Vec<Host>> {
     let read = || {
         let mut bytes = Vec::new();
         let len = std::fs::File::open(path)?.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes)?;
         ensure!(len as u64 <= MAX_FILE_LEN, "it is longer than {} MiB", MAX_FILE_LEN >> 20);
-        parse_file(&String::from_utf8_lossy(&bytes))
+        parse_lines(&String::from_utf8_lossy(&bytes), &parse)
     };
     read().with_context(|| format!("hostfile {path:?}"))
-}
-
-/// The nodes of the Slurm job that we run in.
-pub fn slurm_allocation() -> Result<Option<Vec<Host>>> {
-    let Some(nodes) = read::<String>("SLURM_JOB_NODELIST") else { return Ok(None) };
-    let names = expand_ranges(&nodes).context("SLURM_JOB_NODELIST")?;
-    // Inside a step, the first describes that step, which may have fewer nodes.
-    let counts = ["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"].into_iter();
-    let mut counts = counts.filter_map(|name| expand_repeats(&read::<String>(name)?));
-    let slots = counts.find(|slots| slots.len() == names.len()).unwrap_or(vec![1; names.len()]);
-    Ok(Some(names.into_iter().zip(slots).map(|(name, slots)| Host { name, slots }).collect()))
-}
-
-/// The hosts that a variable names, outside Slurm.
-pub fn from_environment() -> Result<Option<Vec<Host>>> {
-    let file = ["HYDRA_HOST_FILE", "PBS_NODEFILE"].into_iter().find_map(read::<PathBuf>);
-    file.map(|path| read_file(&path)).transpose()
-}
-
-/// Expands Slurm's `4(x2),1`.
-fn expand_repeats(text: &str) -> Option<Vec<u32>> {
-    let mut counts = Vec::new();
-    for item in text.split(',') {
-        let (count, times) = item.trim_end_matches(')').split_once("(x").unwrap_or((item, "1"));
-        counts.extend(vec![parse_count(count).ok()?; parse_count(times).ok()? as usize]);
-    }
-    Some(counts)
 }
 
 /// Expands Slurm's `a[08-10,12]b,c`.
@@ -212,7 +186,6 @@ mod tests {
     fn lists_take_slots_and_ranges() {
         assert_eq!(short(parse_list("a, b:2,n[09-10,12]:3")), "a*1 b*2 n09*3 n10*3 n12*3");
         assert_eq!(short(parse_list("r[1-2]n[0-1],[::1]:2")), "r1n0*1 r1n1*1 r2n0*1 r2n1*1 ::1*2");
-        assert_eq!(expand_repeats("4(x2),1"), Some(vec![4, 4, 1]));
         for list in ["", "n[1-", "n[2-1]", "n[0-4000000000]", "n[0-9999]m[0-9999]"] {
             assert!(parse_list(list).is_err(), "{list}");
         }
