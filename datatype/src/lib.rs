@@ -12,11 +12,13 @@ mod error;
 pub mod external32;
 mod layout;
 pub mod memory;
+mod nesting;
 mod plan;
 mod primitive;
 
 pub use buffer::Buffer;
 pub use error::Error;
 pub use layout::{Block, Bounds, Distribution, Layout, MAX_DEPTH, Order, Share, Slice};
+pub use nesting::post_order;
 pub use plan::{Plan, Sequence};
 pub use primitive::{Element, Primitive};

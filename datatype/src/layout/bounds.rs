@@ -49,7 +49,7 @@ pub(super) struct Summary {
     lower_marker: Option<isize>,
     upper_marker: Option<isize>,
     alignment: usize,
-    depth: usize,
+    pub depth: usize,
 }
 
 impl Summary {

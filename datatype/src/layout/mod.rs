@@ -16,7 +16,7 @@ use bounds::Summary;
 
 use crate::{Element, Error, Primitive};
 
-/// How deep layouts may nest. It bounds the stack that walking or dropping one takes.
+/// How deep layouts may nest.
 pub const MAX_DEPTH: usize = 2048;
 
 /// A sequence of elements with their displacements. Cheap to clone.
@@ -29,11 +29,36 @@ struct Node {
     structure: Structure,
 }
 
+impl Drop for Node {
+    /// In a loop, since the derived code would recurse once for each level.
+    fn drop(&mut self) {
+        let mut orphans = Vec::new();
+        self.structure.release_parts(&mut orphans);
+        while let Some(mut node) = orphans.pop() {
+            node.structure.release_parts(&mut orphans);
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum Structure {
     Element(Element),
     Repeat { count: usize, stride: isize, body: Layout },
     Blocks(Vec<Block>),
+}
+
+impl Structure {
+    /// Lets go of its parts. Those that nothing else holds are added to `orphans`.
+    fn release_parts(&mut self, orphans: &mut Vec<Node>) {
+        let orphan = |part: Layout| Arc::into_inner(part.0);
+        match std::mem::replace(self, Self::Blocks(Vec::new())) {
+            Self::Element(_) => {}
+            Self::Repeat { body, .. } => orphans.extend(orphan(body)),
+            Self::Blocks(blocks) => {
+                orphans.extend(blocks.into_iter().filter_map(|block| orphan(block.layout)));
+            }
+        }
+    }
 }
 
 /// `count` consecutive copies of a layout, the first at `displacement` bytes.
@@ -124,8 +149,22 @@ impl Layout {
         displacement.checked_mul(self.extent()).ok_or(Error::Overflow)
     }
 
+    pub(crate) fn depth(&self) -> usize {
+        self.0.summary.depth
+    }
+
     pub(crate) fn shape(&self) -> &Structure {
         &self.0.structure
+    }
+
+    /// The layouts that it is directly made of.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Self> {
+        let (body, blocks) = match self.shape() {
+            Structure::Element(_) => (None, &[][..]),
+            Structure::Repeat { body, .. } => (Some(body), &[][..]),
+            Structure::Blocks(blocks) => (None, &blocks[..]),
+        };
+        body.into_iter().chain(blocks.iter().map(|block| &block.layout))
     }
 
     /// Equal for clones, and different otherwise while both layouts live.

@@ -28,20 +28,25 @@ impl Layout {
 
     /// Calls `visit` with each run of equal elements in `count` copies, in order.
     pub fn for_each_element(&self, count: usize, visit: &mut impl FnMut(Element, usize)) {
-        if count == 0 || self.size() == 0 {
-            return;
-        }
-        match (self.uniform_element(), self.shape()) {
-            (Some(element), _) | (_, &Structure::Element(element)) => {
-                visit(element, count * self.elements());
-            }
-            (None, Structure::Repeat { count: inner, body, .. }) => {
-                body.for_each_element(count * inner, visit);
-            }
-            (None, Structure::Blocks(blocks)) => {
-                for block in (0..count).flat_map(|_| blocks) {
-                    block.layout.for_each_element(block.count, visit);
+        // For each list that we are in, the blocks that are left of all its copies.
+        let mut lists = Vec::new();
+        let mut next = Some((self, count));
+        while let Some((layout, count)) = next.take() {
+            match (layout.uniform_element(), layout.shape()) {
+                _ if count == 0 || layout.size() == 0 => {}
+                (Some(element), _) | (_, &Structure::Element(element)) => {
+                    visit(element, count * layout.elements());
                 }
+                (None, Structure::Repeat { count: inner, body, .. }) => {
+                    next = Some((body, count * inner));
+                }
+                (None, Structure::Blocks(blocks)) => {
+                    lists.push(std::iter::repeat_n(blocks, count).flatten());
+                }
+            }
+            while let (None, Some(blocks)) = (next, lists.last_mut()) {
+                next = blocks.next().map(|block| (&block.layout, block.count));
+                lists.pop_if(|_| next.is_none());
             }
         }
     }

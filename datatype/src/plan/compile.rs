@@ -4,13 +4,21 @@ use std::collections::HashMap;
 
 use super::{Piece, Shape};
 use crate::layout::{Block, Layout, Structure};
+use crate::post_order;
 
 /// A list within a list is spliced in up to this length, so that its runs can join their neighbours.
 const SPLICE_LIMIT: u32 = 8;
 
 pub(super) fn compile(layout: &Layout) -> (Piece, Vec<Piece>) {
     let mut compiler = Compiler::default();
-    (compiler.layout(layout), compiler.pieces)
+    let to_compile = |layout: &&Layout| !is_run(layout);
+    let order = post_order(layout, Layout::identity, |layout| layout.parts().filter(to_compile));
+    order.into_iter().filter(to_compile).for_each(|layout| compiler.add(layout));
+    (compiler.piece(layout), compiler.pieces)
+}
+
+fn is_run(layout: &Layout) -> bool {
+    layout.size() == 0 || matches!(layout.shape(), Structure::Element(_))
 }
 
 #[derive(Default)]
@@ -21,23 +29,24 @@ struct Compiler {
 }
 
 impl Compiler {
-    fn layout(&mut self, layout: &Layout) -> Piece {
-        if layout.size() == 0 || matches!(layout.shape(), Structure::Element(_)) {
-            return Piece::new(0, layout.size(), Shape::Run);
+    /// For a run, or a layout that has been added.
+    fn piece(&self, layout: &Layout) -> Piece {
+        match is_run(layout) {
+            true => Piece::new(0, layout.size(), Shape::Run),
+            false => self.compiled[&layout.identity()],
         }
-        if let Some(&piece) = self.compiled.get(&layout.identity()) {
-            return piece;
-        }
+    }
+
+    /// Compiles a layout whose parts have been added.
+    fn add(&mut self, layout: &Layout) {
         let piece = match layout.shape() {
             Structure::Element(_) => unreachable!("an element is a run"),
             Structure::Repeat { count, stride, body } => {
-                let body = self.layout(body);
-                self.repeat(body, *count, *stride)
+                self.repeat(self.piece(body), *count, *stride)
             }
             Structure::Blocks(blocks) => self.blocks(blocks),
         };
         self.compiled.insert(layout.identity(), piece);
-        piece
     }
 
     fn repeat(&mut self, body: Piece, count: usize, stride: isize) -> Piece {
@@ -59,7 +68,7 @@ impl Compiler {
     fn blocks(&mut self, blocks: &[Block]) -> Piece {
         let mut list = Vec::new();
         for block in blocks {
-            let item = self.layout(&block.layout);
+            let item = self.piece(&block.layout);
             let piece = self.repeat(item, block.count, block.layout.extent());
             let piece = piece.shifted(block.displacement);
             match piece.shape {

@@ -23,6 +23,8 @@ pub struct Plan {
     pieces: Vec<Piece>,
     bounds: Bounds,
     true_bounds: Bounds,
+    /// Its pieces nest too deep to be walked by recursion.
+    is_deep: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -61,7 +63,10 @@ impl Plan {
     /// Compiles a layout.
     pub fn new(layout: &Layout) -> Self {
         let (root, pieces) = compile::compile(layout);
-        Self { root, pieces, bounds: layout.bounds(), true_bounds: layout.true_bounds() }
+        // A level of a layout is at most a list of loops.
+        let is_deep = 2 * layout.depth() >= walk::MOST_RECURSION
+            && wire::measure(&root, &pieces).is_none_or(|measure| measure.is_deep());
+        Self { root, pieces, bounds: layout.bounds(), true_bounds: layout.true_bounds(), is_deep }
     }
 
     /// The packed size of one copy, in bytes.

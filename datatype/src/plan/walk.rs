@@ -5,6 +5,9 @@ use super::{Piece, Plan, Shape};
 /// With fewer copies of a list than this, taking it field by field does not pay.
 const MANY_RECORDS: usize = 4;
 
+/// Deeper plans are walked with a stack on the heap.
+pub(super) const MOST_RECURSION: usize = 16;
+
 /// The runs of one record, each an address and a length.
 pub(crate) trait Fields: Iterator<Item = (isize, usize)> + Clone {}
 
@@ -39,7 +42,40 @@ impl Plan {
             Some(first) => {
                 visitor.run(origin.wrapping_add(first).wrapping_add_unsigned(skip), take)
             }
+            None if self.is_deep => self.walk_deep(origin, skip, take, visitor),
             None => self.walk_loop(&self.root, self.extent(), origin, skip, take, visitor),
+        }
+    }
+
+    /// As [`Self::walk`], one run at a time and with no recursion.
+    #[cold]
+    #[inline(never)]
+    fn walk_deep(&self, origin: isize, skip: usize, take: usize, visitor: &mut impl Visitor) {
+        let body = |index: u32| &self.pieces[index as usize];
+        // What is left of each piece that we are in. `None` is the array of copies.
+        let mut path = vec![(None::<&Piece>, origin, skip, take)];
+        while let Some((piece, origin, skip, take)) = path.pop() {
+            let copy_of = |body: &Piece, stride| step(origin, skip / body.size, stride);
+            let (part, at, within) = match piece.map(|piece| piece.shape) {
+                Some(Shape::Run) => {
+                    visitor.run(origin.wrapping_add_unsigned(skip), take);
+                    continue;
+                }
+                None => (&self.root, copy_of(&self.root, self.extent()), skip % self.root.size),
+                Some(Shape::Loop { body: index, stride }) => {
+                    (body(index), copy_of(body(index), stride), skip % body(index).size)
+                }
+                Some(Shape::List { first, end }) => {
+                    let list = &self.pieces[first as usize..end as usize];
+                    let part = &list[list.partition_point(|piece| piece.start <= skip) - 1];
+                    (part, origin, skip - part.start)
+                }
+            };
+            let head = take.min(part.size - within);
+            if head < take {
+                path.push((piece, origin, skip + head, take - head));
+            }
+            path.push((Some(part), at.wrapping_add(part.displacement), within, head));
         }
     }
 

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::walk::MOST_RECURSION;
 use super::{Piece, Plan, Sequence, Shape};
 use crate::{Bounds, MAX_DEPTH};
 
@@ -23,8 +24,8 @@ impl TryFrom<Unchecked> for Plan {
     type Error = &'static str;
 
     fn try_from(Unchecked { root, pieces, bounds }: Unchecked) -> Result<Self, Self::Error> {
-        let true_bounds = measure(&root, &pieces).ok_or("inconsistent datatype plan")?.bounds;
-        Ok(Self { root, pieces, bounds, true_bounds })
+        let measure = measure(&root, &pieces).ok_or("inconsistent datatype plan")?;
+        Ok(Self { root, pieces, bounds, true_bounds: measure.bounds, is_deep: measure.is_deep() })
     }
 }
 
@@ -38,6 +39,10 @@ pub(super) struct Measure {
 }
 
 impl Measure {
+    pub fn is_deep(&self) -> bool {
+        self.depth > MOST_RECURSION
+    }
+
     /// The sequence once more data follows, whose lowest byte is at `lower`.
     fn followed_at(&self, lower: isize) -> Sequence {
         self.sequence.max(match lower {

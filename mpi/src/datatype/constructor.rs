@@ -1,9 +1,10 @@
 //! The ways to make a datatype. A datatype keeps its [`Constructor`], which answers
 //! `MPI_Type_get_envelope` and `MPI_Type_get_contents`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrule_datatype::{Block, Layout, MAX_DEPTH, Order, Share, Slice};
+use ferrule_datatype::{Block, Layout, MAX_DEPTH, Order, Share, Slice, post_order};
 
 use super::{Datatype, Handle, Inner, Predefined, TypeClass};
 use crate::attribute::Attributed;
@@ -78,10 +79,21 @@ impl Datatype {
     /// Its type map if each basic value took `size` bytes and needed no alignment, as in a file
     /// with another representation. Strides and displacements in bytes stay as they are.
     pub(crate) fn layout_with(&self, size: &dyn Fn(Predefined) -> Result<usize>) -> Result<Layout> {
-        if !self.is_permanent() {
-            let parts = self.constructor().datatypes().map(|part| part.layout_with(size));
-            return self.constructor().layout(&parts.collect::<Result<Vec<_>>>()?);
+        let mut layouts = HashMap::<usize, Layout>::new();
+        for datatype in post_order(self, Self::identity, |it| it.constructor().datatypes()) {
+            let layout = if datatype.is_permanent() {
+                datatype.basic_layout_with(size)?
+            } else {
+                let parts = datatype.constructor().datatypes();
+                let parts = Vec::from_iter(parts.map(|part| layouts[&part.identity()].clone()));
+                datatype.constructor().layout(&parts)?
+            };
+            layouts.insert(datatype.identity(), layout);
         }
+        Ok(layouts[&self.identity()].clone())
+    }
+
+    fn basic_layout_with(&self, size: &dyn Fn(Predefined) -> Result<usize>) -> Result<Layout> {
         let Some(named) = self.uniform().filter(|named| named.size() > 0) else {
             return Ok(self.layout().clone());
         };

@@ -44,7 +44,7 @@ struct Inner {
     committed: AtomicBool,
     constructor: Constructor,
     width: CountWidth,
-    /// How many constructors are nested in it, which bounds the stack that dropping it takes.
+    /// How many constructors are nested in it.
     depth: usize,
     /// The predefined type that all the data consists of, if there is such a one.
     uniform: Option<Predefined>,
@@ -54,9 +54,10 @@ struct Inner {
 }
 
 static NAMED: LazyLock<[Inner; Predefined::COUNT]> = LazyLock::new(|| {
-    Predefined::ALL.map(|named| Inner {
-        name: Lock::new(named.name().to_owned()),
-        ..Inner::new(named.layout(), Constructor::Named(named), CountWidth::Int)
+    Predefined::ALL.map(|named| {
+        let mut inner = Inner::new(named.layout(), Constructor::Named(named), CountWidth::Int);
+        inner.name = Lock::new(named.name().to_owned());
+        inner
     })
 });
 
@@ -73,6 +74,25 @@ impl Inner {
             name: Lock::default(),
             attributes: Attributes::new(),
             alias: Alias::new(),
+        }
+    }
+
+    fn take_parts(&mut self) -> Vec<Datatype> {
+        let made = std::mem::replace(&mut self.constructor, Constructor::Named(Predefined::Byte));
+        made.datatypes().cloned().collect()
+    }
+}
+
+impl Drop for Inner {
+    /// In a loop, since the derived code would recurse once for each level.
+    fn drop(&mut self) {
+        let mut parts = self.take_parts();
+        while let Some(Datatype(part)) = parts.pop() {
+            if let Handle::Derived(shared) = part
+                && let Some(mut orphan) = Arc::into_inner(shared)
+            {
+                parts.append(&mut orphan.take_parts());
+            }
         }
     }
 }
@@ -255,6 +275,20 @@ impl Datatype {
         }
     }
 
+    /// Equal for handles to the same datatype, and different otherwise while both live.
+    fn identity(&self) -> usize {
+        std::ptr::from_ref(self.inner()).addr()
+    }
+
+    /// Whether copies of both take the same bytes, and hold as many elements of the same type.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let outline = |it: &Self| {
+            let layout = it.layout();
+            (layout.size(), layout.bounds(), layout.true_bounds(), layout.elements(), it.uniform())
+        };
+        outline(self) == outline(other)
+    }
+
     #[cold]
     fn too_many(&self, count: usize) -> Error {
         error!(Count, "count is {count}, and that many of {self} do not fit in 63 bits of address")
@@ -276,7 +310,7 @@ impl From<Predefined> for Datatype {
 /// Handles are equal if they refer to the same datatype, not if their type maps agree.
 impl PartialEq for Datatype {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.inner(), other.inner())
+        self.identity() == other.identity()
     }
 }
 

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use ferrule::datatype::{Constructor, CountWidth, Datatype, Predefined, TypeClass};
 use ferrule::error::{Class, Result};
-use ferrule_datatype::MAX_DEPTH;
+use ferrule_datatype::{MAX_DEPTH, external32};
 
 const DOUBLE: Datatype = Datatype::predefined(Predefined::Double);
 
@@ -41,20 +41,33 @@ fn buffers_need_a_committed_type_and_an_address() {
 }
 
 #[test]
-fn nesting_ends_in_an_error_before_it_exhausts_the_stack() {
-    let wrappers: [fn(Datatype) -> Constructor; 2] = [Constructor::Dup, |inner| {
+fn the_deepest_types_work_on_a_small_stack() {
+    /// Each level puts a double before the one below, so the packed order is the reverse.
+    fn reversed(inner: Datatype) -> Constructor {
         Constructor::Struct { fields: vec![(16, 1, inner), (0, 1, DOUBLE)] }
-    }];
-    for wrap in wrappers {
-        let wrapped = |inner| Datatype::new(wrap(inner), CountWidth::Int);
-        let deepest = (0..MAX_DEPTH).try_fold(DOUBLE, |inner, _| wrapped(inner)).unwrap();
-        deepest.commit();
-        let mut memory = vec![7; deepest.extent() as usize];
-        // SAFETY: the memory is one extent long, and outlives the buffer.
-        let buffer = unsafe { deepest.buffer(memory.as_mut_ptr(), 1).unwrap() };
-        assert_eq!(buffer.to_vec(), vec![7; deepest.size()]);
-        assert_eq!(class(wrapped(deepest)), Some(Class::Type));
     }
+    let test = |wrap: fn(Datatype) -> Constructor| {
+        let wrapped = |inner| Datatype::new(wrap(inner), CountWidth::Int);
+        let innermost = Datatype::predefined(Predefined::Int64T);
+        let deepest = (0..MAX_DEPTH).try_fold(innermost, |inner, _| wrapped(inner)).unwrap();
+        deepest.commit();
+        let (each, words) = (deepest.size() / 8, deepest.extent() as usize / 8);
+        let mut memory = Vec::from_iter(0..2 * words as u64);
+        let indices = (0..2).flat_map(|copy| (0..each).rev().map(move |at| copy * words + 2 * at));
+        let expected = Vec::from_iter(indices.map(|index| index as u64));
+        let native = Vec::from_iter(expected.iter().flat_map(|word| word.to_ne_bytes()));
+
+        // SAFETY: the memory is two extents long, and outlives the buffer.
+        let buffer = unsafe { deepest.buffer(memory.as_mut_ptr().cast(), 2).unwrap() };
+        assert_eq!(buffer.to_vec(), native);
+        assert_eq!(buffer.part(3, native.len() - 8).to_vec(), native[3..native.len() - 5]);
+        let mut external = vec![0; native.len()];
+        external32::encode(deepest.layout(), &buffer, &mut external);
+        assert_eq!(external, Vec::from_iter(expected.iter().flat_map(|word| word.to_be_bytes())));
+        assert_eq!(class(wrapped(deepest)), Some(Class::Type));
+    };
+    let thread = std::thread::Builder::new().stack_size(128 << 10);
+    thread.spawn(move || [Constructor::Dup, reversed].map(test)).unwrap().join().unwrap();
 }
 
 #[test]
