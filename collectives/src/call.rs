@@ -82,6 +82,16 @@ impl Data {
         }
     }
 
+    /// Copies all its packed bytes to `target`, which has room for them.
+    pub(crate) fn copy_to(&self, target: &Buffer) {
+        self.whole.copy_to(target);
+        if let Some(list) = &self.list {
+            for (block, end) in list.buffers.iter().zip(&list.ends) {
+                block.copy_to(&target.part(end - block.len(), block.len()));
+            }
+        }
+    }
+
     /// Block `index`, of `count`.
     #[inline]
     pub fn block(&self, index: u32, count: u32) -> Buffer {

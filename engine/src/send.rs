@@ -14,6 +14,7 @@ use crate::core::Core;
 use crate::packet::{Address, Control, MORE};
 use crate::peer::{Connection, MYSELF, PeerId};
 use crate::request::{Request, RequestId, Stage};
+use crate::wire::Wire;
 
 /// A sender that never has to wait still polls after this many bytes, a cache line for each
 /// message included.
@@ -38,6 +39,13 @@ pub enum Outgoing {
     Whole {
         send: RequestId,
         address: Address,
+    },
+    /// A short message that was started before the link was open. Other MPIs copy one at once,
+    /// and programs that wrongly send from a local variable depend on that.
+    Copied {
+        send: RequestId,
+        address: Address,
+        bytes: Vec<u8>,
     },
     /// Bytes for `MORE` frames.
     Bytes {
@@ -81,7 +89,14 @@ impl Core {
         } else if let Connection::Failed(loss) = &self.protocol.peers[id].connection {
             self.protocol.fail(send, loss.clone());
         } else {
-            let message = Outgoing::Message { send, address, mode };
+            let buffer = &self.protocol.requests[send].buffer;
+            let is_open = matches!(self.protocol.peers[id].connection, Connection::Open(_));
+            let message = if !is_open && mode == SendMode::Standard && buffer.len() <= Wire::DIRECT
+            {
+                Outgoing::Copied { send, address, bytes: buffer.to_vec() }
+            } else {
+                Outgoing::Message { send, address, mode }
+            };
             self.protocol.peers.add_to_backlog(id).messages.push_back(message);
             self.flush(id);
             self.review(id);
@@ -120,6 +135,10 @@ impl Core {
                 self.wire.send(transport, id, address.header(buffer.len()), buffer, 0)?;
                 self.protocol.complete(send);
             }
+            Outgoing::Copied { send, address, ref bytes } => {
+                self.send_bytes(transport, id, address.header(bytes.len()), bytes)?;
+                self.protocol.complete(send);
+            }
             Outgoing::Bytes { send, range: Range { start, end } } => {
                 let buffer = &self.protocol.requests[send].buffer;
                 let len = self.wire.limits(transport, id, buffer).frame.min(end - start);
@@ -132,16 +151,25 @@ impl Core {
             }
             Outgoing::Control { ref control, settles } => {
                 let (header, payload) = control.encode();
-                // SAFETY: the payload outlives the buffer, which is only read.
-                let buffer =
-                    unsafe { Buffer::contiguous(payload.as_ptr().cast_mut(), payload.len()) };
-                self.wire.send(transport, id, header, &buffer, 0)?;
+                self.send_bytes(transport, id, header, &payload)?;
                 if let Some((request, bytes)) = settles {
                     self.protocol.settle(request, bytes);
                 }
             }
         }
         Ok(())
+    }
+
+    fn send_bytes(
+        &mut self,
+        transport: Transport,
+        id: PeerId,
+        header: Header,
+        payload: &[u8],
+    ) -> Result<(), Retry> {
+        // SAFETY: the payload outlives the buffer, which is only read.
+        let buffer = unsafe { Buffer::contiguous(payload.as_ptr().cast_mut(), payload.len()) };
+        self.wire.send(transport, id, header, &buffer, 0)
     }
 
     fn plan(
@@ -182,8 +210,10 @@ impl Core {
             }
             Stage::Eager(peer) => {
                 let queue = &mut self.protocol.peers[peer].messages;
-                let is_it =
-                    |item: &Outgoing| matches!(item, Outgoing::Message { send, .. } if *send == id);
+                let is_it = |item: &Outgoing| match item {
+                    Outgoing::Message { send, .. } | Outgoing::Copied { send, .. } => *send == id,
+                    _ => false,
+                };
                 if let Some(index) = queue.iter().position(is_it) {
                     queue.remove(index);
                     self.protocol.cancelled(id);

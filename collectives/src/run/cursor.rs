@@ -15,6 +15,9 @@ use crate::{Call, Collective, Error};
 /// More scratch than this goes back to the system after a call.
 const KEPT_SCRATCH: usize = 8 << 20;
 
+/// Input up to this long is copied when a collective starts in the background.
+const SHORT_INPUT: usize = 4096;
+
 static WORKSPACES: Pool<Workspace> = Pool::new();
 
 /// Where a schedule's messages travel.
@@ -44,6 +47,8 @@ struct Transfer {
 #[derive(Default)]
 struct Workspace {
     scratch: Vec<Line>,
+    /// Unless it is empty, it stands for the call's input.
+    input: Vec<Line>,
     transfers: Vec<Option<Transfer>>,
 }
 
@@ -57,7 +62,8 @@ pub struct Cursor {
 impl Cursor {
     pub fn new(schedule: &Schedule) -> Result<Self> {
         let mut workspace = WORKSPACES.take();
-        let Workspace { scratch, transfers } = &mut workspace;
+        let Workspace { scratch, input, transfers } = &mut workspace;
+        input.clear();
         let missing = Line::count(schedule.scratch).saturating_sub(scratch.len());
         if missing > 0 {
             scratch.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory(schedule.scratch))?;
@@ -67,6 +73,17 @@ impl Cursor {
             transfers.resize_with(schedule.slots, || None);
         }
         Ok(Self { next: 0, error: None, workspace })
+    }
+
+    /// Programs that start a collective on a local variable and leave its scope are wrong, but
+    /// they are in use, and work with other MPIs.
+    pub fn with_copy_of_short_input(mut self, call: &Call) -> Self {
+        let len = call.input.len();
+        if (1..=SHORT_INPUT).contains(&len) {
+            self.workspace.input.resize(Line::count(len), Line::ZERO);
+            call.input.copy_to(&self.buffer(call, Span::whole(Space::Input, len)));
+        }
+        self
     }
 
     pub fn run(channel: &Channel, schedule: &Schedule, call: &Call) -> Result<()> {
@@ -155,17 +172,16 @@ impl Cursor {
 
     #[inline]
     fn buffer(&mut self, call: &Call, Span { space, start, len }: Span) -> Buffer {
-        let scratch = &mut self.workspace.scratch;
-        match space {
-            Space::Input => call.input.part(start, len),
-            Space::Output => call.output.part(start, len),
-            // SAFETY: the scratch stays put until every transfer has been waited for, and the
-            // schedule keeps steps that would conflict apart.
-            Space::Scratch => unsafe {
-                Buffer::contiguous(scratch.as_mut_ptr().cast(), scratch.len() * size_of::<Line>())
-                    .part(start, len)
-            },
-        }
+        let ours = match space {
+            Space::Input if self.workspace.input.is_empty() => return call.input.part(start, len),
+            Space::Output => return call.output.part(start, len),
+            Space::Input => &mut self.workspace.input,
+            Space::Scratch => &mut self.workspace.scratch,
+        };
+        // SAFETY: the workspace stays put until every transfer has been waited for, and the
+        // schedule keeps steps that would conflict apart.
+        unsafe { Buffer::contiguous(ours.as_mut_ptr().cast(), ours.len() * size_of::<Line>()) }
+            .part(start, len)
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use ferrule_engine::{Lock, SendMode};
 
 use crate::comm::Comm;
 use crate::error::{Error, Result};
-use crate::request::{Request, Status, test_once, wait_until};
+use crate::request::{Request, Status, wait_until};
 use crate::runtime::engine;
 use crate::session::Session;
 use crate::staging::Staging;
@@ -232,8 +232,16 @@ impl Comm {
         };
         let len = data.len();
         let sent = candidates.find(|it| it.with(|_| ()).is_some()).and_then(|buffer| {
-            test_once(|| buffer.with(|attached| attached.send(data, send))?)
-                .or_else(|| buffer.with(|attached| Err(attached.no_room(len))))
+            let attempt = || buffer.with(|attached| attached.send(data, send))?;
+            // The news that frees the room may lie behind any number of other messages.
+            let mut moved = true;
+            while moved {
+                if let Some(sent) = attempt() {
+                    return Some(sent);
+                }
+                moved = engine().pass();
+            }
+            attempt().or_else(|| buffer.with(|attached| Err(attached.no_room(len))))
         });
         sent.unwrap_or_else(|| {
             bail!(Buffer, "no buffer is attached for {len} bytes; call MPI_Buffer_attach first")

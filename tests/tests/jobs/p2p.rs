@@ -40,6 +40,22 @@ fn requests_follow_the_standard() {
     }
 }
 
+#[test]
+fn a_buffer_for_one_message_is_free_once_that_is_received() {
+    for transport in ["shm", "tcp"] {
+        let job = mpiexec(2, compile("p2p/buffer_reuse.c"));
+        job.env("FERRULE_TRANSPORTS", transport).succeeds().prints("ok");
+    }
+}
+
+#[test]
+fn short_data_is_read_when_an_operation_starts() {
+    for (ranks, transport) in [(3, "shm"), (8, "shm"), (5, "tcp")] {
+        let job = mpiexec(ranks, compile("p2p/early_reuse.c"));
+        job.env("FERRULE_TRANSPORTS", transport).succeeds().prints("ok");
+    }
+}
+
 mod slow {
     use super::*;
 
