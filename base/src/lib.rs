@@ -5,12 +5,14 @@
 pub mod hang;
 mod id;
 pub mod log;
+mod panic;
 mod ranges;
 mod secret;
 pub mod settings;
 mod thread;
 
 pub use id::{JobId, NodeId, ProcessId, host_name};
+pub use panic::abort_on_panic;
 pub use ranges::fold_ranges;
 pub use secret::{Nonce, Proof, Secret};
 pub use thread::spawn_thread;

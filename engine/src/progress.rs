@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
+use ferrule_base::abort_on_panic;
 use ferrule_transports::shm::Presence;
 use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::{Condvar, Mutex};
@@ -38,7 +39,8 @@ pub enum Progress {
     Done,
 }
 
-/// Work that advances inside every call that waits or tests. It runs with no lock held.
+/// Work that advances inside every call that waits or tests. It runs with no lock held, and its
+/// panic ends the process.
 pub trait Task: Send {
     fn advance(&mut self, engine: &Engine) -> Progress;
 }
@@ -127,7 +129,7 @@ impl Engine {
             #[inline(always)]
             |core| (core.poll(), !core.tasks.is_empty() | !core.protocol.to_serve.is_empty()),
         );
-        moved | (has_callbacks && self.run_callbacks())
+        moved | (has_callbacks && abort_on_panic(|| self.run_callbacks()))
     }
 
     #[inline(never)]

@@ -21,7 +21,7 @@ enum Kind {
     User {
         function: Arc<UserFunction>,
         commutative: bool,
-        /// The one datatype that a Rust closure is good for.
+        /// What a Rust closure is good for. A type such as an array makes a new one each time.
         only: Option<Datatype>,
     },
 }
@@ -41,14 +41,16 @@ impl Op {
         Self(Kind::Predefined(operator))
     }
 
-    /// An operation on values of `T`. The left operand comes from the lower ranks.
+    /// An operation on values of `T`. The left operand comes from the lower ranks. If it panics
+    /// in a collective, the job ends.
     pub fn new<T: Equivalent>(
         commutative: bool,
         operation: impl Fn(T, T) -> T + Send + Sync + 'static,
     ) -> Self {
         let function = Arc::new(move |input: *const u8, inout: *mut u8, count, _| {
             for index in 0..count {
-                // SAFETY: `reducer` admits only the datatype of `T`, so both hold `count` values.
+                // SAFETY: `reducer` admits only datatypes that take the bytes of a `T`, for which
+                // any bits are valid. So both hold `count` values.
                 unsafe {
                     let (left, right) =
                         (input.cast::<T>().add(index), inout.cast::<T>().add(index));
@@ -99,12 +101,25 @@ impl Op {
                 bail!(Op, "op is {self}, which is only for one-sided accumulation")
             }
             Kind::Predefined(operator) => predefined_reducer(*operator, datatype),
-            Kind::User { only: Some(only), .. } if only != datatype => {
+            Kind::User { only: Some(only), .. } if !only.is_like(datatype) => {
                 bail!(Op, "op was made for {only}, but the datatype is {datatype}")
             }
             Kind::User { function, commutative, .. } => {
                 Ok(Reducer::user(function.clone(), *commutative, datatype.plan().clone(), token))
             }
+        }
+    }
+
+    /// A slice travels in the order of its bytes, whatever the order of the datatype's fields.
+    pub(crate) fn reducer_for_slices<T: Equivalent>(&self) -> Result<Reducer> {
+        let datatype = T::datatype();
+        let reducer = self.reducer(&datatype)?;
+        match &self.0 {
+            Kind::User { function, commutative, .. } if datatype.plan().as_run(1).is_none() => {
+                let bytes = Datatype::BYTE.contiguous(size_of::<T>())?;
+                Ok(Reducer::user(function.clone(), *commutative, bytes.plan().clone(), 0))
+            }
+            _ => Ok(reducer),
         }
     }
 
@@ -129,7 +144,7 @@ impl Op {
         }
         // SAFETY: both buffers end with this call, and only `inout` is written.
         let (input, inout) = unsafe { (T::source(input), T::target(inout)) };
-        self.reducer(&T::datatype())?.combine(&input, &inout, &inout);
+        self.reducer_for_slices::<T>()?.combine(&input, &inout, &inout);
         Ok(())
     }
 }

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use ferrule_base::abort_on_panic;
 use ferrule_engine::{Engine, Lock, Progress, Task};
 
 use super::agreement::Comparison;
@@ -52,7 +53,7 @@ impl Operation {
         let job = self.0.lock().job.take().expect("only an inactive operation is started");
         let engine = job.channel.engine;
         let mut started = Started { job: Some(job), cursor: None, home: self.0.clone() };
-        if started.advance() != Progress::Done {
+        if abort_on_panic(|| started.advance()) != Progress::Done {
             let mut running = RUNNING.lock();
             running.jobs.push(started);
             let had_driver = std::mem::replace(&mut running.has_driver, true);
@@ -93,7 +94,7 @@ impl Started {
         };
         let cursor = match &mut self.cursor {
             Some(cursor) => cursor,
-            none => none.insert(Cursor::new(schedule)?),
+            none => none.insert(Cursor::new(schedule)?.with_copy_of_short_input(call)),
         };
         let before = cursor.position();
         if cursor.advance(channel, schedule, call).is_some() {

@@ -8,6 +8,7 @@ mod tags;
 
 use std::sync::{Arc, OnceLock};
 
+use ferrule_base::abort_on_panic;
 use ferrule_base::settings::collectives::CHECK;
 use ferrule_engine::{ContextId, Engine, Lock};
 
@@ -109,7 +110,10 @@ impl Collectives {
     fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let state = self.state.lock().take();
         let mut state = state.map_or_else(|| self.await_turn(), Ok)?;
-        let result = work(&mut state);
+        let result = abort_on_panic(
+            #[inline(always)]
+            || work(&mut state),
+        );
         *self.state.lock() = Some(state);
         result
     }

@@ -119,5 +119,5 @@ impl Comm {
 }
 
 fn reducing<T: Equivalent>(call: Call, op: &Op) -> Result<Call> {
-    Ok(Call { reducer: Some(op.reducer(&T::datatype())?), ..call })
+    Ok(Call { reducer: Some(op.reducer_for_slices::<T>()?), ..call })
 }
