@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use ferrule_datatype::Buffer;
 
-use super::exchange::{block_on, spawn, until};
+use super::exchange::{block_on, until};
+use super::hints::{Choice, Hints};
+use super::locks::Locking;
 use super::representation::Converted;
 use super::transfer::Transfer;
 use super::view::Tiling;
@@ -39,7 +41,8 @@ impl Data {
     ///
     /// # Safety
     ///
-    /// As for [`Datatype::buffer`], until the access that is given this data has ended.
+    /// As for [`Datatype::buffer`], until the access that is given this data has ended. The
+    /// memory must be writable unless the data is only written to a file.
     pub unsafe fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Self> {
         // SAFETY: passed on to the caller.
         let buffer = unsafe { datatype.buffer(base, count) }?;
@@ -56,9 +59,15 @@ impl Data {
         &self.datatype
     }
 
-    /// The memory itself.
-    pub fn buffer(&self) -> &Buffer {
-        &self.buffer
+    /// Fills `out` with the values' bytes, without their gaps, from byte `offset` on. Panics if
+    /// there are too few.
+    pub fn pack(&self, offset: usize, out: &mut [u8]) {
+        self.buffer.pack(offset, out);
+    }
+
+    /// The reverse of [`Data::pack`].
+    pub fn unpack(&mut self, offset: usize, bytes: &[u8]) {
+        self.buffer.unpack(offset, bytes);
     }
 }
 
@@ -96,8 +105,8 @@ struct Ending {
 }
 
 impl Ending {
-    fn status(&self, moved: Result<usize>) -> Result<Status> {
-        Ok(Status::of_len(match (self.direction, &self.converted, moved?) {
+    fn status(mut self, moved: Result<usize>) -> Result<Status> {
+        Ok(Status::of_len(match (self.direction, &mut self.converted, moved?) {
             (Direction::Write, ..) => self.len,
             (Direction::Read, Some(converted), moved) => converted.decode(moved)?,
             (Direction::Read, None, moved) => moved,
@@ -116,7 +125,7 @@ impl File {
     pub fn start_access(&self, access: Access) -> Result<Request> {
         let (transfer, ending) = self.independent(access)?;
         let outcome = self.0.background.start(transfer);
-        Ok(spawn(async move { ending.status(until(|| outcome.get().cloned()).await) }))
+        Ok(self.start(async move { ending.status(until(|| outcome.get().cloned()).await) }))
     }
 
     /// Reads or writes together with all other processes. If one fails, all do.
@@ -126,7 +135,7 @@ impl File {
 
     /// Starts [`File::access_all`].
     pub fn start_access_all(&self, access: Access) -> Result<Request> {
-        self.collective(access).map(spawn)
+        Ok(self.start(self.collective(access)?))
     }
 
     /// Begins a split collective. A file has at most one at a time.
@@ -244,16 +253,30 @@ impl File {
                 let pointer = &mut self.0.state.lock().pointer;
                 Ok(std::mem::replace(pointer, pointer.saturating_add(etypes)))
             }
-            Position::Shared => self.0.shared.advance(etypes),
+            Position::Shared => self.advance_shared(etypes),
         }
     }
 
     fn transfer(&self, prepared: Prepared, start: usize) -> Result<(Transfer, Ending)> {
         let Prepared { tiling, buffer, ending, .. } = prepared;
         let region = tiling.region(tiling.position(start)?, buffer.len())?;
-        let (storage, direction) = (self.0.storage.clone(), ending.direction);
+        let (storage, direction) = (self.storage()?, ending.direction);
         let State { atomic, hints, .. } = *self.0.state.lock();
-        Ok((Transfer { storage, direction, region, buffer, atomic, hints }, ending))
+        let locking = self.locking(direction, atomic, &hints);
+        Ok((Transfer { storage, direction, region, buffer, atomic, locking, hints }, ending))
+    }
+
+    /// A lock that only guards against other opens of the file is not required.
+    fn locking(&self, direction: Direction, atomic: bool, hints: &Hints) -> Locking {
+        let writes = direction == Direction::Write;
+        let sieves = writes && hints.sieve(direction) == Choice::Enable;
+        if sieves || atomic && self.has_several_writers() {
+            Locking::Required
+        } else if atomic || writes && hints.locks_writes {
+            Locking::IfGranted
+        } else {
+            Locking::No
+        }
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::thread::JoinHandle;
 
-use nix::sys::signal::{SigSet, SigmaskHow};
+use parking_lot::Mutex;
 
 use super::transfer::Transfer;
 use crate::error::Result;
@@ -16,36 +16,48 @@ const WORTHWHILE_BYTES: usize = 256 << 10;
 /// Set to the bytes moved when a transfer is over.
 pub(super) type Outcome = Arc<OnceLock<Result<usize>>>;
 
-/// The thread starts on first use, and ends with this value.
+/// The thread starts on first use, and ends with this value at the latest.
 #[derive(Default)]
-pub(super) struct Background(OnceLock<Option<Sender<(Transfer, Outcome)>>>);
+pub(super) struct Background(Mutex<Option<Worker>>);
+
+struct Worker {
+    queue: Sender<(Transfer, Outcome)>,
+    thread: JoinHandle<()>,
+}
 
 impl Background {
     /// Where no thread can be had, the transfer is over when this returns.
     pub fn start(&self, transfer: Transfer) -> Outcome {
-        let worthwhile = transfer.region.len() >= WORTHWHILE_BYTES;
-        match worthwhile.then(|| self.0.get_or_init(spawn).as_ref()).flatten() {
-            Some(queue) => {
+        if transfer.region.len() >= WORTHWHILE_BYTES {
+            let mut worker = self.0.lock();
+            *worker = worker.take().or_else(Worker::spawn);
+            if let Some(Worker { queue, .. }) = &*worker {
                 let outcome = Outcome::default();
                 queue.send((transfer, outcome.clone())).expect("the thread outlives its queue");
-                outcome
+                return outcome;
             }
-            None => Arc::new(transfer.run().into()),
+        }
+        Arc::new(transfer.run().into())
+    }
+
+    /// Returns once the thread has ended.
+    pub fn stop(&self) {
+        if let Some(Worker { queue, thread }) = self.0.lock().take() {
+            drop(queue);
+            thread.join().expect("a transfer does not panic");
         }
     }
 }
 
-fn spawn() -> Option<Sender<(Transfer, Outcome)>> {
-    let (queue, jobs) = mpsc::channel::<(Transfer, Outcome)>();
-    let work = move || {
-        for (transfer, outcome) in jobs {
-            outcome.get_or_init(move || transfer.run());
-            engine().wake_sleepers();
-        }
-    };
-    // The thread inherits the mask, and so takes none of the program's signals.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).ok()?;
-    let thread = thread::Builder::new().name("ferrule-io".into()).spawn(work);
-    mask.thread_set_mask().ok()?;
-    thread.ok().map(|_| queue)
+impl Worker {
+    fn spawn() -> Option<Self> {
+        let (queue, jobs) = mpsc::channel::<(Transfer, Outcome)>();
+        let work = move || {
+            for (transfer, outcome) in jobs {
+                outcome.get_or_init(move || transfer.run());
+                engine().wake_sleepers();
+            }
+        };
+        Some(Self { queue, thread: ferrule_base::spawn_thread("ferrule-io", work).ok()? })
+    }
 }

@@ -10,7 +10,6 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use ferrule_datatype::Buffer;
@@ -20,7 +19,6 @@ use serde::de::DeserializeOwned;
 
 use crate::comm::Comm;
 use crate::error::Result;
-use crate::request::{Request, Status};
 use crate::runtime::engine;
 use crate::staging::Staging;
 
@@ -33,14 +31,11 @@ pub(super) fn block_on<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// Starts `work`, and has it advance inside every call that waits or tests.
-pub(super) fn spawn(work: impl Future<Output = Result<Status>> + Send + 'static) -> Request {
-    let result = Arc::new(OnceLock::new());
-    let setter = result.clone();
-    let mut task = Spawned(Box::pin(async move { drop(setter.set(work.await)) }));
+pub(super) fn spawn(work: impl Future<Output = ()> + Send + 'static) {
+    let mut task = Spawned(Box::pin(work));
     if task.advance(engine()) != Progress::Done {
         engine().spawn(Box::new(task));
     }
-    Request::polling(move || result.get().cloned())
 }
 
 struct Spawned(Pin<Box<dyn Future<Output = ()> + Send>>);

@@ -22,6 +22,8 @@ pub(super) struct Hints {
     /// The bytes that an aggregator handles in one round.
     pub chunk_bytes: usize,
     pub aggregators: usize,
+    /// The program has asked for sieving writes, so another open of the file may be doing them.
+    pub locks_writes: bool,
     /// By [`Direction`], like the next two.
     aggregate: [Choice; 2],
     sieve: [Choice; 2],
@@ -37,6 +39,7 @@ impl Hints {
         Self {
             chunk_bytes: DEFAULT_BUFFER_BYTES,
             aggregators,
+            locks_writes: false,
             aggregate: [Choice::Automatic; 2],
             sieve: [Choice::Automatic; 2],
             sieve_bytes: [DEFAULT_BUFFER_BYTES; 2],
@@ -53,6 +56,10 @@ impl Hints {
 
     pub fn sieve_bytes(&self, direction: Direction) -> usize {
         self.sieve_bytes[direction as usize]
+    }
+
+    pub fn forgo_sieving_writes(&mut self) {
+        self.sieve[Direction::Write as usize] = Choice::Disable;
     }
 
     /// These hints, overridden by those in `info`, for a file that `ranks` processes share.
@@ -74,6 +81,9 @@ impl Hints {
             self.aggregate[way] = choice(AGGREGATE_KEYS[way]).unwrap_or(self.aggregate[way]);
             self.sieve[way] = choice(SIEVE_KEYS[way]).unwrap_or(self.sieve[way]);
             self.sieve_bytes[way] = bytes(SIEVE_BYTES_KEYS[way]).unwrap_or(self.sieve_bytes[way]);
+        }
+        if let Some(sieve) = choice(SIEVE_KEYS[Direction::Write as usize]) {
+            self.locks_writes = sieve == Choice::Enable;
         }
         self
     }

@@ -1,14 +1,18 @@
 //! MPI-IO on POSIX files.
 //!
-//! Nothing is cached: when a write has ended, the operating system has its data. Every collective
-//! call ends by exchanging results, so that it fails on all processes or on none.
+//! Nothing is cached: when a write has ended, the kernel or the file server has its data. Every
+//! collective call ends by exchanging results, so that it fails on all processes or on none.
 
 mod access;
 mod background;
+mod close;
 mod exchange;
+mod filesystem;
 mod hints;
+mod locks;
 mod mode;
 mod open;
+mod outstanding;
 mod pointer;
 mod representation;
 mod seek;
@@ -19,9 +23,8 @@ mod view;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use ferrule_engine::Lock;
 use serde::Serialize;
@@ -31,23 +34,26 @@ use self::access::Split;
 pub use self::access::{Access, Data, Position};
 use self::background::Background;
 use self::exchange::{Turns, agree, block_on, spawn};
-use self::hints::Hints;
+use self::hints::{Choice, Hints};
 pub use self::mode::{Direction, Mode};
+use self::outstanding::Outstanding;
 use self::pointer::SharedPointer;
 pub use self::representation::{Conversion, Representation};
 use self::storage::Storage;
 use self::view::Tiling;
 pub use self::view::View;
-use crate::bail;
 use crate::comm::Comm;
 use crate::errhandler::{ErrorHandler, Subject};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::info::Info;
 use crate::object::Alias;
-use crate::request::Status;
+use crate::{bail, error};
 
 /// A file that a group of processes has opened together. Clones are the same open file.
+///
+/// Dropping the last clone without [`File::close`] syncs what this process wrote. If that fails,
+/// so does the end of MPI.
 #[derive(Clone)]
 pub struct File(Arc<Inner>);
 
@@ -58,26 +64,35 @@ struct Inner {
     candidates: Vec<u32>,
     turns: Turns,
     room: Lock<two_phase::Room>,
-    storage: Arc<Storage>,
+    path: PathBuf,
     /// As the program gave it.
     name: PathBuf,
     mode: Mode,
     /// This process may have created the file, and has not yet synced its folder.
     name_is_new: AtomicBool,
+    /// No lower rank is of this process's job.
+    leads_its_job: bool,
+    /// The file is on a network, but its processes are on one host. So they cannot test whether its
+    /// locks hold against a process that opens it elsewhere.
+    has_untestable_locks: bool,
+    /// The result of [`File::test_locks`].
+    locks_hold: OnceLock<Result<()>>,
     shared: SharedPointer,
+    outstanding: Outstanding,
     background: Background,
     state: Lock<State>,
     alias: Alias,
 }
 
 struct State {
+    /// `None` once the file is closed.
+    storage: Option<Arc<Storage>>,
     tiling: Arc<Tiling>,
     /// Rank 0's, on every process.
     hints: Hints,
     /// This process's own, in etypes.
     pointer: usize,
     atomic: bool,
-    closed: bool,
     split: Option<Split>,
     error_handler: ErrorHandler,
 }
@@ -87,7 +102,7 @@ static DEFAULT_ERROR_HANDLER: Lock<ErrorHandler> = Lock::new(ErrorHandler::Retur
 impl File {
     /// Its absolute path.
     pub fn path(&self) -> &Path {
-        self.0.storage.path()
+        &self.0.path
     }
 
     /// How it was opened.
@@ -102,7 +117,7 @@ impl File {
 
     /// Its length in bytes.
     pub fn size(&self) -> Result<usize> {
-        self.0.storage.len()
+        self.storage()?.len()
     }
 
     /// Truncates or extends it. It is collective.
@@ -115,25 +130,18 @@ impl File {
         self.change_size(size, Storage::preallocate)
     }
 
-    /// Returns once all that any process has written is on disk. It is collective.
-    pub fn sync(&self) -> Result<()> {
-        self.check_no_split()?;
-        let Inner { storage, name_is_new, .. } = &*self.0;
-        let mut synced = storage.sync();
-        if synced.is_ok() && name_is_new.load(Relaxed) {
-            synced = storage.sync_name().inspect(|()| name_is_new.store(false, Relaxed));
-        }
-        self.agree(synced).map(drop)
-    }
-
     /// Whether accesses that overlap take place one after the other.
     pub fn is_atomic(&self) -> bool {
         self.0.state.lock().atomic
     }
 
-    /// See [`File::is_atomic`]. It is collective.
+    /// See [`File::is_atomic`]. It is collective, and fails where the file system's locks would not
+    /// keep the processes apart.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
         self.agree_on("flag", Ok(atomic))?;
+        if atomic && self.has_several_writers() {
+            self.test_locks()?.map_err(|why| error!(Io, "atomic mode needs locks: {why}"))?;
+        }
         self.0.state.lock().atomic = atomic;
         Ok(())
     }
@@ -147,7 +155,7 @@ impl File {
 
     /// Changes hints. It is collective, and rank 0's count.
     pub fn set_info(&self, info: &Info) -> Result<()> {
-        let hints = self.agree(Ok(self.hints_with(info)))?[0];
+        let hints = self.safe_hints(self.agree(Ok(self.hints_with(info)))?[0])?;
         self.0.state.lock().hints = hints;
         Ok(())
     }
@@ -185,12 +193,34 @@ impl File {
     /// that the others fail with it and do not wait for ever. Returns `error` at once.
     pub fn decline(&self, error: Error) -> Error {
         let (file, ticket, refusal) = (self.0.clone(), self.0.turns.ticket(), error.clone());
-        // The task goes on without its request.
-        drop(spawn(async move {
-            let agreed = file.turns.take(ticket, agree::<()>(&file.comm, Err(refusal))).await;
-            agreed.map(|_| Status::default())
-        }));
+        spawn(async move {
+            // The caller has the error already.
+            let _ = file.turns.take(ticket, agree::<()>(&file.comm, Err(refusal))).await;
+        });
         error
+    }
+
+    fn storage(&self) -> Result<Arc<Storage>> {
+        self.0.state.lock().storage.clone().ok_or_else(|| self.closed())
+    }
+
+    fn closed(&self) -> Error {
+        error!(File, "{:?} has been closed", self.path())
+    }
+
+    fn has_several_writers(&self) -> bool {
+        self.mode().write && self.0.comm.size() > 1
+    }
+
+    /// Turns off the sieving of writes unless locks are known to make it safe. It is collective.
+    fn safe_hints(&self, mut hints: Hints) -> Result<Hints> {
+        if self.mode().write
+            && hints.sieve(Direction::Write) == Choice::Enable
+            && (self.0.has_untestable_locks || self.test_locks()?.is_err())
+        {
+            hints.forgo_sieving_writes();
+        }
+        Ok(hints)
     }
 
     fn tiling(&self) -> Arc<Tiling> {
@@ -205,7 +235,7 @@ impl File {
         self.check_allows(Direction::Write)?;
         self.check_seekable()?;
         self.agree_on("size", Ok(size))?;
-        self.on_first_rank(|| change(&self.0.storage, size))
+        self.on_first_rank(|| change(&*self.storage()?, size))
     }
 
     /// Every process's value, or the failure of the first that has one.

@@ -1,4 +1,4 @@
-//! Opening, closing and deleting files.
+//! Opening and deleting files.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -6,10 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrule_base::host_name;
+use ferrule_base::{JobId, host_name};
 use ferrule_engine::Lock;
+use serde::{Deserialize, Serialize};
 
 use super::exchange::{agree, block_on};
+use super::filesystem::FileSystem;
 use super::hints::{self, Hints};
 use super::pointer::{CounterPlace, SharedPointer};
 use super::storage::{self, Storage};
@@ -17,11 +19,24 @@ use super::view::Tiling;
 use super::{File, Inner, Mode, State, View};
 use crate::bail;
 use crate::comm::Comm;
-use crate::error::Result;
+use crate::error::{Class, Result};
 use crate::info::Info;
+use crate::runtime::engine;
 
 /// ROMIO lets a name begin with its driver for the file system. All of these are POSIX to us.
 const DRIVER_PREFIXES: [&str; 7] = ["ufs:", "nfs:", "lustre:", "gpfs:", "panfs:", "xfs:", "auto:"];
+
+/// What a process tells all others when it has opened its descriptor.
+#[derive(Serialize, Deserialize)]
+struct Opened {
+    host: String,
+    job: JobId,
+    file_system: FileSystem,
+    /// It can count the shared pointer in rank 0's memory.
+    has_memory: bool,
+    /// Rank 0's is where the pointers start.
+    pointer: usize,
+}
 
 impl File {
     /// Opens a file on all processes of `comm`. If one fails, all do.
@@ -36,75 +51,88 @@ impl File {
         }
 
         // Rank 0 goes first, so that only one process creates the file.
-        let first = (comm.rank() == 0).then(|| Storage::open(path, mode, hints::permissions(info)));
+        let permissions = hints::permissions(info);
+        let first = (comm.rank() == 0).then(|| Storage::open(path, mode, permissions));
         let (place, memory) = first.is_some().then(CounterPlace::propose).unzip();
         let opened = first.as_ref().and_then(|first| first.as_ref().err().cloned());
         let place = block_on(agree(&comm, opened.map_or(Ok(place), Err)))?.swap_remove(0);
         let place = place.expect("rank 0 proposes a place");
 
-        let storage =
-            first.unwrap_or_else(|| Storage::open(path, Mode { create: false, ..mode }, 0));
-        let len = storage.as_ref().map_err(Clone::clone).and_then(Storage::len);
-        let mine = len.map(|len| (host_name().to_owned(), place.sees_memory(), len));
+        let storage = first.unwrap_or_else(|| open_after_first(path, mode, permissions));
+        let memory = memory.unwrap_or_else(|| place.open_memory());
+        let mine = storage.as_ref().map_err(Clone::clone).and_then(|storage| {
+            Ok(Opened {
+                host: host_name().to_owned(),
+                job: engine().id().job,
+                file_system: storage.file_system(),
+                has_memory: memory.is_some(),
+                pointer: if mode.append && comm.rank() == 0 { storage.len()? } else { 0 },
+            })
+        });
         let all = block_on(agree(&comm, mine))?;
-        let storage = Arc::new(storage?);
+        let storage = storage?;
 
-        let all_see = all.iter().all(|&(_, sees, _)| sees);
-        let shared = SharedPointer::new(place, memory.flatten(), all_see, storage.path());
-        let pointer = if mode.append { all[0].2 } else { 0 };
-        shared.set(0, pointer);
-        let (candidates, hosts) = spread_over_hosts(all.iter().map(|(host, ..)| host.as_str()));
-        let state = State {
-            tiling: Tiling::new(View::default(), mode.write)?,
-            hints: Hints::new(hosts),
-            pointer,
-            atomic: false,
-            closed: false,
-            split: None,
-            error_handler: Self::default_error_handler(),
-        };
+        let memory = memory.filter(|_| all.iter().all(|opened| opened.has_memory));
+        let shared = SharedPointer::new(place, memory, storage.path());
+        shared.set(0, all[0].pointer);
+        let (candidates, hosts) = spread_over_hosts(all.iter().map(|opened| opened.host.as_str()));
+        let lower_ranks = &all[..comm.rank() as usize];
         let file = Self(Arc::new(Inner {
             name_is_new: (mode.create && comm.rank() == 0).into(),
+            leads_its_job: lower_ranks.iter().all(|opened| opened.job != engine().id().job),
+            has_untestable_locks: hosts == 1
+                && all.iter().any(|opened| opened.file_system != FileSystem::Local),
             comm,
             candidates,
-            storage,
+            path: storage.path().to_owned(),
             name: path.to_owned(),
             mode,
             shared,
-            state: Lock::new(state),
+            state: Lock::new(State {
+                storage: Some(Arc::new(storage)),
+                tiling: Tiling::new(View::default(), mode.write)?,
+                hints: Hints::new(hosts),
+                pointer: all[0].pointer,
+                atomic: false,
+                split: None,
+                error_handler: Self::default_error_handler(),
+            }),
+            locks_hold: Default::default(),
+            outstanding: Default::default(),
             turns: Default::default(),
             room: Default::default(),
             background: Default::default(),
             alias: Default::default(),
         }));
+        if mode.write && hosts > 1 && all.iter().any(|it| it.file_system == FileSystem::Unknown) {
+            // If it turns out that writes need locks, they then fail unless the locks hold.
+            let _ = file.test_locks()?;
+        }
+        file.sync_at_finalize();
         file.set_info(info).map(|()| file)
-    }
-
-    /// Closes the file on all processes. Afterwards any process that opens it sees all that was
-    /// written, but only [`File::sync`] puts that on disk.
-    pub fn close(&self) -> Result<()> {
-        self.check_no_split()?;
-        self.0.state.lock().closed = true;
-        let Inner { comm, storage, mode, shared, .. } = &*self.0;
-        let flushed = self.agree(storage.flush());
-        if comm.rank() == 0 {
-            shared.remove();
-        }
-        if mode.delete_on_close {
-            self.on_first_rank(|| storage::delete(storage.path()))?;
-        }
-        flushed.map(drop)
-    }
-
-    /// Whether [`File::close`] has ended it, as it does even when it fails.
-    pub fn is_closed(&self) -> bool {
-        self.0.state.lock().closed
     }
 
     /// Deletes a file. It is not collective.
     pub fn delete(path: impl AsRef<Path>) -> Result<()> {
         storage::delete(without_driver(path.as_ref()))
     }
+}
+
+/// Opens the file that rank 0 has opened. A folder that only looks the same from here, such as
+/// `/tmp` on another node, must not get a second file.
+fn open_after_first(path: &Path, mode: Mode, permissions: u32) -> Result<Storage> {
+    Storage::open(path, Mode { create: false, ..mode }, 0).or_else(|error| {
+        // The folder's time stamps may be too coarse to show the change, and so may leave a failed
+        // lookup in the cache. A call to create goes to the server all the same.
+        let is_on_network = || {
+            let folder = std::path::absolute(path).ok()?.parent()?.to_owned();
+            Some(!FileSystem::of_folder(&folder).is_coherent())
+        };
+        if mode.create && error.class() == Class::NoSuchFile && is_on_network() == Some(true) {
+            return Storage::open(path, Mode { exclusive: false, ..mode }, permissions);
+        }
+        Err(error)
+    })
 }
 
 fn without_driver(path: &Path) -> &Path {

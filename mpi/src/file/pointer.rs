@@ -5,21 +5,31 @@
 //! process has a copy. They learn the counter from the processes that added to it, so a program
 //! that uses only collective calls never creates that file.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fs::{self, OpenOptions};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use ferrule_base::JobId;
+use ferrule_base::{JobId, host_name};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Mode;
+use super::locks::{self, Locking};
 use super::storage::{self, Storage};
+use super::{Direction, Mode};
+use crate::bail;
+use crate::comm::Comm;
 use crate::error::Result;
 
-/// Rank 0's proposal for where to count. Processes that can all see its memory file use that, which
+/// Where the counter is in its file. A byte for each rank follows, which is zero or a mark.
+const COUNTER: Range<usize> = 0..size_of::<usize>();
+/// The rank holds the probe of its number.
+const ARRIVED: u8 = 1;
+/// The rank has also found that it shares its locks with all others that count.
+const ADMITTED: u8 = 2;
+
+/// Rank 0's proposal for where to count. Processes that can all open its memory file use that, which
 /// needs no writable folder and leaves nothing behind; others use a hidden file beside the data.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct CounterPlace {
@@ -28,27 +38,30 @@ pub(super) struct CounterPlace {
 }
 
 impl CounterPlace {
-    /// The descriptor keeps the memory file alive.
-    pub fn propose() -> (Self, Option<OwnedFd>) {
+    /// Also returns the memory file.
+    pub fn propose() -> (Self, Option<Storage>) {
         let name = format!(".ferrule-pointer-{}", JobId::random());
-        let memory = memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC).ok();
-        let path = |fd: &OwnedFd| format!("/proc/{}/fd/{}", std::process::id(), fd.as_raw_fd());
-        (Self { name, in_memory: memory.as_ref().map(|fd| path(fd).into()) }, memory)
+        let memory = memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC).ok().and_then(|fd| {
+            let path = format!("/proc/{}/fd/{}", std::process::id(), fd.as_raw_fd());
+            Storage::new(fd.into(), path.into(), true).ok()
+        });
+        (Self { name, in_memory: memory.as_ref().map(|it| it.path().to_owned()) }, memory)
     }
 
-    /// On another node, or in another container, the same path is something else.
-    pub fn sees_memory(&self) -> bool {
-        let target = self.in_memory.as_ref().and_then(|path| fs::read_link(path).ok());
-        let target = target.as_deref().map(Path::as_os_str).and_then(OsStr::to_str);
-        target.is_some_and(|target| target.contains(&self.name))
+    /// On another node, or in another container, the same path is something else. So it is once
+    /// rank 0 has died, which is why this is not left until the first use.
+    pub fn open_memory(&self) -> Option<Storage> {
+        let path = self.in_memory.as_ref()?;
+        let is_ours = fs::read_link(path).ok()?.to_str()?.contains(&self.name);
+        let file = is_ours.then(|| OpenOptions::new().read(true).write(true).open(path))?.ok()?;
+        Storage::new(file, path.clone(), true).ok()
     }
 }
 
 /// It counts etypes.
 pub(super) struct SharedPointer {
-    path: PathBuf,
-    is_hidden_file: bool,
-    _memory: Option<OwnedFd>,
+    /// `None` if the counter is in memory.
+    hidden_file: Option<PathBuf>,
     state: Mutex<State>,
 }
 
@@ -59,28 +72,32 @@ struct State {
     /// The counter after this process last added to it.
     counted: usize,
     counter: Option<Storage>,
+    /// This process has tried to create the hidden file.
+    has_file: bool,
 }
 
 impl SharedPointer {
-    pub fn new(place: CounterPlace, memory: Option<OwnedFd>, all_see: bool, data: &Path) -> Self {
-        let in_memory = place.in_memory.filter(|_| all_see);
+    /// All processes must have the `memory`, or none.
+    pub fn new(place: CounterPlace, memory: Option<Storage>, data: &Path) -> Self {
         Self {
-            is_hidden_file: in_memory.is_none(),
-            path: in_memory.unwrap_or_else(|| data.with_file_name(place.name)),
-            _memory: memory,
-            state: Mutex::default(),
+            hidden_file: memory.is_none().then(|| data.with_file_name(place.name)),
+            state: Mutex::new(State { counter: memory, ..State::default() }),
         }
     }
 
     /// Moves the pointer on, and returns where it was.
-    pub fn advance(&self, etypes: usize) -> Result<usize> {
-        let State { base, counted, counter } = &mut *self.state.lock();
-        let counter = match counter {
-            Some(counter) => counter,
-            None => counter.insert(Storage::open(&self.path, Mode::READ_WRITE, 0o600)?),
+    pub fn advance(&self, comm: &Comm, etypes: usize) -> Result<usize> {
+        let State { base, counted, counter, has_file } = &mut *self.state.lock();
+        let counter = match (counter, &self.hidden_file) {
+            (Some(counter), _) => counter,
+            (counter, Some(path)) => {
+                *has_file = true;
+                counter.insert(join_counter(path, comm)?)
+            }
+            (None, None) => bail!(File, "the file has been closed"),
         };
-        let mut bytes = [0; size_of::<usize>()];
-        counter.locked(0..bytes.len(), || {
+        let mut bytes = [0; COUNTER.end];
+        counter.access(Direction::Write, COUNTER, Locking::Required, || {
             counter.read(0, &mut bytes)?;
             let before = usize::from_le_bytes(bytes);
             let after = before.saturating_add(etypes);
@@ -105,12 +122,55 @@ impl SharedPointer {
         self.state.lock().base = etypes.wrapping_sub(counter);
     }
 
-    /// For one process to call once all are done.
-    pub fn remove(&self) {
+    /// Whether this process may have created the hidden file.
+    pub fn has_file(&self) -> bool {
+        self.state.lock().has_file
+    }
+
+    /// For each process to call once all are done, since it gives up its probe.
+    pub fn close(&self) {
         self.state.lock().counter = None;
-        if self.is_hidden_file {
+    }
+
+    /// For one process to call once all have closed.
+    pub fn remove_file(&self) {
+        if let Some(path) = &self.hidden_file {
             // It exists only if some process has used it.
-            let _ = storage::delete(&self.path);
+            let _ = storage::delete(path);
         }
     }
+}
+
+/// Opens the hidden file, unless its locks would not keep this process from others that count.
+///
+/// The call is independent, so [`File::test_locks`](super::File::test_locks) cannot be used. Each
+/// process holds a probe, leaves its mark, and then reads the marks. Of any two, at least one finds
+/// the other's mark, and it fails if it does not see the other's probe too.
+fn join_counter(path: &Path, comm: &Comm) -> Result<Storage> {
+    let (counter, rank) = (Storage::open(path, Mode::READ_WRITE, 0o600)?, comm.rank());
+    counter.set_probe(rank, true)?;
+    let mut marks = vec![0; comm.size() as usize];
+    counter.access(Direction::Write, 0..COUNTER.end + marks.len(), Locking::Required, || {
+        let leave = |mark| counter.write(COUNTER.end + rank as usize, &[mark]);
+        leave(ARRIVED)?;
+        counter.read(COUNTER.end, &mut marks)?;
+        let marked = |mark| (0..).zip(&marks).filter(move |it| it.0 != rank && *it.1 == mark);
+        let mut unseen = None;
+        for (other, &mark) in marked(ADMITTED).chain(marked(ARRIVED)) {
+            if !counter.sees_probe(other)? {
+                unseen = Some(other);
+            } else if mark == ADMITTED {
+                // That one has compared itself with the rest.
+                return leave(ADMITTED);
+            }
+        }
+        let Some(other) = unseen else { return leave(ADMITTED) };
+        let (host, advice) = (host_name(), locks::ADVICE);
+        bail!(
+            Io,
+            "rank {rank} on {host} cannot use the shared pointer: it does not see rank {other}'s \
+             lock on {path:?}; unless that rank has died, {advice}"
+        )
+    })?;
+    Ok(counter)
 }

@@ -1,5 +1,6 @@
 //! The forms that data can take in a file, and the conversions to and from them.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use ferrule_datatype::{Buffer, Plan, external32};
@@ -12,6 +13,23 @@ use crate::staging::Staging;
 use crate::{bail, error};
 
 /// Converts between memory and a form in which values follow each other without padding.
+///
+/// A panic in one of its methods fails the access with `MPI_ERR_CONVERSION`. The program's memory
+/// is lent for the length of a call, and cannot be kept:
+///
+/// ```compile_fail,E0599
+/// fn keep(data: &ferrule::file::Data) -> ferrule::datatype::Buffer {
+///     data.buffer().clone()
+/// }
+/// ```
+///
+/// Nor can data that is being written to the file be changed:
+///
+/// ```compile_fail,E0596
+/// fn encode(data: &ferrule::file::Data) {
+///     data.unpack(0, &[66]);
+/// }
+/// ```
 pub trait Conversion: Send + Sync {
     /// The bytes that one value takes in the file.
     fn size(&self, named: Predefined) -> Result<usize>;
@@ -20,7 +38,7 @@ pub trait Conversion: Send + Sync {
     fn encode(&self, data: &Data, elements: usize, bytes: &mut [u8]) -> Result<()>;
 
     /// Converts `bytes` into the first `elements` basic values of `data`.
-    fn decode(&self, bytes: &[u8], data: &Data, elements: usize) -> Result<()>;
+    fn decode(&self, bytes: &[u8], data: &mut Data, elements: usize) -> Result<()>;
 }
 
 /// A named form of data in files.
@@ -58,7 +76,7 @@ impl Representation {
         if Self::find(name, &registered).is_some() {
             bail!(DupDatarep, "datarep is {name:?}, which is defined already");
         }
-        registered.push(Self(Form::User(name.into(), Arc::new(conversion))));
+        registered.push(Self(Form::User(name.into(), Arc::new(CatchPanics(conversion)))));
         Ok(())
     }
 
@@ -127,11 +145,11 @@ impl Converted {
     }
 
     /// Converts the whole values among the first `len` bytes, and returns their size in memory.
-    pub fn decode(&self, len: usize) -> Result<usize> {
+    pub fn decode(&mut self, len: usize) -> Result<usize> {
         let Some(conversion) = self.representation.conversion() else { return Ok(len) };
         let (elements, used) = self.whole_values(conversion, len)?;
         if elements > 0 {
-            conversion.decode(&self.bytes[..used], &self.data, elements)?;
+            conversion.decode(&self.bytes[..used], &mut self.data, elements)?;
         }
         self.data.datatype.size_of_elements(elements)
     }
@@ -159,6 +177,29 @@ impl Converted {
     }
 }
 
+/// A conversion may run inside any call that waits. A panic must not unwind through that call,
+/// whose transfers would go on in freed memory, and the other processes must hear of the failure.
+struct CatchPanics<C>(C);
+
+impl<C: Conversion> Conversion for CatchPanics<C> {
+    fn size(&self, named: Predefined) -> Result<usize> {
+        catch_panic(|| self.0.size(named))
+    }
+
+    fn encode(&self, data: &Data, elements: usize, bytes: &mut [u8]) -> Result<()> {
+        catch_panic(|| self.0.encode(data, elements, bytes))
+    }
+
+    fn decode(&self, bytes: &[u8], data: &mut Data, elements: usize) -> Result<()> {
+        catch_panic(|| self.0.decode(bytes, data, elements))
+    }
+}
+
+fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|_| bail!(Conversion, "the datarep's conversion has panicked"))
+}
+
 struct External32;
 
 impl Conversion for External32 {
@@ -171,7 +212,7 @@ impl Conversion for External32 {
         Ok(())
     }
 
-    fn decode(&self, bytes: &[u8], data: &Data, _: usize) -> Result<()> {
+    fn decode(&self, bytes: &[u8], data: &mut Data, _: usize) -> Result<()> {
         external32::decode(data.datatype.layout(), bytes, &data.buffer);
         Ok(())
     }

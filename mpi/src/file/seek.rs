@@ -26,8 +26,9 @@ impl File {
             bail!(NotSame, "datarep is {:?} on rank 0, but {other:?} on another", all[0].0);
         }
         self.0.shared.set(all.iter().map(|&(_, counted, _)| counted).fold(0, usize::max), 0);
+        let hints = self.safe_hints(all[0].2)?;
         let mut state = self.0.state.lock();
-        (state.tiling, state.pointer, state.hints) = (tiling?, 0, all[0].2);
+        (state.tiling, state.pointer, state.hints) = (tiling?, 0, hints);
         Ok(())
     }
 
@@ -67,7 +68,7 @@ impl File {
     /// The shared pointer, in etypes.
     pub fn shared_position(&self) -> Result<usize> {
         self.check_seekable()?;
-        self.0.shared.advance(0)
+        self.advance_shared(0)
     }
 
     /// Moves the shared pointer, by etypes. It is collective, and all must pass the same.
@@ -79,6 +80,11 @@ impl File {
             self.agree_on("the new position", self.resolve(to, self.0.shared.get(counter)))?;
         self.0.shared.set(counter, pointer);
         Ok(())
+    }
+
+    /// Moves the shared pointer on, and returns where it was.
+    pub(super) fn advance_shared(&self, etypes: usize) -> Result<usize> {
+        self.storage().and_then(|_| self.0.shared.advance(&self.0.comm, etypes))
     }
 
     /// Moves the shared pointer past the `etypes` of every process, and returns where ours begin.

@@ -11,12 +11,15 @@ use ferrule_datatype::Buffer;
 
 use super::Direction;
 use super::hints::{Choice, Hints};
+use super::locks::Locking;
 use super::storage::Storage;
 use super::view::Region;
 use crate::error::Result;
 
 /// Copying a gap of this length costs about as much as the system call that it saves.
 const SIEVED_GAP_BYTES: usize = 8 << 10;
+/// A direct read has no read-ahead, so it must be long to keep the network busy.
+const STAGED_READ_BYTES: usize = 16 << 20;
 
 /// An access that has been checked. It touches no state of the library's, so any thread may run it.
 pub(super) struct Transfer {
@@ -26,21 +29,15 @@ pub(super) struct Transfer {
     /// In the file's representation, and as long as the region.
     pub buffer: Buffer,
     pub atomic: bool,
+    pub locking: Locking,
     pub hints: Hints,
 }
 
 impl Transfer {
     /// Returns the bytes moved, which are fewer than asked only if a read meets the end of the file.
     pub fn run(&self) -> Result<usize> {
-        if self.region.len() > 0 && self.locks() {
-            self.storage.locked(self.region.span(), || self.run_in_batches())
-        } else {
-            self.run_in_batches()
-        }
-    }
-
-    pub fn locks(&self) -> bool {
-        self.atomic || self.direction == Direction::Write && self.may_sieve()
+        let Self { storage, direction, region, locking, .. } = self;
+        storage.access(*direction, region.span(), *locking, || self.run_in_batches())
     }
 
     fn may_sieve(&self) -> bool {
@@ -90,12 +87,23 @@ impl Transfer {
             });
             return self.storage.write(run.start, bytes).map(|()| run.len());
         }
-        if let Some(bytes) = self.buffer.clone().bytes_mut() {
+        // A direct read that meets the end of the file may overwrite the rest of its buffer.
+        if self.storage.file_system().is_coherent()
+            && let Some(bytes) = self.buffer.clone().bytes_mut()
+        {
             return self.storage.read(run.start, &mut bytes[part]);
         }
-        let filled = self.storage.read(run.start, at_least(stage, run.len()))?;
-        self.buffer.unpack(index, &stage[..filled]);
-        Ok(filled)
+        let mut done = 0;
+        while done < run.len() {
+            let piece = at_least(stage, STAGED_READ_BYTES.min(run.len() - done));
+            let filled = self.storage.read(run.start + done, piece)?;
+            self.buffer.unpack(index + done, &piece[..filled]);
+            done += filled;
+            if filled < piece.len() {
+                break;
+            }
+        }
+        Ok(done)
     }
 
     fn sieve(&self, index: usize, runs: &[Range<usize>], stage: &mut Vec<u8>) -> Result<usize> {

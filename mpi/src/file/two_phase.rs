@@ -158,7 +158,7 @@ impl Rounds<'_> {
     }
 
     async fn write(&mut self, chunk: Range<usize>) -> Result<()> {
-        let Transfer { storage, region, buffer, .. } = self.transfer;
+        let Transfer { storage, region, buffer, locking, .. } = self.transfer;
         let part = region.part_within(&chunk);
         let (mut covered, shares) = (region.runs(part.clone()), self.shares(&chunk).await?);
         let window = at_least(&mut self.room.window, chunk.len());
@@ -171,19 +171,19 @@ impl Rounds<'_> {
             scatter(&data, 0, &runs, window, chunk.start);
             covered.extend(runs);
         }
-        let write = || {
-            merged(covered).into_iter().try_for_each(|Range { start, end }| {
+        let covered = merged(covered);
+        let span = covered.first().zip(covered.last()).map_or(0..0, |(a, z)| a.start..z.end);
+        let written = storage.access(Direction::Write, span, *locking, || {
+            covered.iter().try_for_each(|&Range { start, end }| {
                 storage.write(start, &window[start - chunk.start..end - chunk.start])
             })
-        };
-        let written =
-            if self.transfer.locks() { storage.locked(chunk.clone(), write) } else { write() };
+        });
         self.count(written.map(|()| part.len()));
         Ok(())
     }
 
     async fn read(&mut self, chunk: Range<usize>) -> Result<()> {
-        let Transfer { storage, region, buffer, .. } = self.transfer;
+        let Transfer { storage, region, buffer, locking, .. } = self.transfer;
         let part = region.part_within(&chunk);
         let (own, shares) = (region.runs(part.clone()), self.shares(&chunk).await?);
         let lists = || shares.iter().map(|(_, runs)| runs).chain([&own]);
@@ -191,7 +191,8 @@ impl Rounds<'_> {
         let end = lists().filter_map(|runs| Some(runs.last()?.end)).max().unwrap_or(0);
 
         let window = at_least(&mut self.room.window, end - start);
-        let filled = storage.read(start, window);
+        let filled =
+            storage.access(Direction::Read, start..end, *locking, || storage.read(start, window));
         let window = &window[..*filled.as_ref().unwrap_or(&0)];
         for (rank, runs) in &shares {
             let mut bytes = Staging::zeroed(runs.iter().map(Range::len).sum())?;

@@ -22,6 +22,9 @@ pub trait Operation: Any + Send {
         self.poll().map(Completion::from)
     }
 
+    /// The program has been given the result, which it is not if it frees the request.
+    fn reported(&mut self) {}
+
     /// Begins a round of a persistent operation.
     fn start(&mut self) -> Result<()> {
         Ok(())
@@ -100,8 +103,12 @@ impl Tracked {
     }
 
     pub fn finish(&self) -> Completion {
-        match std::mem::replace(&mut self.state.lock().phase, Phase::Inactive) {
-            Phase::Done(completion) => completion,
+        let State { phase, operation } = &mut *self.state.lock();
+        match std::mem::replace(phase, Phase::Inactive) {
+            Phase::Done(completion) => {
+                operation.reported();
+                completion
+            }
             Phase::Inactive | Phase::Running => Completion::default(),
         }
     }

@@ -75,14 +75,14 @@ impl<A: Abi, C: TryFrom<usize>> Conversion for Callbacks<A, C> {
     fn encode(&self, data: &Data, elements: usize, bytes: &mut [u8]) -> Result<()> {
         match self.write {
             Some(write) => self.convert(write, data, elements, bytes.as_mut_ptr()),
-            None => check_unchanged(data, elements, bytes).map(|()| data.buffer().pack(0, bytes)),
+            None => check_unchanged(data, elements, bytes).map(|()| data.pack(0, bytes)),
         }
     }
 
-    fn decode(&self, bytes: &[u8], data: &Data, elements: usize) -> Result<()> {
+    fn decode(&self, bytes: &[u8], data: &mut Data, elements: usize) -> Result<()> {
         match self.read {
             Some(read) => self.convert(read, data, elements, bytes.as_ptr().cast_mut()),
-            None => check_unchanged(data, elements, bytes).map(|()| data.buffer().unpack(0, bytes)),
+            None => check_unchanged(data, elements, bytes).map(|()| data.unpack(0, bytes)),
         }
     }
 }

@@ -1,0 +1,146 @@
+//! Syncing and closing files, and what is done for one that the program never closes.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once, Weak};
+
+use ferrule_base::log;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::storage::{self, Storage};
+use super::{File, Inner};
+use crate::error::{Class, Result};
+use crate::runtime;
+
+/// Every file that is still open is among these.
+static OPENED: Mutex<Vec<Weak<Inner>>> = Mutex::new(Vec::new());
+
+/// What a process tells all others when it has closed its descriptor.
+#[derive(Serialize, Deserialize)]
+struct Closed {
+    result: Result<()>,
+    was_dirty: bool,
+    has_counter_file: bool,
+}
+
+impl File {
+    /// Returns once all that any process has written is on disk. It is collective. It also reports
+    /// the failure of a nonblocking access whose request was freed.
+    pub fn sync(&self) -> Result<()> {
+        self.check_no_split()?;
+        let storage = self.storage()?;
+        let settled = self.0.outstanding.settle();
+        self.agree(settled.and(storage.sync().and_then(|()| self.sync_name()))).map(drop)
+    }
+
+    /// Closes the file on all processes, after a [`File::sync`] if it was written.
+    ///
+    /// It is refused while a split collective is pending. After any other failure, such as the
+    /// death of a process, the file is closed all the same.
+    pub fn close(&self) -> Result<()> {
+        self.check_no_split()?;
+        let Inner { shared, outstanding, background, state, .. } = &*self.0;
+        let storage = state.lock().storage.take().ok_or_else(|| self.closed())?;
+        let settled = outstanding.settle();
+        background.stop();
+        let was_dirty = self.0.needs_sync(&storage);
+        let result = settled.and(self.0.close_storage(storage));
+        let closed =
+            self.finish_close(Closed { result, was_dirty, has_counter_file: shared.has_file() });
+        if self.0.leads_its_job && closed.as_ref().is_err_and(|it| it.class() == Class::ProcAborted)
+        {
+            // Rank 0 may be among the dead, or may have done this already.
+            let _ = self.remove_files();
+        }
+        closed
+    }
+
+    /// Whether [`File::close`] has ended it.
+    pub fn is_closed(&self) -> bool {
+        self.0.state.lock().storage.is_none()
+    }
+
+    /// Files are removed only when nobody has them open. NFS would rename one that is open on the
+    /// same node, and fail the close on any other.
+    fn finish_close(&self, mine: Closed) -> Result<()> {
+        let all = self.agree(Ok(mine));
+        self.0.shared.close();
+        let all = all?;
+        let has_counter_file = all.iter().any(|closed| closed.has_counter_file);
+        if has_counter_file {
+            self.agree(Ok(()))?;
+        }
+        let syncs_name = self.mode().create && all.iter().any(|closed| closed.was_dirty);
+        let mut ended = Ok(());
+        if has_counter_file || syncs_name || self.mode().delete_on_close {
+            ended = self.on_first_rank(|| {
+                self.remove_files()?;
+                if syncs_name { self.sync_name() } else { Ok(()) }
+            });
+        }
+        all.into_iter().try_for_each(|closed| closed.result).and(ended)
+    }
+
+    fn remove_files(&self) -> Result<()> {
+        self.0.shared.remove_file();
+        if self.mode().delete_on_close { storage::delete(self.path()) } else { Ok(()) }
+    }
+
+    fn sync_name(&self) -> Result<()> {
+        if self.0.name_is_new.load(Relaxed) {
+            storage::sync_name(self.path())?;
+            self.0.name_is_new.store(false, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Has the end of MPI sync this file and report its failures, if it is still open then.
+    pub(super) fn sync_at_finalize(&self) {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| runtime::at_finalize(sync_open_files));
+        let mut opened = OPENED.lock();
+        opened.retain(|file| file.strong_count() > 0);
+        opened.push(Arc::downgrade(&self.0));
+    }
+}
+
+fn sync_open_files() -> Result<()> {
+    let opened = std::mem::take(&mut *OPENED.lock());
+    let sync = |file: File| {
+        let Ok(storage) = file.storage() else { return Ok(()) };
+        let settled = file.0.outstanding.settle();
+        settled.and(file.0.sync_if_needed(&storage))
+    };
+    let results = Vec::from_iter(opened.iter().filter_map(Weak::upgrade).map(File).map(sync));
+    results.into_iter().collect()
+}
+
+impl Inner {
+    fn needs_sync(&self, storage: &Storage) -> bool {
+        storage.is_dirty() && !self.mode.delete_on_close
+    }
+
+    fn sync_if_needed(&self, storage: &Storage) -> Result<()> {
+        if self.needs_sync(storage) { storage.sync() } else { Ok(()) }
+    }
+
+    /// If another thread is still in an access, the descriptor is closed when that ends.
+    fn close_storage(&self, storage: Arc<Storage>) -> Result<()> {
+        let synced = self.sync_if_needed(&storage);
+        synced.and(Arc::into_inner(storage).map_or(Ok(()), Storage::close))
+    }
+}
+
+/// No access is under way, since each holds the file.
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let Some(storage) = self.state.get_mut().storage.take() else { return };
+        match self.outstanding.take_failure().and(self.close_storage(storage)) {
+            Ok(()) => {}
+            Err(error) if runtime::check_world_model().is_ok() => {
+                runtime::at_finalize(|| Err(error))
+            }
+            Err(error) => log::tell(error),
+        }
+    }
+}
