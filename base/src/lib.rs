@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod countdown;
 pub mod hang;
 mod id;
 pub mod log;
@@ -11,6 +12,7 @@ mod secret;
 pub mod settings;
 mod thread;
 
+pub use countdown::Countdown;
 pub use id::{JobId, NodeId, ProcessId, host_name};
 pub use panic::abort_on_panic;
 pub use ranges::fold_ranges;

@@ -18,7 +18,7 @@ settings! {
     INTERFACES: Vec<String> = "";
     /// The TCP ports to listen on, such as `50000-50100`. Empty lets the kernel choose.
     PORT_RANGE: Option<RangeInclusive<u16>> = "";
-    /// Seconds until a peer that does not answer, or a node that vanished, counts as lost.
+    /// Seconds until a node that does not answer counts as lost. A stopped process is waited for.
     PEER_TIMEOUT: u32 = "60";
     /// Memory for messages that arrive before their receive. Beyond it, senders wait.
     UNEXPECTED_LIMIT: Bytes = "256M";

@@ -22,6 +22,7 @@ pub enum Awaiting {
     Ready(ProcessId, Channel),
     // As the callee:
     Hello,
+    Ticket(Hello),
     Offer(ProcessId, Transcript),
     Confirm(ProcessId, Prepared),
 }
@@ -32,13 +33,18 @@ impl Awaiting {
         match self {
             Self::Connection(peer) | Self::Accept(peer) | Self::Ready(peer, _) => Some(*peer),
             Self::Challenge(hello) => Some(hello.to),
-            Self::Hello | Self::Offer(..) | Self::Confirm(..) => None,
+            Self::Hello | Self::Ticket(_) | Self::Offer(..) | Self::Confirm(..) => None,
         }
     }
 
     /// Anyone may have made this call.
+    pub fn is_stranger(&self) -> bool {
+        matches!(self, Self::Hello | Self::Ticket(_))
+    }
+
+    /// The caller has yet to answer our challenge.
     pub fn is_unproven(&self) -> bool {
-        matches!(self, Self::Hello | Self::Offer(..))
+        self.is_stranger() || matches!(self, Self::Offer(..))
     }
 }
 
@@ -92,7 +98,12 @@ impl Call {
             }
             let mut bytes = vec![0; missing];
             match passing::receive(&self.socket, &mut bytes, &mut self.descriptors) {
-                Ok(0) => return Err(io::Error::other("it closed the connection")),
+                Ok(0) => {
+                    return Err(io::Error::new(
+                        ErrorKind::UnexpectedEof,
+                        "it closed the connection",
+                    ));
+                }
                 Ok(len) => self.inbox.extend_from_slice(&bytes[..len]),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                 Err(error) => return Err(error),

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use ferrule_base::settings::engine::{INTERFACES, PORT_RANGE};
@@ -12,12 +13,15 @@ use nix::net::if_::InterfaceFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
-use super::peer_timeout;
+use super::silence;
 use crate::error::explain;
 use crate::{Card, Error};
 
 /// The kernel cuts this down to its own limit.
 const BACKLOG: i32 = i32::MAX;
+
+/// The kernel refuses a longer time between keep-alive probes.
+const LONGEST_KEEPALIVE: Duration = Duration::from_secs(32767);
 
 /// Interfaces that lead to containers and guests, and often have one address on every node.
 const HOST_ONLY: [&str; 6] = ["docker", "virbr", "br-", "veth", "cni", "podman"];
@@ -75,9 +79,19 @@ impl Endpoint {
     pub fn tune(socket: &Socket) -> io::Result<()> {
         socket.set_tcp_nodelay(true)?;
         // This is how a node that vanishes without closing its sockets is noticed.
-        let sixth = (peer_timeout() / 6).max(Duration::from_secs(1));
+        let sixth = silence::check_period().clamp(Duration::from_secs(1), LONGEST_KEEPALIVE);
         let probes = TcpKeepalive::new().with_time(sixth).with_interval(sixth).with_retries(5);
         socket.set_tcp_keepalive(&probes)
+    }
+
+    /// Whether the node at the other end of a tuned socket has vanished with data on its way.
+    pub fn has_vanished(socket: &Socket) -> bool {
+        silence::is_unanswered(socket.as_fd())
+    }
+
+    /// How many descriptors the process may have open.
+    pub fn descriptor_limit() -> usize {
+        getrlimit(Resource::RLIMIT_NOFILE).map_or(usize::MAX, |(soft, _)| soft as usize)
     }
 
     /// Whether `address` leads to this node.

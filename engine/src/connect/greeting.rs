@@ -9,6 +9,7 @@ use super::message::{Hello, WIRE_VERSION};
 pub enum Role {
     Caller,
     Callee,
+    Ticket,
 }
 
 /// Everything that a proof is bound to.
@@ -36,6 +37,14 @@ impl Hello {
     pub fn new(from: ProcessId, to: ProcessId) -> Self {
         let (release, nonce) = (VERSION.to_owned(), Nonce::random());
         Self { wire_version: WIRE_VERSION, release, from, to, nonce }
+    }
+
+    pub fn ticket(&self, secret: Secret) -> Proof {
+        Transcript::new(secret, self, self.nonce).prove(Role::Ticket)
+    }
+
+    pub fn has_ticket(&self, secret: Secret, ticket: &Proof) -> bool {
+        Transcript::new(secret, self, self.nonce).verify(Role::Ticket, ticket)
     }
 
     /// Why the caller's release cannot talk to ours.

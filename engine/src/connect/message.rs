@@ -3,6 +3,7 @@
 //! ```text
 //! caller                callee
 //!   Hello        ->                both identities, the wire version, a nonce
+//!   Ticket       ->                the hello, signed with the callee's secret
 //!                <-  Challenge     a nonce, and proof of the callee's secret
 //!   Offer        ->                proof of the same secret, and the caller's transports
 //!                <-  Accept        the one chosen (or Decline, or Refuse)
@@ -14,7 +15,7 @@ use ferrule_base::{Nonce, ProcessId, Proof};
 use serde::{Deserialize, Serialize};
 
 /// Changes with any message here, any packet, or the layout of any shared memory.
-pub const WIRE_VERSION: u32 = 1;
+pub const WIRE_VERSION: u32 = 2;
 
 /// A longer message is refused before it is read.
 pub const MAX_LEN: usize = 4096;
@@ -35,6 +36,10 @@ pub enum Message {
     },
     Confirm(Vec<u8>),
     Ready,
+    /// The callee is not the process that the hello names.
+    WrongProcess,
+    /// It could be a replay, so it only keeps the caller from being dropped as a stranger.
+    Ticket(Proof),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

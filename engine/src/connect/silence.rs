@@ -4,12 +4,22 @@
 //! quarter of an hour. `TCP_USER_TIMEOUT` would cut that short, but would also give up on a peer
 //! that merely computes while its window is full. Such a peer's kernel still answers.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
+use super::peer_timeout;
+
+/// A node that lives has answered a segment within this many milliseconds.
+const ROUND_TRIP_MS: u32 = 250;
+
+/// How often [`is_unanswered`] should be asked.
+pub fn check_period() -> Duration {
+    peer_timeout() / 6
+}
+
 /// Whether the other end of a TCP socket has been asked again and again, and has not answered for
-/// `patience`.
-pub fn is_unanswered(socket: &OwnedFd, patience: Duration) -> bool {
+/// nearly the whole time-out.
+pub fn is_unanswered(socket: BorrowedFd) -> bool {
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: `tcp_info` is plain data, and the kernel writes at most `len` bytes of it. For a
     // socket of another kind it writes none.
@@ -19,6 +29,9 @@ pub fn is_unanswered(socket: &OwnedFd, patience: Duration) -> bool {
         libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len);
         info
     };
-    info.tcpi_retransmits.max(info.tcpi_probes) >= 2
-        && Duration::from_millis(info.tcpi_last_ack_recv.into()) >= patience
+    // A receiver that is short of memory answers each retransmission without taking it, and the
+    // pauses between them grow to minutes. So only one that was sent since the last answer counts.
+    let resent = (ROUND_TRIP_MS..info.tcpi_last_ack_recv).contains(&info.tcpi_last_data_sent);
+    (info.tcpi_probes >= 2 || info.tcpi_retransmits >= 2 && resent)
+        && Duration::from_millis(info.tcpi_last_ack_recv.into()) >= peer_timeout() - check_period()
 }

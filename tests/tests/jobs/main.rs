@@ -2,6 +2,7 @@
 
 mod abi;
 mod collective;
+mod connections;
 mod cost;
 mod datatype;
 mod dynamic;

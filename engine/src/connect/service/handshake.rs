@@ -7,6 +7,7 @@ use std::time::Instant;
 use ferrule_base::{Nonce, ProcessId, Proof, host_name};
 
 use super::Service;
+use super::accept::cannot_answer;
 use crate::connect::Channel;
 use crate::connect::call::{Awaiting, Call};
 use crate::connect::greeting::{Role, Transcript};
@@ -59,6 +60,12 @@ impl Service {
                 (Ok(Step::GiveUp(peer, cause)), ..) => self.give_up(peer, cause),
                 (Err(error), Some(peer), _) => self.attempt_failed(peer, &call.address, &error),
                 (Err(_), _, Some(peer)) => _ = self.input(peer, Input::Ended),
+                // The caller's descriptor did not fit. If strangers make room, it calls again.
+                (Err(error), ..) if error.raw_os_error() == Some(libc::EMFILE) => {
+                    if !self.drop_a_stranger() {
+                        _ = refuse::<()>(&call, cannot_answer(&error));
+                    }
+                }
                 (Err(error), ..) => tracing::debug!(%error, "dropped a call"),
             }
             return;
@@ -73,7 +80,12 @@ impl Service {
         attached: Vec<OwnedFd>,
     ) -> io::Result<Step> {
         match (awaiting, message) {
-            (Awaiting::Hello, Message::Hello(hello)) => self.challenge(call, &hello),
+            (Awaiting::Hello, Message::Hello(hello)) => self.check_hello(call, hello),
+            (Awaiting::Ticket(hello), Message::Ticket(ticket))
+                if hello.has_ticket(self.card.secret, &ticket) =>
+            {
+                self.challenge(call, &hello)
+            }
             (Awaiting::Challenge(hello), Message::Challenge(nonce, proof)) => {
                 self.offer(call, &hello, nonce, &proof)
             }
@@ -104,22 +116,31 @@ impl Service {
         }
     }
 
-    fn say_hello(&self, call: &Call, peer: ProcessId) -> io::Result<Step> {
+    fn say_hello(&mut self, call: &Call, peer: ProcessId) -> io::Result<Step> {
         if let Some(error) = call.socket.take_error()? {
             return Err(error);
         }
+        let dial = self.dials.get_mut(&peer).ok_or_else(not_the_peer)?;
+        dial.has_connected = true;
         let hello = Hello::new(self.me, peer);
         call.say(&Message::Hello(hello.clone()), &[])?;
+        // If the callee has hung up already, the next read says why.
+        _ = call.say(&Message::Ticket(hello.ticket(dial.card.secret)), &[]);
         Ok(Step::Await(Awaiting::Challenge(hello)))
     }
 
-    fn challenge(&self, call: &Call, hello: &Hello) -> io::Result<Step> {
+    fn check_hello(&self, call: &Call, hello: Hello) -> io::Result<Step> {
         if hello.to != self.me {
+            call.say(&Message::WrongProcess, &[])?;
             return Err(not_the_peer());
         }
         if let Some(cause) = hello.incompatibility() {
             return refuse(call, cause);
         }
+        Ok(Step::Await(Awaiting::Ticket(hello)))
+    }
+
+    fn challenge(&self, call: &Call, hello: &Hello) -> io::Result<Step> {
         let nonce = Nonce::random();
         let transcript = Transcript::new(self.card.secret, hello, nonce);
         call.say(&Message::Challenge(nonce, transcript.prove(Role::Callee)), &[])?;
@@ -230,7 +251,7 @@ fn finish(call: &Call, prepared: Prepared, confirmation: &[u8]) -> io::Result<Ch
     }
 }
 
-fn refuse<T>(call: &Call, cause: String) -> io::Result<T> {
+pub(super) fn refuse<T>(call: &Call, cause: String) -> io::Result<T> {
     call.say(&Message::Refuse(cause.clone()), &[])?;
     Err(io::Error::other(cause))
 }

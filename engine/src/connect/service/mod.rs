@@ -1,36 +1,28 @@
 //! The service thread's loop: listeners, timers, and open connections' signs of life.
 
+mod accept;
 mod handshake;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ferrule_base::settings::engine::Transport;
-use ferrule_base::{ProcessId, log};
+use ferrule_base::{Countdown, ProcessId};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{SockAddr, SockRef, Socket, Type};
 
+use self::accept::Shortage;
 use super::call::{Awaiting, Call};
 use super::dial::Dial;
 use super::negotiate::Negotiator;
-use super::silence::is_unanswered;
+use super::silence::{check_period, is_unanswered};
 use super::state::{Action, Input, State};
-use super::{Card, Channel, Command, Connection, Endpoint, Event, Mailbox, Serial, peer_timeout};
-use crate::error::explain;
+use super::{Card, Channel, Command, Connection, Endpoint, Event, Mailbox, Serial};
 use crate::{Options, spawn_thread};
-
-/// A caller must prove itself within this time.
-const UNPROVEN_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Beyond this many calls, the oldest unproven one is dropped.
-const MAX_CALLS: usize = 512;
-
-/// How often timers are looked at while any handshake is under way.
-const TICK_MS: u8 = 10;
 
 /// The `epoll` token of the mailbox and the listeners. Sockets go by their serial.
 const FIXED: u64 = 0;
@@ -50,8 +42,9 @@ struct Service {
     calls: BTreeMap<u64, (Call, Awaiting)>,
     open: HashMap<u64, (ProcessId, Arc<OwnedFd>)>,
     last_serial: u64,
-    /// The listeners have callers that we had no descriptor for.
-    callers_wait: bool,
+    /// When to return to callers that were left in the listeners' backlogs.
+    accept_at: Option<Instant>,
+    shortage: Shortage,
 }
 
 pub fn start(
@@ -77,7 +70,8 @@ pub fn start(
         calls: BTreeMap::new(),
         open: HashMap::new(),
         last_serial: FIXED,
-        callers_wait: false,
+        accept_at: None,
+        shortage: Shortage::new()?,
     };
     spawn_thread("ferrule", || service.run())
 }
@@ -85,12 +79,14 @@ pub fn start(
 impl Service {
     fn run(mut self) {
         let mut events = [EpollEvent::empty(); 64];
-        let round = peer_timeout() / 6;
-        let mut next_round = Instant::now() + round;
+        let mut next_check = Instant::now() + check_period();
+        let mut timer = None;
         loop {
-            let idle = self.dials.is_empty() && self.calls.is_empty() && !self.callers_wait;
-            let timeout =
-                if idle { round.try_into().unwrap_or(EpollTimeout::MAX) } else { TICK_MS.into() };
+            let wake_at = timer.unwrap_or(next_check).min(next_check);
+            // Rounded up, since `epoll` counts in milliseconds.
+            let sleep =
+                wake_at.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000);
+            let timeout = sleep.try_into().unwrap_or(EpollTimeout::MAX);
             let ready = self.epoll.wait(&mut events, timeout).unwrap_or(0);
             while let Some(command) = self.mailbox.commands.pop() {
                 match command {
@@ -99,22 +95,20 @@ impl Service {
                     Command::Stop => return,
                 }
             }
-            if self.callers_wait {
-                self.accept_callers();
-            }
             for event in &events[..ready] {
                 match event.data() {
-                    FIXED => self.accept_callers(),
+                    FIXED => _ = self.accept_at.get_or_insert_with(Instant::now),
                     serial if self.open.contains_key(&serial) => self.hung_up(serial),
                     serial => self.continue_call(serial),
                 }
             }
             let now = Instant::now();
-            self.run_timers(now);
-            if next_round <= now {
-                next_round = now + round;
-                self.drop_the_silent(peer_timeout() - round);
+            if next_check <= now {
+                next_check = now + check_period();
+                self.drop_the_silent();
             }
+            timer =
+                [self.serve_listeners(now), self.advance_dials(now)].into_iter().flatten().min();
         }
     }
 
@@ -144,6 +138,11 @@ impl Service {
         self.input(peer, Input::Wanted);
     }
 
+    fn calls_to(&self, peer: ProcessId) -> impl Iterator<Item = &Call> {
+        let calls = self.calls.values();
+        calls.filter(move |(_, awaiting)| awaiting.dialed() == Some(peer)).map(|(call, _)| call)
+    }
+
     fn drop_calls_to(&mut self, peer: ProcessId) {
         self.calls.retain(|_, (_, awaiting)| awaiting.dialed() != Some(peer));
     }
@@ -154,34 +153,41 @@ impl Service {
         self.mailbox.report(Event::Unreachable(peer, cause));
     }
 
-    fn run_timers(&mut self, now: Instant) {
-        let late = |_: &u64, (call, awaiting): &mut (Call, Awaiting)| {
-            let limit = if awaiting.is_unproven() { UNPROVEN_TIMEOUT } else { peer_timeout() };
-            awaiting.dialed().is_none() && now > call.since + limit
-        };
-        for (_, (_, awaiting)) in Vec::from_iter(self.calls.extract_if(.., late)) {
-            if let Awaiting::Confirm(peer, _) = awaiting {
-                self.input(peer, Input::Ended);
-            }
+    /// Places the calls that are due, and ends hopeless dials. Returns when to do it again.
+    fn advance_dials(&mut self, now: Instant) -> Option<Instant> {
+        if self.dials.is_empty() {
+            return None;
         }
-        let is_due = |(peer, dial): (&ProcessId, &Dial)| {
-            let due = dial.due.is_some_and(|due| due <= now) || dial.is_hopeless(now);
-            (due && self.states.get(peer) == Some(&State::Dialing)).then_some(*peer)
-        };
-        for peer in Vec::from_iter(self.dials.iter().filter_map(is_due)) {
+        let waiting_at =
+            HashSet::<_>::from_iter(self.calls.values().filter_map(|(_, awaiting)| {
+                let peer = awaiting.dialed()?;
+                let is_connected = !matches!(awaiting, Awaiting::Connection(_));
+                (is_connected || self.dials.get(&peer)?.is_local).then_some(peer)
+            }));
+        let is_dialing = |peer: &ProcessId| self.states.get(peer) == Some(&State::Dialing);
+        let mut times = Vec::new();
+        for peer in Vec::from_iter(self.dials.keys().copied().filter(is_dialing)) {
             let Some(dial) = self.dials.get_mut(&peer) else { continue };
-            if dial.is_hopeless(now) {
+            let is_timed = !waiting_at.contains(&peer);
+            if is_timed && dial.is_hopeless() {
                 let cause = dial.explain();
                 self.give_up(peer, cause);
-            } else if let Some(target) = dial.next_target(now)
+            } else if dial.due.is_some_and(|due| due <= now)
+                && let Some(target) = dial.next_target(now)
                 && let Err(error) = self.place_call(peer, &target)
             {
                 self.attempt_failed(peer, &target, &error);
             }
+            times.extend(self.dials.get(&peer).and_then(|dial| dial.due));
+            times.extend(is_timed.then_some(now + Countdown::STEP));
         }
+        times.into_iter().min()
     }
 
     fn place_call(&mut self, peer: ProcessId, target: &SockAddr) -> io::Result<()> {
+        if self.calls_to(peer).any(|call| call.address == *target) {
+            return Ok(());
+        }
         let socket = Socket::new(target.domain(), Type::STREAM, None)?;
         let call = Call::new(socket, target.clone(), Instant::now())?;
         match call.socket.connect(target) {
@@ -191,10 +197,9 @@ impl Service {
     }
 
     fn attempt_failed(&mut self, peer: ProcessId, target: &SockAddr, error: &io::Error) {
-        let place = target.as_socket().map_or("on this node".to_owned(), |at| format!("at {at}"));
-        let others = self.calls.values().any(|(_, awaiting)| awaiting.dialed() == Some(peer));
+        let others = self.calls_to(peer).next().is_some();
         if let Some(dial) = self.dials.get_mut(&peer)
-            && !dial.failed(format!("{place}, {}", explain(error)), others, Instant::now())
+            && !dial.failed(target, error, others, Instant::now())
         {
             let cause = dial.explain();
             self.give_up(peer, cause);
@@ -207,37 +212,6 @@ impl Service {
         self.epoll.add(&call.socket, EpollEvent::new(edges, self.last_serial))?;
         self.calls.insert(self.last_serial, (call, awaiting));
         Ok(())
-    }
-
-    fn accept_callers(&mut self) {
-        let waited = std::mem::take(&mut self.callers_wait);
-        for listener in 0..self.listeners.len() {
-            loop {
-                let accepted = self.listeners[listener].accept();
-                match accepted.and_then(|(socket, from)| Call::new(socket, from, Instant::now())) {
-                    Ok(call) => {
-                        if self.calls.len() >= MAX_CALLS {
-                            self.drop_a_stranger();
-                        }
-                        // If this fails the call is dropped, and a real peer calls again.
-                        let _ = self.add_call(call, Awaiting::Hello);
-                    }
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                    Err(_) if self.drop_a_stranger() => {}
-                    Err(error) => {
-                        if !std::mem::replace(&mut self.callers_wait, true) && !waited {
-                            log::tell(format_args!("cannot accept a peer: {}", explain(&error)));
-                        }
-                        break;
-                    }
-                }
-            }
-        }
-    }
-
-    fn drop_a_stranger(&mut self) -> bool {
-        self.calls.extract_if(.., |_, (_, awaiting)| awaiting.is_unproven()).next().is_some()
     }
 
     /// Hands a finished call to the engine, and from then on watches only for its end.
@@ -259,13 +233,25 @@ impl Service {
         Some((peer, socket))
     }
 
-    fn drop_the_silent(&mut self, patience: Duration) {
-        let silent = self.open.iter().filter(|(_, (_, socket))| is_unanswered(socket, patience));
+    fn drop_the_silent(&mut self) {
+        let cause = || {
+            let words = "its node has stopped answering (FERRULE_PEER_TIMEOUT)";
+            io::Error::new(ErrorKind::TimedOut, words)
+        };
+        let silent = self.open.iter().filter(|(_, (_, socket))| is_unanswered(socket.as_fd()));
         for serial in Vec::from_iter(silent.map(|(&serial, _)| serial)) {
             if let Some((peer, _)) = self.close(serial) {
-                let cause =
-                    io::Error::other("its node has stopped answering (FERRULE_PEER_TIMEOUT)");
-                self.mailbox.report(Event::HungUp(peer, Serial(serial), cause));
+                self.mailbox.report(Event::HungUp(peer, Serial(serial), cause()));
+            }
+        }
+        let is_silent = |_: &u64, (call, awaiting): &mut (Call, Awaiting)| {
+            !matches!(awaiting, Awaiting::Connection(_)) && is_unanswered(call.socket.as_fd())
+        };
+        for (_, (call, awaiting)) in Vec::from_iter(self.calls.extract_if(.., is_silent)) {
+            if let Some(peer) = awaiting.dialed() {
+                self.attempt_failed(peer, &call.address, &cause());
+            } else if let Awaiting::Confirm(peer, _) = awaiting {
+                self.input(peer, Input::Ended);
             }
         }
     }
