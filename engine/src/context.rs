@@ -4,6 +4,7 @@
 //! before it is announced, so no message arrives early.
 
 use std::ops::{Index, IndexMut};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crate::core::{Chore, Protocol};
@@ -76,12 +77,16 @@ pub struct Context {
     pub binding: Option<Binding>,
     /// Closed by its owner, and kept only for receives that are still posted.
     pub closed: bool,
-    /// One of its members is lost, so a receive that has to wait might wait for ever.
+    /// One of its members is lost.
     pub broken: Option<Box<Error>>,
+    /// All its messages are the library's own, whatever their tags.
+    pub is_internal: bool,
     /// Breaks along with this one.
     pub twin: Option<ContextId>,
     pub handler: Option<Handler>,
     pub name: Box<str>,
+    /// Segments that neighbours have sent, by their numbers, and that are not received yet.
+    pub segments: Vec<(PeerId, u64, OwnedFd)>,
 }
 
 impl Context {
@@ -95,10 +100,18 @@ impl Context {
             binding: None,
             closed: false,
             broken: None,
+            is_internal: false,
             twin: None,
             handler: None,
             name: Box::default(),
+            segments: Vec::new(),
         }
+    }
+
+    /// The loss that fails the library's own messages. They are steps of a collective or the like,
+    /// which a live peer may have given up.
+    pub fn internal_loss(&self, tag: Option<i32>) -> Option<&Error> {
+        self.broken.as_deref().filter(|_| self.is_internal || tag.is_some_and(|tag| tag < 0))
     }
 
     #[inline]
@@ -177,7 +190,7 @@ impl Protocol {
         context.binding = Some(binding);
     }
 
-    /// From now on, a receive that would have to wait in this context or its twin fails.
+    /// Notes that this context has lost a member, in its twin too.
     pub fn break_context(&mut self, id: ContextId, loss: &Error) {
         for id in [Some(id), self.contexts[id].twin].into_iter().flatten() {
             if let Some(context) = self.contexts.get(id) {

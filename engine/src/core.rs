@@ -34,6 +34,10 @@ pub enum Chore {
     Read(RequestId, Part, Box<Remote>),
     Retire(Vec<Exposure>),
     CloseContext(ContextId),
+    /// We need to know whether a peer lives.
+    Dial(PeerId),
+    /// A neighbour has sent the descriptor of this number.
+    KeepSegment(PeerId, ContextId, u64),
 }
 
 pub struct Protocol {
@@ -209,6 +213,8 @@ impl Core {
                 Chore::Read(send, part, remote) => self.read(send, part, *remote),
                 Chore::Retire(all) => all.into_iter().for_each(|it| self.wire.verbs.retire(it)),
                 Chore::CloseContext(id) => self.protocol.close_context(id),
+                Chore::Dial(peer) => self.dial(peer),
+                Chore::KeepSegment(peer, id, number) => self.keep_segment(peer, id, number),
             }
         }
         any

@@ -125,6 +125,17 @@ impl Engine {
         self.with(|core| core.protocol.tie_contexts(pair));
     }
 
+    /// Says that a context carries only the library's own messages, as negative tags do in any.
+    /// Those fail once any member is lost, since a live peer may then have given up its part.
+    pub fn make_internal(&self, id: ContextId) {
+        self.with(|core| core.protocol.contexts[id].is_internal = true);
+    }
+
+    /// The first loss of a member of the context.
+    pub fn loss(&self, id: ContextId) -> Option<Error> {
+        self.with(|core| core.protocol.contexts[id].broken.as_deref().cloned())
+    }
+
     /// Operations that are under way still finish.
     pub fn close_context(&self, id: ContextId) {
         drop(self.with(|core| {
@@ -287,13 +298,16 @@ impl Engine {
                 true => matcher.take_message(&mut context.queues, pattern),
                 false => matcher.peek_message(&mut context.queues, pattern),
             };
-            if found.is_none() {
-                *failed_probe = Some((id, pattern));
+            if let Some(message) = found {
+                return Ok(Some((Message(message), unexpected.envelope(message))));
             }
-            match (found, &context.broken) {
-                (None, Some(loss)) => Err((**loss).clone()),
-                _ => Ok(found.map(|message| (Message(message), unexpected.envelope(message)))),
+            *failed_probe = Some((id, pattern));
+            if context.broken.is_none() {
+                return Ok(None);
             }
+            let loss = core.protocol.loss_for_receive(id, pattern);
+            core.kick();
+            loss.map_or(Ok(None), Err)
         })
     }
 

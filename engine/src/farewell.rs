@@ -3,12 +3,16 @@
 //! An end that has no use for the link says `Unused`, and may take that back with `InUse`. Once
 //! both are unused, each says `Goodbye`, naming the `Unused` that it answers, and sends nothing
 //! more unless that is taken back. So when both goodbyes stand, no frame is on its way.
+//!
+//! `Unused` is no notice of an exit: the peer may not have made its communicator yet, or may be our
+//! only sign of life from its job. A process that finalizes says `Exiting` first.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Word {
     Unused(u32),
     InUse,
     Goodbye(u32),
+    Exiting,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,6 +24,8 @@ pub struct Farewell {
     heard_unused: Option<u32>,
     said_goodbye: bool,
     heard_goodbye: bool,
+    said_exiting: bool,
+    heard_exiting: bool,
 }
 
 impl Farewell {
@@ -29,6 +35,7 @@ impl Farewell {
             _ if self.said_goodbye => None,
             (true, _) if wanted && !self.heard_goodbye => {
                 (self.said_unused, self.round) = (false, self.round.wrapping_add(1));
+                self.said_exiting = false;
                 Some(Word::InUse)
             }
             (true, Some(their_round)) => {
@@ -43,11 +50,20 @@ impl Farewell {
         }
     }
 
+    /// What a process that finalizes has to say before any next word.
+    pub fn announce_exit(&mut self) -> Option<Word> {
+        (!self.said_goodbye && !std::mem::replace(&mut self.said_exiting, true))
+            .then_some(Word::Exiting)
+    }
+
     pub fn hear(&mut self, word: Word) {
         match word {
             Word::Unused(round) => self.heard_unused = Some(round),
-            Word::InUse => (self.heard_unused, self.said_goodbye) = (None, false),
+            Word::InUse => {
+                (self.heard_unused, self.said_goodbye, self.heard_exiting) = (None, false, false);
+            }
             Word::Goodbye(round) => self.heard_goodbye = round == self.round,
+            Word::Exiting => self.heard_exiting = true,
         }
     }
 
@@ -56,9 +72,15 @@ impl Farewell {
         self.said_unused
     }
 
-    /// If the peer goes away now, it did not fail.
-    pub fn peer_may_leave(&self) -> bool {
-        self.heard_unused.is_some()
+    /// If the peer goes away now, that is no failure. `job_is_used` says that a context names its
+    /// job.
+    pub fn peer_may_leave(&self, job_is_used: bool) -> bool {
+        self.heard_unused.is_some() && (self.heard_exiting || self.said_unused || !job_is_used)
+    }
+
+    /// Whether we have said all that the peer needs to hear before we exit.
+    pub fn is_ready_to_exit(&self) -> bool {
+        self.said_unused && (self.said_exiting || self.said_goodbye)
     }
 
     pub fn is_complete(&self) -> bool {

@@ -1,8 +1,12 @@
 //! When links open and close, and what fails when one breaks.
 //!
 //! A link is wanted while a context names the peer's job, or while something is under way on it.
-//! Another job fails as a whole, since its launcher ends the rest of it: so one link to it is
-//! enough to learn that no receive from any of its members will ever complete.
+//! Another job fails as a whole, since its launcher ends the rest of it. So one link to it is
+//! enough to learn of its failure, even a link that the other end has no use for.
+//!
+//! A loss breaks each context that names the lost process, or its job if that is another. There,
+//! wildcard receives and the library's own messages fail. The program's messages to and from a
+//! named peer fail only if that peer is lost itself.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,13 +16,13 @@ use std::time::Duration;
 use ferrule_base::JobId;
 
 use crate::connect::{self, Command, Event};
-use crate::core::{Core, Protocol};
+use crate::core::{Chore, Core, Protocol};
 use crate::error::explain;
 use crate::farewell::Farewell;
 use crate::packet::Control;
 use crate::peer::{Connection, Link, MYSELF, PeerId};
-use crate::request::Stage;
-use crate::{Binding, Error, Loss};
+use crate::request::{RequestId, Stage};
+use crate::{Binding, ContextId, Error, Loss, Pattern};
 
 /// When a rank of our own job dies, the launcher knows why, and should be the one to say so.
 const LAUNCHER_FIRST: Duration = Duration::from_millis(500);
@@ -103,11 +107,54 @@ impl Protocol {
         for context in Vec::from_iter(affected.map(|(id, _)| id)) {
             self.break_context(context, &loss);
         }
-        let doomed =
-            |stage| matches!(stage, Stage::Posted(it, _) if self.contexts[it].broken.is_some());
-        for receive in self.requests.find_all(|operation| doomed(operation.stage)) {
-            self.unpost(receive);
-            self.fail(receive, loss.clone());
+        for request in self.requests.find_all(|operation| operation.outcome.error.is_none()) {
+            self.fail_if_affected(request);
+        }
+    }
+
+    /// Fails an operation that waits to be matched, if a loss may keep that from happening.
+    #[cold]
+    #[inline(never)]
+    pub fn fail_if_affected(&mut self, request: RequestId) {
+        match self.requests[request].stage {
+            Stage::Posted(id, ticket) => {
+                if let Some(loss) = self.loss_for_receive(id, self.matcher.pattern(ticket)) {
+                    self.unpost(request);
+                    self.fail(request, loss);
+                }
+            }
+            Stage::Offered(peer, theirs, tag) if peer != MYSELF => {
+                let loss = self.contexts.iter().find_map(|(_, ours)| {
+                    ours.internal_loss(Some(tag)).filter(|_| ours.leads_to(peer, theirs))
+                });
+                if let Some(loss) = loss {
+                    // The peer may be reading the buffer, so the send ends only when it answers.
+                    self.requests[request].outcome.error = Some(loss.clone());
+                    self.ask_offer_back(peer, theirs, request);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Why a receive or a probe that has found no message must not wait for one.
+    pub fn loss_for_receive(&mut self, id: ContextId, pattern: Pattern) -> Option<Error> {
+        let context = &self.contexts[id];
+        let loss = context.broken.as_deref()?;
+        let (Some(source), None) = (pattern.source, context.internal_loss(pattern.tag)) else {
+            return Some(loss.clone());
+        };
+        let id = self.route(id, source).peer;
+        match &self.peers[id].connection {
+            Connection::Failed(loss) => Some(loss.clone()),
+            Connection::None if id != MYSELF => {
+                self.jobs.loss(self.peers[id].id.job).or_else(|| {
+                    // It may be lost too, and only a link can tell.
+                    self.chores.push_back(Chore::Dial(id));
+                    None
+                })
+            }
+            _ => None,
         }
     }
 
@@ -158,7 +205,9 @@ impl Core {
         };
         // A stalled farewell is no reason to take it back.
         let sending = !peer.messages.is_empty() || sending && !link.farewell.is_unused();
-        if let Some(word) = link.farewell.next_word(used || sending || peer.offers > 0) {
+        let notice = self.protocol.jobs.leaving.then(|| link.farewell.announce_exit()).flatten();
+        let wanted = used || sending || peer.offers > 0;
+        if let Some(word) = notice.or_else(|| link.farewell.next_word(wanted)) {
             self.protocol.notify(id, Control::Farewell(word), None);
             self.flush(id);
             return self.review(id);
@@ -202,16 +251,18 @@ impl Core {
         let Some(&mut Link { transport, .. }) = self.protocol.peers[id].link() else { return };
         self.wire.drain(transport, id, &mut self.protocol);
         self.do_chores();
+        let used = self.protocol.uses(self.protocol.peers[id].id.job);
         let peer = &mut self.protocol.peers[id];
         let farewell = peer.link().map(|link| link.farewell).unwrap_or_default();
         let cut_short = !farewell.is_unused()
             && (peer.offers > 0 || peer.stalled.is_some() || !peer.messages.is_empty());
-        if !farewell.peer_may_leave() {
+        let failed = !farewell.peer_may_leave(used);
+        if failed {
             // Before we hang up: a peer that lives learns no cause from that, so it must speak last.
             self.protocol.let_launcher_speak(id);
         }
         self.close_link(id);
-        if !farewell.peer_may_leave() {
+        if failed {
             self.protocol.lose(id, self.protocol.loss_of(id, explain(cause)));
         } else if cut_short {
             let loss = self.protocol.loss_of(id, "it has finalized or disconnected".to_owned());
@@ -289,7 +340,7 @@ impl Core {
                 _ if peer.has_queued() => false,
                 Connection::Open(link) => {
                     !connected.contains(&peer.id.job)
-                        && link.farewell.is_unused()
+                        && link.farewell.is_ready_to_exit()
                         && self.wire.is_flushed(link.transport, id)
                 }
                 Connection::None | Connection::Dialing | Connection::Failed(_) => true,

@@ -101,6 +101,8 @@ pub enum Control {
     /// Whether the receiver is out of room for eager messages.
     Throttle(bool),
     Farewell(Word),
+    /// The descriptor of this number, which is on the link's socket, is for this context.
+    Segment(ContextId, u64),
 }
 
 impl Control {

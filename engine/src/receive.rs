@@ -42,12 +42,12 @@ impl Protocol {
         let context = &mut self.contexts[id];
         if let Some(message) = self.matcher.take_message(&mut context.queues, pattern) {
             self.deliver(message, receive);
-        } else if let Some(loss) = &context.broken {
-            std::hint::cold_path();
-            self.requests[receive].outcome.error = Some((**loss).clone());
         } else {
             let ticket = self.matcher.post(&mut context.queues, pattern, receive);
             self.requests[receive].stage = Stage::Posted(id, ticket);
+            if context.broken.is_some() {
+                self.fail_if_affected(receive);
+            }
         }
         receive
     }
@@ -178,6 +178,9 @@ impl Protocol {
                 self.peers.add_to_backlog(peer).link()?.throttled = throttled;
             }
             Control::Farewell(word) => self.peers.add_to_backlog(peer).link()?.farewell.hear(word),
+            Control::Segment(context, number) => {
+                self.chores.push_back(Chore::KeepSegment(peer, context, number));
+            }
         }
         Some(())
     }

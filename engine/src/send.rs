@@ -10,7 +10,7 @@ use ferrule_datatype::Buffer;
 use ferrule_transports::{Header, Retry};
 
 use crate::context::ContextId;
-use crate::core::Core;
+use crate::core::{Core, Protocol};
 use crate::packet::{Address, Control, MORE};
 use crate::peer::{Connection, MYSELF, PeerId};
 use crate::request::{Request, RequestId, Stage};
@@ -32,6 +32,8 @@ pub enum Outgoing {
     /// Its protocol is chosen when its turn comes and the transport is known.
     Message {
         send: RequestId,
+        /// Our own, where `address` has the receiver's.
+        context: ContextId,
         address: Address,
         mode: SendMode,
     },
@@ -61,6 +63,15 @@ pub enum Outgoing {
 impl Outgoing {
     pub fn control(control: Control) -> Self {
         Self::Control { control, settles: None }
+    }
+}
+
+impl Protocol {
+    /// The send ends as cancelled, unless the peer has matched it.
+    pub fn ask_offer_back(&mut self, peer: PeerId, context: ContextId, send: RequestId) {
+        // Not a notice, since it must not overtake the offer.
+        let withdraw = Outgoing::control(Control::Withdraw(context, send));
+        self.peers.add_to_backlog(peer).messages.push_back(withdraw);
     }
 }
 
@@ -95,7 +106,7 @@ impl Core {
             {
                 Outgoing::Copied { send, address, bytes: buffer.to_vec() }
             } else {
-                Outgoing::Message { send, address, mode }
+                Outgoing::Message { send, context, address, mode }
             };
             self.protocol.peers.add_to_backlog(id).messages.push_back(message);
             self.flush(id);
@@ -127,8 +138,8 @@ impl Core {
     /// Sends one frame of `item`, or plans it, and puts what remains back at the queue's front.
     fn transmit(&mut self, transport: Transport, id: PeerId, item: &Outgoing) -> Result<(), Retry> {
         match *item {
-            Outgoing::Message { send, address, mode } => {
-                self.plan(transport, id, send, address, mode)
+            Outgoing::Message { send, context, address, mode } => {
+                self.plan(transport, id, send, context, address, mode)
             }
             Outgoing::Whole { send, address } => {
                 let buffer = &self.protocol.requests[send].buffer;
@@ -177,6 +188,7 @@ impl Core {
         transport: Transport,
         id: PeerId,
         send: RequestId,
+        context: ContextId,
         address: Address,
         mode: SendMode,
     ) {
@@ -184,6 +196,11 @@ impl Core {
         let (len, limits) = (buffer.len(), self.wire.limits(transport, id, buffer));
         let throttled = self.protocol.peers[id].link().is_some_and(|link| link.throttled);
         let first = if len > limits.eager || mode == SendMode::Synchronous || throttled {
+            let context = self.protocol.contexts.get(context);
+            if let Some(loss) = context.and_then(|it| it.internal_loss(Some(address.tag))).cloned()
+            {
+                return self.protocol.fail(send, loss);
+            }
             Outgoing::control(Control::Offer(
                 address,
                 len,
@@ -203,9 +220,7 @@ impl Core {
         match self.protocol.requests[id].stage {
             Stage::Offered(MYSELF, context, _) => self.protocol.withdraw_from_myself(context, id),
             Stage::Offered(peer, context, _) => {
-                // Not a notice, since it must not overtake the offer.
-                let withdraw = Outgoing::control(Control::Withdraw(context, id));
-                self.protocol.peers.add_to_backlog(peer).messages.push_back(withdraw);
+                self.protocol.ask_offer_back(peer, context, id);
                 self.flush(peer);
             }
             Stage::Eager(peer) => {

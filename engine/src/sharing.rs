@@ -5,11 +5,26 @@ use std::io::ErrorKind;
 use ferrule_base::settings::engine::Transport;
 use ferrule_datatype::Buffer;
 
+use crate::core::Core;
 use crate::error::explain;
+use crate::packet::Control;
+use crate::peer::PeerId;
 use crate::{ContextId, Engine, Error, Pattern, Segment, SendMode};
 
 /// Descriptors are numbered from one.
 const NOT_SHARED: u64 = 0;
+
+impl Core {
+    /// Hands a descriptor to its context, so that one that is never received is closed with that.
+    pub fn keep_segment(&mut self, peer: PeerId, id: ContextId, number: u64) {
+        if self.protocol.peers[peer].link().is_some_and(|link| link.transport == Transport::Shm)
+            && let Some(descriptor) = self.wire.shm.take_descriptor(peer, number)
+            && let Some(context) = self.protocol.contexts.get(id)
+        {
+            context.segments.push((peer, number, descriptor));
+        }
+    }
+}
 
 impl Engine {
     /// False if the peer is no neighbour. It calls [`Self::receive_segment`] either way.
@@ -24,13 +39,22 @@ impl Engine {
         let number = match segment.and_then(Segment::descriptor) {
             Some(descriptor) if transport == Some(Transport::Shm) => self.wait_until(|| {
                 self.with(|core| {
-                    let peer = core.protocol.route(id, rank).peer;
+                    let route = core.protocol.route(id, rank);
+                    let peer = route.peer;
                     match core.protocol.peers[peer]
                         .link()
                         .map(|_| core.wire.shm.send_descriptor(peer, descriptor))
                     {
                         Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => None,
-                        Some(Ok(number)) => Some(number),
+                        Some(Ok(number)) => {
+                            // It goes out ahead of the message below.
+                            core.protocol.notify(
+                                peer,
+                                Control::Segment(route.context, number),
+                                None,
+                            );
+                            Some(number)
+                        }
                         _ => Some(NOT_SHARED),
                     }
                 })
@@ -56,8 +80,9 @@ impl Engine {
         self.receive(id, Pattern { source: Some(rank), tag: Some(tag) }, buffer).into_result()?;
         let descriptor = self.with(|core| {
             let peer = core.protocol.route(id, rank).peer;
-            core.protocol.peers[peer].link().filter(|link| link.transport == Transport::Shm)?;
-            core.wire.shm.take_descriptor(peer, number)
+            let segments = &mut core.protocol.contexts[id].segments;
+            let index = segments.iter().position(|it| (it.0, it.1) == (peer, number))?;
+            Some(segments.swap_remove(index).2)
         });
         let cannot_map =
             |error| Error::system(format!("cannot map shared memory: {}", explain(&error)));

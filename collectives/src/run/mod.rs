@@ -47,6 +47,9 @@ pub struct Collectives {
     neighbours: OnceLock<Neighbours>,
     /// Taken out for the length of a call, so that no lock is held while waiting.
     state: Lock<Option<Box<State>>>,
+    /// Why a call was given up halfway. Its messages and its place in the arena could be taken for
+    /// those of a later call, so the state is not put back, and every later call fails.
+    abandoned: OnceLock<Error>,
 }
 
 impl Collectives {
@@ -54,7 +57,13 @@ impl Collectives {
         let tags = Tags::new(site.remote.is_some());
         let state = State { tags, plans: Plans::default(), sharing: Sharing::NEW };
         let state = Lock::new(Some(Box::new(state)));
-        Self { site, checks: *CHECK.get(), neighbours: OnceLock::new(), state }
+        Self {
+            site,
+            checks: *CHECK.get(),
+            neighbours: OnceLock::new(),
+            state,
+            abandoned: OnceLock::new(),
+        }
     }
 
     /// It must be set before a neighbourhood collective.
@@ -114,14 +123,25 @@ impl Collectives {
             #[inline(always)]
             || work(&mut state),
         );
-        *self.state.lock() = Some(state);
+        match &result {
+            Err(error @ Error::Engine(_)) => self.abandon(error, state),
+            _ => *self.state.lock() = Some(state),
+        }
         result
+    }
+
+    #[cold]
+    fn abandon(&self, error: &Error, _state: Box<State>) {
+        self.abandoned.get_or_init(|| error.clone());
     }
 
     /// The standard forbids it, but threads do share `MPI_COMM_SELF`, to spawn or to open files.
     /// With no other rank to agree with, any order is right, and no call takes long.
     #[cold]
     fn await_turn(&self) -> Result<Box<State>> {
+        if let Some(error) = self.abandoned.get() {
+            return Err(error.clone());
+        }
         if self.site.placement.ranks() > 1 || self.site.remote.is_some() {
             return Err(Error::Concurrent);
         }

@@ -27,7 +27,8 @@ struct Wish<C> {
 impl Comm {
     /// The same groups and topology in a new context, with the attributes that ask to be copied.
     pub fn duplicate(&self) -> Result<Self> {
-        let duplicate = self.twin()?;
+        let (duplicate, request) = self.start_twin()?;
+        request.wait()?;
         self.pass_attributes_to(&duplicate)?;
         Ok(duplicate)
     }
@@ -36,6 +37,7 @@ impl Comm {
     pub(crate) fn twin(&self) -> Result<Self> {
         let (twin, request) = self.start_twin()?;
         request.wait()?;
+        engine().make_internal(twin.context());
         Ok(twin)
     }
 

@@ -26,8 +26,8 @@ impl Comm {
         let outgoing = unsafe { Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len()) };
         let send = engine.start_send(self.context(), dest, tag, outgoing, SendMode::Standard);
         let arrival = engine.wait_until(|| match engine.claim(inbox, pattern) {
-            // Only a bound context learns that one of its peers is lost.
-            Ok(None) => engine.probe(self.context(), pattern).err().map(Err),
+            // After the loss of any member, a live peer may have given up.
+            Ok(None) => engine.loss(self.context()).map(Err),
             arrival => arrival.transpose(),
         });
         let received = arrival.and_then(|(message, envelope)| {
@@ -37,7 +37,14 @@ impl Comm {
             engine.wait(engine.start_receive_claimed(message, room)).into_result()?;
             Ok(received)
         });
-        engine.wait(send).into_result()?;
+        let is_over = || engine.is_done(&send) || engine.loss(self.context()).is_some();
+        engine.wait_until(|| is_over().then_some(()));
+        engine.cancel(&send);
+        let sent = engine.wait(send);
+        if let (true, Some(loss)) = (sent.cancelled, engine.loss(self.context())) {
+            return Err(loss.into());
+        }
+        sent.into_result()?;
         Ok(received?)
     }
 }

@@ -14,6 +14,7 @@ use super::{Comm, Context};
 use crate::bail;
 use crate::error::Result;
 use crate::group::Group;
+use crate::runtime::engine;
 
 static LOBBY: OnceLock<ContextId> = OnceLock::new();
 
@@ -46,6 +47,8 @@ impl Comm {
 
         let lobby = *LOBBY.get().expect("it opens when the library starts");
         let doorway = Self::assemble(Context::open(), members.clone(), Slots::Same(lobby), None);
+        // The group may be all that is left of a connection to another job.
+        engine().watch(doorway.context())?;
         let (context, size) = (Context::open(), members.len());
         // Bruck's allgather: the ids of ourselves and of those after us, twice as many each round.
         let mut ids = vec![context.0];
