@@ -3,14 +3,13 @@
 //! Only a group's root uses a socket, and it does so on another thread, so that the process's
 //! messages keep moving. What goes wrong at the root is every member's error.
 
-use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use ferrule_base::settings::launch::CONNECT_TIMEOUT;
 use socket2::Socket;
 
-use super::port::Line;
+use super::port::{KeyFile, Line};
 use super::{Port, PortName};
 use crate::comm::Comm;
 use crate::error::Result;
@@ -33,7 +32,8 @@ impl Comm {
     }
 
     /// Waits until the group at `port` accepts, or for the seconds in the info key `timeout`
-    /// or else in `FERRULE_CONNECT_TIMEOUT`. Both matter only at `root`.
+    /// or else in `FERRULE_CONNECT_TIMEOUT`. Both matter only at `root`. Time that it spends
+    /// stopped does not count.
     pub fn connect(&self, root: u32, port: &str, info: &Info) -> Result<Self> {
         self.connect_to(root, || Ok((port.parse()?, info.clone())))
     }
@@ -48,22 +48,8 @@ impl Comm {
         self.bridge(root, |ours| {
             let (port, info) = target()?;
             let timeout = timeout(&info)?;
-            engine().run_blocking(|| {
-                let line = port.call()?;
-                let theirs =
-                    line.0.set_read_timeout(timeout).and_then(|()| line.hear_introduction());
-                let swapped = theirs.and_then(|theirs| line.introduce(&ours).map(|()| theirs));
-                swapped.map_err(|cause| match (cause.kind(), timeout) {
-                    (ErrorKind::TimedOut, Some(timeout)) => {
-                        error!(
-                            Port,
-                            "the port is open, but nobody accepted within {timeout:?}; the info \
-                             key timeout, or FERRULE_CONNECT_TIMEOUT, allows more"
-                        )
-                    }
-                    _ => error!(Port, "the port was closed before anyone accepted ({cause})"),
-                })
-            })
+            let key = KeyFile::locate();
+            engine().run_blocking(|| port.meet(&ours, key, timeout))
         })
     }
 
@@ -71,10 +57,7 @@ impl Comm {
     pub fn join(socket: BorrowedFd) -> Result<Self> {
         let swap = |ours: &[u8]| {
             let line = Line(Socket::from(socket.try_clone_to_owned()?));
-            let nonblocking = line.0.nonblocking()?;
-            line.0.set_nonblocking(false)?;
-            let theirs = line.introduce(ours).and_then(|()| line.hear_introduction());
-            line.0.set_nonblocking(nonblocking).and(theirs)
+            line.introduce(ours, &mut || true).and_then(|()| line.hear_introduction(&mut || true))
         };
         this().bridge(0, |ours| {
             engine()
@@ -91,7 +74,11 @@ impl Comm {
         }
         self.release()?;
         engine().finish_detached(self.context());
-        self.barrier()
+        self.barrier()?;
+        // A process may crash as soon as it has left this call. Once one has passed this second
+        // barrier, all have passed the first, so a failure here is nobody's error.
+        _ = self.barrier();
+        Ok(())
     }
 
     pub(super) fn check_root(&self, root: u32) -> Result<()> {
@@ -108,8 +95,7 @@ fn timeout(info: &Info) -> Result<Option<Duration>> {
         let seconds = *CONNECT_TIMEOUT.get();
         return Ok((seconds > 0).then(|| Duration::from_secs(seconds.into())));
     };
-    let timeout = Duration::try_from_secs_f64(seconds)
-        .map_err(|_| error!(InfoValue, "timeout={seconds} is not a number of seconds"))?;
-    // To a socket, no time at all means for ever.
-    Ok(Some(timeout.max(Duration::from_millis(1))))
+    Duration::try_from_secs_f64(seconds)
+        .map(Some)
+        .map_err(|_| error!(InfoValue, "timeout={seconds} is not a number of seconds"))
 }

@@ -15,7 +15,6 @@ use tempfile::NamedTempFile;
 
 use super::{Port, PortName};
 use crate::error::{Class, Error, Result};
-use crate::info::Info;
 use crate::runtime::{at_finalize, engine};
 use crate::{bail, error};
 
@@ -55,7 +54,7 @@ impl Entry {
     }
 
     fn is_alive(&self) -> bool {
-        engine().run_blocking(|| self.beacon.call().is_ok())
+        engine().run_blocking(|| self.beacon.is_open())
     }
 
     /// False if the name is taken.
@@ -88,7 +87,7 @@ pub fn publish(service: &str, port: &str) -> Result<()> {
         Some(publisher) => publisher,
         None => {
             at_finalize(withdraw_all);
-            publisher.insert(Publisher { beacon: Port::open(&Info::new())?, entries: Vec::new() })
+            publisher.insert(Publisher { beacon: Port::open_beacon()?, entries: Vec::new() })
         }
     };
     let entry = Entry { beacon: publisher.beacon.name().clone(), port: port.to_owned() };

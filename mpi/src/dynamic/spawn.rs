@@ -6,12 +6,13 @@ use std::sync::Once;
 use ferrule_pmi::spawn::{self, App, Request};
 use parking_lot::Mutex;
 
-use super::Port;
+use super::port::KeyFile;
 use super::soft::largest_allowed;
+use super::{Port, PortName};
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
-use crate::runtime::{is_finalized, launcher, world};
+use crate::runtime::{engine, is_finalized, launcher, world};
 use crate::{bail, error};
 
 /// More than this many processes in one call are refused.
@@ -95,7 +96,8 @@ fn launch(apps: Vec<App>, ours: &[u8]) -> Result<Vec<u8>> {
     if apps.iter().all(|app| app.count == 0) {
         bail!(Spawn, "no process is asked for");
     }
-    let port = Port::open(&Info::new()).map_err(|cause| error!(Spawn, "{cause}"))?;
+    // Only the children learn its name, from their environment, so they need no key.
+    let port = Port::open_for_any_user().map_err(|cause| error!(Spawn, "{cause}"))?;
     let request = Request { apps, parent_port: port.name().to_string() };
     let mut children =
         spawn::start(launcher(), &request).map_err(|cause| error!(Spawn, "{cause}"))?;
@@ -115,7 +117,11 @@ extern "C" fn wait_for_children() {
 /// Connects a spawned job to the processes that wait for it.
 pub(crate) fn join_parent() -> Result<()> {
     if let Some(port) = spawn::parent_port() {
-        let parent = world().connect(0, &port, &Info::new())?;
+        // The parent is accepting, so it can only be late by being stopped.
+        let parent = world().bridge(0, |ours| {
+            let (port, key) = (port.parse::<PortName>()?, KeyFile::locate());
+            engine().run_blocking(|| port.meet(&ours, key, None))
+        })?;
         parent.set_name("MPI_COMM_PARENT");
         *PARENT.lock() = Some(parent);
     }

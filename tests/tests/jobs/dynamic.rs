@@ -2,21 +2,39 @@
 
 use ferrule_tests::*;
 
-/// A script whose jobs publish their names in its own folder.
+/// A script whose jobs publish their names, and keep their key, in its own folder.
+/// `serve COMMAND...` starts a server that prints its port, and leaves that in `$port`.
 fn script(text: &str) -> Job {
-    Job::shell(&format!("export FERRULE_NAME_DIR=$PWD/names\n{text}"))
-}
-
-/// `$1` and `$2` are the example server and client. `serve COMMAND...` starts the server, and
-/// leaves its port in `$port`.
-fn with_examples(text: &str) -> Job {
-    let serve = r#"serve() {
-        "$@" >served & server=$!
+    let start = r#"export FERRULE_NAME_DIR=$PWD/names HOME=$PWD
+    serve() {
+        : >served
+        "$@" >>served & server=$!
         until [[ -s served ]]; do kill -0 $server; sleep 0.01; done
         read -r port <served
     }"#;
-    script(&format!("{serve}\n{text}\nwait $server; cat served"))
-        .args(["server", "client"].map(example))
+    Job::shell(&format!("{start}\n{text}"))
+}
+
+/// `$1` and `$2` are the example server and client.
+fn with_examples(text: &str) -> Job {
+    script(&format!("{text}\nwait $server; cat served")).args(["server", "client"].map(example))
+}
+
+/// Kills a client before each step, and at a moment inside it. `$SERVERS` ranks serve.
+fn kill_at_every_step(transport: &str, servers: u32) -> Job {
+    let text = r#"serve mpiexec -n $SERVERS "$1" server
+        export PORT=$port
+        kill_client() { if mpiexec -n 2 "$1" client "${@:2}" 2>>victims; then exit 1; fi; }
+        for ((step = 0; step < $("$1" steps); step++)); do
+            kill_client "$1" $step $((step % 2)) 0
+            kill_client "$1" $step $((1 - step % 2)) $((1 + RANDOM % 300))
+        done
+        for delay in 500 1000 2000 4000; do kill_client "$1" 0 $((RANDOM % 2)) $delay; done
+        mpiexec -n 2 "$1" client; wait $server; ! grep "check failed\| is .*, not " victims"#;
+    script(text)
+        .arg(compile("dynamic/dying_clients.c"))
+        .env("FERRULE_TRANSPORTS", transport)
+        .env("SERVERS", servers.to_string())
 }
 
 fn example(name: &str) -> std::path::PathBuf {
@@ -105,6 +123,53 @@ fn a_server_outlives_killed_clients_and_a_dead_publisher_has_no_name() {
 }
 
 #[test]
+fn a_client_may_die_before_it_has_a_communicator_or_as_soon_as_it_has_disconnected() {
+    let text = r#"serve mpiexec -n 3 "$1" server
+        for when in early late{,,,,,,,,,}; do if mpiexec -n 2 "$1" $when $port; then exit 1; fi; done
+        wait $server"#;
+    script(text).arg(compile("dynamic/last_words.c")).succeeds();
+}
+
+#[test]
+fn live_ranks_still_reach_each_other_by_name_after_a_death() {
+    for transport in ["shm", "tcp"] {
+        script(r#"serve mpiexec -n 2 "$1" server; "$1" client $port || true; wait $server"#)
+            .arg(compile("dynamic/bystanders.c"))
+            .env("FERRULE_TRANSPORTS", transport)
+            .succeeds();
+    }
+}
+
+#[test]
+fn time_spent_stopped_does_not_count_against_a_connect() {
+    with_examples(
+        r#"serve "$1" 1; kill -STOP $server
+        FERRULE_CONNECT_TIMEOUT=3 "$2" $port & client=$!
+        sleep 0.5; kill -STOP $client; sleep 3; kill -CONT $client; sleep 0.3; kill -CONT $server
+        wait $client"#,
+    )
+    .succeeds()
+    .prints("the sum is 1");
+}
+
+#[test]
+fn more_clients_wait_at_a_port_than_the_server_has_descriptors() {
+    let outcome = with_examples(
+        r#"serve bash -c 'ulimit -n 40; exec "$0" 48' "$1"
+        kill -STOP $server; for _ in {1..48}; do "$2" $port & done; sleep 1; kill -CONT $server"#,
+    )
+    .succeeds();
+    assert_eq!(outcome.stdout.matches("the sum is 1").count(), 48, "{outcome}");
+}
+
+#[test]
+fn one_node_needs_no_home_folder() {
+    with_examples(r#"export HOME=/dev/null; serve "$1" 1; "$2" $port; "$3"; "$4""#)
+        .args([example("spawn"), compile("dynamic/join.c")])
+        .succeeds();
+}
+
+#[test]
 fn two_processes_join_over_a_socket() {
     Job::new(compile("dynamic/join.c")).succeeds();
 }
@@ -122,6 +187,33 @@ mod slow {
     #[test]
     fn a_thousand_spawns_leave_parent_and_launcher_flat() {
         mpiexec(1, compile("dynamic/rounds.c")).arg("1000").succeeds();
+    }
+
+    #[test]
+    fn a_server_outlives_a_kill_at_every_step_on_shared_memory() {
+        for servers in [1, 3] {
+            kill_at_every_step("shm", servers).succeeds();
+        }
+    }
+
+    #[test]
+    fn a_server_outlives_a_kill_at_every_step_on_tcp() {
+        kill_at_every_step("tcp", 3).succeeds();
+    }
+
+    #[test]
+    fn a_stopped_server_keeps_its_port_and_its_name() {
+        with_examples(
+            r#"serve "$1" 2; until [[ -n $(ls names) ]]; do sleep 0.01; done; kill -STOP $server
+            "$2" $port & "$2" & sleep 7; kill -CONT $server; wait -n; wait -n"#,
+        )
+        .succeeds()
+        .prints("the sum is 1\nthe sum is 1\n");
+    }
+
+    #[test]
+    fn a_stopped_client_holds_up_no_other_and_is_served_later() {
+        script(r#"mpiexec -n 3 "$1""#).arg(compile("dynamic/overtaken.c")).succeeds();
     }
 }
 
@@ -142,20 +234,60 @@ mod lab {
         job.env("CLIENTS", "-host node1").in_slurm_lab(2).succeeds();
     }
 
+    /// `as_other NODE COMMAND...` runs as another user with a home of its own. That user may not be
+    /// able to enter the build folder, so `$open` has a copy of each program.
+    fn with_another_user(text: &str) -> Job {
+        let start = r#"open=/run/open; mkdir -m 755 $open; install -d -o 65534 $open/home
+            cp -L "$@" "$(dirname "$(command -v mpiexec)")/../lib/libmpi.so.12" $open
+            as_other() {
+                ssh $1 cd $open '&&' HOME=$open/home LD_LIBRARY_PATH=$open \
+                    setpriv --reuid=65534 --regid=65534 --clear-groups "${@:2}"
+            }"#;
+        with_examples(&format!("{start}\n{text}")).in_slurm_lab(2)
+    }
+
     #[test]
-    fn a_port_turns_another_user_away() {
+    fn a_port_turns_another_user_away_on_any_node() {
         needs_root!();
-        // The other user may not be able to enter the build folder, so it gets its own copy.
+        let outcome = with_another_user(
+            r#"serve "$1" 1
+            for node in node0 node1; do if as_other $node $open/client $port; then exit 1; fi; done
+            if as_other node1 $open/client ${port/ferrule/ferrule.any}; then exit 1; fi
+            ssh node1 HOME=$HOME "$2" $port; stat -c %a .ferrule/key"#,
+        )
+        .succeeds();
+        outcome.prints("600\n").prints("the sum is 1");
+        assert_eq!(outcome.stderr.matches("belongs to another user").count(), 2, "{outcome}");
+    }
+
+    #[test]
+    fn a_port_for_any_user_admits_another_on_any_node() {
+        needs_root!();
+        with_another_user(
+            r#"serve "$3" 2; for node in node0 node1; do as_other $node $open/client $port; done"#,
+        )
+        .arg(compile("dynamic/open_server.c"))
+        .succeeds();
+    }
+
+    #[test]
+    fn nodes_without_a_common_home_are_told_what_to_do() {
+        needs_root!();
         with_examples(
             r#"serve "$1" 1
-            open=$(mktemp -d -p /dev/shm); chmod 755 "$open"
-            cp -L "$2" "$(dirname "$(command -v mpiexec)")/../lib/libmpi.so.12" "$open"
-            if LD_LIBRARY_PATH=$open setpriv --reuid=65534 "$open/client" $port; then exit 1; fi
-            "$2" $port"#,
+            if ssh node1 HOME=/dev/null "$2" $port; then exit 1; fi
+            if ssh node1 HOME=$PWD/far "$2" $port; then exit 1; fi
+            cp .ferrule/key far/.ferrule; ssh node1 HOME=$PWD/far "$2" $port; wait $server
+            export HOME=/dev/null
+            serve "$1" 1; mpiexec -host node1 -n 1 "$2"
+            env -u FERRULE_NAME_DIR mpiexec -n 2 "$3" node1"#,
         )
-        .in_slurm_lab(1)
+        .arg(compile("dynamic/family.c"))
+        .in_slurm_lab(2)
         .succeeds()
-        .complains("belongs to another user");
+        .complains("give both nodes the same ~/.ferrule/key")
+        .complains("copy ~/.ferrule/key from there to ")
+        .prints("the grandchild finished");
     }
 
     #[test]

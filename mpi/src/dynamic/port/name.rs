@@ -12,12 +12,16 @@ use crate::error::Error;
 
 const PREFIX: &str = "ferrule";
 
+/// Tells callers not to expect the port to be their own user's.
+const ANY_USER_PREFIX: &str = "ferrule.any";
+
 /// Keeps the longest name under the 256 bytes of the tightest ABI.
 pub const MOST_ADDRESSES: usize = 4;
 
 /// Its text has only letters, digits and `.:_`, so it passes through a shell unquoted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortName {
+    pub(super) any_user: bool,
     pub(super) token: Secret,
     pub(super) number: u16,
     pub(super) addresses: Vec<IpAddr>,
@@ -32,18 +36,21 @@ impl PortName {
 
     fn parse(text: &str) -> Option<Self> {
         let mut fields = text.trim().split('_');
-        fields.next().filter(|prefix| prefix.eq_ignore_ascii_case(PREFIX))?;
+        let prefix = fields.next()?;
+        let any_user = prefix.eq_ignore_ascii_case(ANY_USER_PREFIX);
+        (any_user || prefix.eq_ignore_ascii_case(PREFIX)).then_some(())?;
         let token = Secret(hex::FromHex::from_hex(fields.next()?).ok()?);
         let number = fields.next()?.parse().ok()?;
         let addresses = fields.by_ref().take(MOST_ADDRESSES).map(|field| field.parse().ok());
         let addresses = addresses.collect::<Option<_>>()?;
-        fields.next().is_none().then_some(Self { token, number, addresses })
+        fields.next().is_none().then_some(Self { any_user, token, number, addresses })
     }
 }
 
 impl fmt::Display for PortName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}_{}_{}", hex::encode(self.token.0), self.number)?;
+        let prefix = if self.any_user { ANY_USER_PREFIX } else { PREFIX };
+        write!(f, "{prefix}_{}_{}", hex::encode(self.token.0), self.number)?;
         self.addresses.iter().try_for_each(|address| write!(f, "_{address}"))
     }
 }
@@ -65,7 +72,7 @@ mod tests {
 
     fn longest() -> PortName {
         let addresses = vec![IpAddr::from([0xab_u8; 16]); MOST_ADDRESSES];
-        PortName { token: Secret::random(), number: u16::MAX, addresses }
+        PortName { any_user: true, token: Secret::random(), number: u16::MAX, addresses }
     }
 
     #[test]
