@@ -16,6 +16,12 @@ _Alignas(16) MPI_Fint mpifcmb5_, mpifcmb9_, mpifcmba_;
 MPI_Fint *MPI_F_STATUS_IGNORE = &mpipriv1_[2];
 MPI_Fint *MPI_F_STATUSES_IGNORE = mpipriv2_;
 
+__attribute__((constructor)) static void initialize(void)
+{
+    void *blocks[4] = {mpipriv1_, mpipriv2_, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE};
+    share_status_blocks("$ORIGIN/ferrule/status-blocks-mpich.so", "mpipriv1_", blocks);
+}
+
 /* For binaries that were built with MPICH's `use mpi`. */
 #define SIZEOF(type, bytes)                                     \
     FORTRAN_SIZEOF(__mpi_sizeofs_MOD_mpi_sizeof_##type, bytes)  \

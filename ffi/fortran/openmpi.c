@@ -1,3 +1,9 @@
+__attribute__((constructor)) static void initialize(void)
+{
+    void *blocks[4] = {MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE};
+    share_status_blocks("$ORIGIN/ferrule/status-blocks-openmpi.so", "mpi_fortran_status_ignore_", blocks);
+}
+
 /* Open MPI's MPI_Sizeof has a procedure for each type and rank. These are Fortran 95's ranks. */
 #define SIZEOF_RANK(type, rank, bytes) FORTRAN_SIZEOF(mpi_sizeof_##type##_##rank##_, bytes)
 #define SIZEOF(type, bytes)                                       \

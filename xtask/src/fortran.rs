@@ -35,6 +35,7 @@ pub fn install(build: &Build, api: &Api, abi: Abi, folder: &Path, prefix: &Path)
     for name in other_names {
         shell::symlink(soname, prefix.join("lib").join(name))?;
     }
+    install_status_blocks(build, abi, folder, prefix)?;
     if abi == Abi::Mpich {
         update(&prefix.join("include/mpif.h"), &fortran::header(api)?)?;
         for module in ["mpi.mod", "mpi_f08.mod"].into_iter().filter(|_| object.exists()) {
@@ -42,6 +43,14 @@ pub fn install(build: &Build, api: &Api, abi: Abi, folder: &Path, prefix: &Path)
         }
     }
     Ok(())
+}
+
+fn install_status_blocks(build: &Build, abi: Abi, folder: &Path, prefix: &Path) -> Result<()> {
+    let name = format!("status-blocks-{}.so", abi.name());
+    let mut cc = build.cc_shared(&folder.join(&name));
+    cc.arg(format!("-DABI_{}", abi.name())).args(["-nostdlib", "-Wl,-Bsymbolic"]);
+    shell::run(cc.arg(build.root.join("ffi/fortran/status_blocks.c")))?;
+    install_changed(&folder.join(&name), &prefix.join("lib/ferrule").join(&name))
 }
 
 fn compile(source: &Path, object: &Path, folder: &Path) -> Result<()> {

@@ -1,31 +1,41 @@
-//! Constants such as `MPI_IN_PLACE`, which in Fortran are variables that we know by address.
+//! Sentinels such as `MPI_IN_PLACE`, which in Fortran are variables that we know by address.
 //!
-//! Programs define them too, or copy them. The dynamic linker makes us all agree on one of each.
+//! Every program or library that uses one defines it too. The dynamic linker usually makes them all
+//! agree with us on one definition, and [`copies`] finds the others.
 
 use std::ffi::c_int;
-use std::ptr::{null, without_provenance_mut};
+use std::ptr::without_provenance_mut;
 
+use super::copies;
 use crate::abi::{Abi, Mpich, OpenMpi};
 
-/// Where a constant is for `mpif.h` and `use mpi`, and where for `use mpi_f08`.
-type Places = [*const u8; 2];
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sentinel {
+    Bottom,
+    InPlace,
+    BufferAutomatic,
+    StatusIgnore,
+    StatusesIgnore,
+    ErrcodesIgnore,
+    Unweighted,
+    WeightsEmpty,
+    ArgvNull,
+    ArgvsNull,
+}
 
-pub struct Constants {
-    bottom: Places,
-    in_place: Places,
-    automatic: Places,
-    status_ignore: Places,
-    statuses_ignore: Places,
-    errcodes_ignore: Places,
-    unweighted: Places,
-    weights_empty: Places,
-    argv_null: Places,
-    argvs_null: Places,
+/// A sentinel's symbol, and its offset in that symbol's common block.
+pub struct Place {
+    pub sentinel: Sentinel,
+    pub symbol: &'static str,
+    pub offset: usize,
 }
 
 /// An ABI that has Fortran bindings.
 pub trait Fortran: Abi {
-    fn constants() -> Constants;
+    const PLACES: &[Place];
+
+    /// Whether `address` is a definition of `sentinel` that this library is bound to.
+    fn is_at(sentinel: Sentinel, address: usize) -> bool;
 
     /// What C calls the attribute key that Fortran calls `keyval`.
     fn keyval(keyval: c_int) -> c_int {
@@ -33,53 +43,51 @@ pub trait Fortran: Abi {
     }
 }
 
-/// The address of a symbol that the library's C part defines.
-macro_rules! address {
-    ($symbol:ident) => {{
-        unsafe extern "C" {
-            static $symbol: u8;
+/// Defines `PLACES` and `is_at`. The library's C part defines the symbols.
+macro_rules! places {
+    ($($sentinel:ident: $symbol:ident $(+ $offset:expr)?,)*) => {
+        const PLACES: &[Place] = &[$(Place {
+            sentinel: Sentinel::$sentinel,
+            symbol: stringify!($symbol),
+            offset: 0 $(+ $offset)?,
+        }),*];
+
+        #[inline(always)]
+        fn is_at(sentinel: Sentinel, address: usize) -> bool {
+            $(sentinel == Sentinel::$sentinel && address == {
+                unsafe extern "C" {
+                    static $symbol: u8;
+                }
+                (&raw const $symbol).addr() $(+ $offset)?
+            })||*
         }
-        &raw const $symbol
-    }};
+    };
 }
 
 impl Fortran for Mpich {
-    #[inline(always)]
-    fn constants() -> Constants {
-        // The members of the common blocks are in `ffi/fortran/classic.h`.
-        let (first, second, words) =
-            (address!(mpipriv1_), address!(mpipriv2_), address!(mpiprivc_));
-        let (integer, status) = (size_of::<c_int>(), size_of::<Self::Status>());
-        Constants {
-            bottom: [first, address!(MPIR_F08_MPI_BOTTOM)],
-            in_place: [first.wrapping_add(integer), address!(MPIR_F08_MPI_IN_PLACE)],
-            automatic: [
-                address!(mpifcmba_),
-                address!(__mpi_f08_link_constants_MOD_mpi_buffer_automatic),
-            ],
-            status_ignore: [
-                first.wrapping_add(2 * integer),
-                address!(MPIR_F08_MPI_STATUS_IGNORE_OBJ),
-            ],
-            statuses_ignore: [second, address!(MPIR_F08_MPI_STATUSES_IGNORE_OBJ)],
-            errcodes_ignore: [
-                second.wrapping_add(status),
-                address!(__mpi_f08_link_constants_MOD_mpi_errcodes_ignore),
-            ],
-            unweighted: [
-                address!(mpifcmb5_),
-                address!(__mpi_f08_link_constants_MOD_mpi_unweighted),
-            ],
-            weights_empty: [
-                address!(mpifcmb9_),
-                address!(__mpi_f08_link_constants_MOD_mpi_weights_empty),
-            ],
-            argv_null: [
-                words.wrapping_add(1),
-                address!(__mpi_f08_link_constants_MOD_mpi_argv_null),
-            ],
-            argvs_null: [words, address!(__mpi_f08_link_constants_MOD_mpi_argvs_null)],
-        }
+    places! {
+        // The common blocks of `ffi/fortran/classic.h`.
+        Bottom: mpipriv1_,
+        InPlace: mpipriv1_ + size_of::<c_int>(),
+        StatusIgnore: mpipriv1_ + 2 * size_of::<c_int>(),
+        StatusesIgnore: mpipriv2_,
+        ErrcodesIgnore: mpipriv2_ + size_of::<Self::Status>(),
+        ArgvsNull: mpiprivc_,
+        ArgvNull: mpiprivc_ + 1,
+        Unweighted: mpifcmb5_,
+        WeightsEmpty: mpifcmb9_,
+        BufferAutomatic: mpifcmba_,
+        // The variables of `mpi_f08`.
+        Bottom: MPIR_F08_MPI_BOTTOM,
+        InPlace: MPIR_F08_MPI_IN_PLACE,
+        StatusIgnore: MPIR_F08_MPI_STATUS_IGNORE_OBJ,
+        StatusesIgnore: MPIR_F08_MPI_STATUSES_IGNORE_OBJ,
+        ErrcodesIgnore: __mpi_f08_link_constants_MOD_mpi_errcodes_ignore,
+        ArgvsNull: __mpi_f08_link_constants_MOD_mpi_argvs_null,
+        ArgvNull: __mpi_f08_link_constants_MOD_mpi_argv_null,
+        Unweighted: __mpi_f08_link_constants_MOD_mpi_unweighted,
+        WeightsEmpty: __mpi_f08_link_constants_MOD_mpi_weights_empty,
+        BufferAutomatic: __mpi_f08_link_constants_MOD_mpi_buffer_automatic,
     }
 
     /// The predefined keys are odd in C, and one more in Fortran.
@@ -89,57 +97,62 @@ impl Fortran for Mpich {
 }
 
 impl Fortran for OpenMpi {
-    #[inline(always)]
-    fn constants() -> Constants {
-        Constants {
-            bottom: [address!(mpi_fortran_bottom_); 2],
-            in_place: [address!(mpi_fortran_in_place_); 2],
-            automatic: [null(); 2],
-            status_ignore: [address!(mpi_fortran_status_ignore_); 2],
-            statuses_ignore: [address!(mpi_fortran_statuses_ignore_); 2],
-            errcodes_ignore: [address!(mpi_fortran_errcodes_ignore_); 2],
-            unweighted: [address!(mpi_fortran_unweighted_); 2],
-            weights_empty: [address!(mpi_fortran_weights_empty_); 2],
-            argv_null: [address!(mpi_fortran_argv_null_); 2],
-            argvs_null: [address!(mpi_fortran_argvs_null_); 2],
-        }
+    places! {
+        Bottom: mpi_fortran_bottom_,
+        InPlace: mpi_fortran_in_place_,
+        StatusIgnore: mpi_fortran_status_ignore_,
+        StatusesIgnore: mpi_fortran_statuses_ignore_,
+        ErrcodesIgnore: mpi_fortran_errcodes_ignore_,
+        ArgvsNull: mpi_fortran_argvs_null_,
+        ArgvNull: mpi_fortran_argv_null_,
+        Unweighted: mpi_fortran_unweighted_,
+        WeightsEmpty: mpi_fortran_weights_empty_,
     }
 }
 
-/// C's constant if `given` is at one of its places, and otherwise `given`.
+/// What goes with the sentinel at `address`, if that is one of `choices`.
 #[inline(always)]
-fn translate<T, const N: usize>(given: *mut T, constants: [(Places, usize); N]) -> *mut T {
-    let is_given = |(places, _): &(Places, _)| places.contains(&given.cast_const().cast());
-    let found = constants.into_iter().find(is_given).filter(|_| !given.is_null());
-    found.map_or(given, |(_, in_c)| without_provenance_mut(in_c))
+fn choose<A: Fortran, T, const N: usize>(address: usize, choices: [(Sentinel, T); N]) -> Option<T> {
+    let usual = choices.iter().map(|choice| choice.0).find(|&it| A::is_at(it, address));
+    let sentinel = usual.or_else(|| copies::sentinel_at::<A>(address))?;
+    choices.into_iter().find(|choice| choice.0 == sentinel).map(|choice| choice.1)
+}
+
+/// C's constant if `given` is one of these sentinels, and otherwise `given`.
+#[inline(always)]
+fn translate<A: Fortran, T, const N: usize>(given: *mut T, in_c: [(Sentinel, usize); N]) -> *mut T {
+    choose::<A, _, N>(given.addr(), in_c).map_or(given, without_provenance_mut)
 }
 
 #[inline(always)]
 pub fn buffer<A: Fortran>(given: *mut u8) -> *mut u8 {
-    let Constants { bottom, in_place, automatic, .. } = A::constants();
-    translate(
-        given,
-        [(bottom, A::BOTTOM), (in_place, A::IN_PLACE), (automatic, A::BUFFER_AUTOMATIC)],
-    )
+    let in_c = [
+        (Sentinel::Bottom, A::BOTTOM),
+        (Sentinel::InPlace, A::IN_PLACE),
+        (Sentinel::BufferAutomatic, A::BUFFER_AUTOMATIC),
+    ];
+    translate::<A, _, _>(given, in_c)
 }
 
 #[inline(always)]
 pub fn status<A: Fortran>(given: *mut c_int) -> *mut c_int {
-    let Constants { status_ignore: one, statuses_ignore: many, .. } = A::constants();
-    translate(given, [(one, A::STATUS_IGNORE), (many, A::STATUSES_IGNORE)])
+    let in_c = [
+        (Sentinel::StatusIgnore, A::STATUS_IGNORE),
+        (Sentinel::StatusesIgnore, A::STATUSES_IGNORE),
+    ];
+    translate::<A, _, _>(given, in_c)
 }
 
 pub fn integers<A: Fortran>(given: *mut c_int) -> *mut c_int {
-    let Constants { errcodes_ignore: ignore, unweighted, weights_empty: empty, .. } =
-        A::constants();
-    translate(
-        given,
-        [(ignore, A::ERRCODES_IGNORE), (unweighted, A::UNWEIGHTED), (empty, A::WEIGHTS_EMPTY)],
-    )
+    let in_c = [
+        (Sentinel::ErrcodesIgnore, A::ERRCODES_IGNORE),
+        (Sentinel::Unweighted, A::UNWEIGHTED),
+        (Sentinel::WeightsEmpty, A::WEIGHTS_EMPTY),
+    ];
+    translate::<A, _, _>(given, in_c)
 }
 
 /// Whether `given` is `MPI_ARGV_NULL` or `MPI_ARGVS_NULL`.
 pub fn is_no_arguments<A: Fortran>(given: *const u8) -> bool {
-    let Constants { argv_null, argvs_null, .. } = A::constants();
-    argv_null.contains(&given) || argvs_null.contains(&given)
+    choose::<A, _, _>(given.addr(), [(Sentinel::ArgvNull, ()), (Sentinel::ArgvsNull, ())]).is_some()
 }

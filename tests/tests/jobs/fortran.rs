@@ -22,8 +22,45 @@ fn nonblocking_calls_take_array_sections_or_refuse_them() {
     mpiexec(1, compile("fortran/sections.f90")).succeeds();
 }
 
+/// Uses every sentinel from a program, a library and plug-ins. A compiler's words come next.
+fn sentinels(style: &str) -> Job {
+    Job::new(root().join("tests/programs/fortran/plugins/run")).arg(style)
+}
+
+#[test]
+fn the_headers_sentinels_work_wherever_the_caller_lives() {
+    sentinels("77").args(["mpifort", "-DMPI_4_1"]).succeeds();
+}
+
+#[test]
+fn the_modules_sentinels_work_wherever_the_caller_lives() {
+    for style in ["90", "8"] {
+        sentinels(style).args(["mpifort", "-DMPI_4_1"]).succeeds();
+    }
+}
+
 mod slow {
     use super::*;
+
+    #[test]
+    fn sentinels_of_other_mpis_work_wherever_the_caller_lives() {
+        for (peer, style) in [("mpich", "77"), ("openmpi", "77")] {
+            let job = sentinels(style).arg(root().join("tests/labs/peer")).args([peer, "mpifort"]);
+            job.using(prefix_with_all_abis()).timeout(600).succeeds();
+        }
+    }
+
+    /// Unlike the peers' modules, Debian's can be read by its gfortran.
+    #[test]
+    fn sentinels_of_open_mpis_modules_work_wherever_the_caller_lives() {
+        let script = r#"
+            apt-get download -qq libopenmpi-dev && dpkg-deb -x libopenmpi-dev*.deb .
+            modules=$(dirname "$(find . -name mpi_f08.mod | sed -n 1p)")
+            "$1" 8 gfortran -I"$modules" -Wl,--no-as-needed,-rpath,"$2" "$2"/libmpi{_mpifh,}.so.40"#;
+        let job = Job::shell(script).arg(root().join("tests/programs/fortran/plugins/run"));
+        let prefix = prefix_with_all_abis();
+        job.arg(prefix.join("lib")).using(prefix).succeeds();
+    }
 
     #[test]
     fn binaries_of_other_mpis_run_unchanged() {

@@ -1,6 +1,6 @@
 //! Data representations whose callbacks are Fortran subroutines.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::with_exposed_provenance;
 
 use ferrule::error::Result;
@@ -16,6 +16,18 @@ const NO_CONVERSION: [&CStr; 3] = [
     c"__mpi_f08_callbacks_MOD_mpi_conversion_fn_null",
     c"__mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c",
 ];
+
+/// It goes by the name at the address, since a plug-in's subroutine may be out of our scope.
+fn is_no_conversion(subroutine: *const c_void) -> bool {
+    // SAFETY: the structure is plain data, and the name that `dladdr` gives is null or a C string.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(subroutine, &raw mut found) != 0
+            && !found.dli_sname.is_null()
+            && found.dli_saddr.cast_const() == subroutine
+            && NO_CONVERSION.contains(&CStr::from_ptr(found.dli_sname))
+    }
+}
 
 type Conversion<Count> = unsafe extern "C" fn(
     *mut u8,
@@ -38,10 +50,7 @@ pub struct Datarep<Count> {
 impl<Count: TryFrom<usize> + 'static> Datarep<Count> {
     pub fn register<A: Abi>(self, name: &str) -> Result<()> {
         let exists = |index: usize, in_c: DatarepConversionFunction<A, Count>| {
-            // SAFETY: the names are C strings. The program sees the addresses that this finds.
-            let nothing =
-                NO_CONVERSION.map(|name| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) });
-            (!nothing.contains(&(self.conversions[index] as *mut libc::c_void))).then_some(in_c)
+            (!is_no_conversion(self.conversions[index] as *const c_void)).then_some(in_c)
         };
         let (read, write) = (exists(0, Self::convert::<A, 0>), exists(1, Self::convert::<A, 1>));
         // A representation lasts as long as the process.
