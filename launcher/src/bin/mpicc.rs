@@ -5,11 +5,12 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 struct Language {
     compiler: &'static str,
@@ -26,8 +27,18 @@ const FORTRAN: Language =
 /// With one of these the compiler stops before linking.
 const NO_LINK: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 
+/// A wrapper's compiler may be a wrapper again, directly or behind a script or ccache. So each one
+/// adds its compiler to this variable, a line each, and takes none that is there already.
+const TRIED: &str = "_FERRULE_COMPILERS";
+/// Where something on the way clears the environment, only our repeated flags show the loop.
+const MAX_ROUNDS: usize = 100;
+
 struct Wrapper {
     compiler: Vec<OsString>,
+    /// The value of [`TRIED`] for the compiler.
+    tried: OsString,
+    /// Another wrapper has added its flags, perhaps for another ABI.
+    has_flags: bool,
     include: PathBuf,
     lib: PathBuf,
     libraries: &'static [&'static str],
@@ -37,10 +48,10 @@ struct Wrapper {
 }
 
 impl Wrapper {
-    fn new(name: &str, prefix: &Path, words: impl Iterator<Item = OsString>) -> Self {
+    fn new(name: &str, prefix: &Path, words: impl Iterator<Item = OsString>) -> Result<Self> {
         let language = match name.trim_end_matches("_abi") {
-            "mpicxx" | "mpic++" => CXX,
-            "mpifort" | "mpif90" | "mpif77" => FORTRAN,
+            "mpicxx" | "mpic++" | "c++" | "g++" => CXX,
+            "mpifort" | "mpif90" | "mpif77" | "gfortran" => FORTRAN,
             _ => C,
         };
         let mut compiler = language.compiler_in_environment();
@@ -55,20 +66,29 @@ impl Wrapper {
                 arguments.push(word);
             }
         }
-        let compiler = compiler.as_deref().unwrap_or(language.compiler);
+        let earlier = env::var_os(TRIED).unwrap_or_default();
+        let compiler = language.untried_compiler(compiler, &earlier)?;
+        let tried = [earlier.as_os_str(), &compiler.join(OsStr::new(" "))].join(OsStr::new("\n"));
+        let ours = joined("-I", prefix.join("include"));
+        let is_ours = |word: &&OsString| word.as_bytes().starts_with(ours.as_bytes());
+        let repeats = arguments.iter().take_while(is_ours).count();
+        ensure!(repeats < MAX_ROUNDS, "{}", language.loop_error());
+        let has_flags = !earlier.is_empty() && arguments.iter().any(|word| is_ours(&word));
         let (include, libraries) = if name.ends_with("_abi") {
             ("include/abi", &["mpi_abi"][..])
         } else {
             ("include", language.libraries)
         };
-        Self {
-            compiler: compiler.split_whitespace().map(OsString::from).collect(),
+        Ok(Self {
+            compiler,
+            tried,
+            has_flags,
             include: prefix.join(include),
             lib: prefix.join("lib"),
             libraries,
             query,
             arguments,
-        }
+        })
     }
 
     fn compile_flags(&self) -> Vec<OsString> {
@@ -97,6 +117,9 @@ impl Wrapper {
     }
 
     fn command_line(&self, link: bool) -> Vec<OsString> {
+        if self.has_flags {
+            return [self.compiler.clone(), self.arguments.clone()].concat();
+        }
         let link_flags = if link { self.link_flags() } else { Vec::new() };
         // Our folder comes first, in case one of the user's holds another MPI's header.
         [self.compiler.clone(), self.compile_flags(), self.arguments.clone(), link_flags].concat()
@@ -123,6 +146,28 @@ impl Wrapper {
 }
 
 impl Language {
+    /// The user's choice, else the usual name, else each file of that name on `PATH`.
+    fn untried_compiler(&self, chosen: Option<String>, tried: &OsStr) -> Result<Vec<OsString>> {
+        let named = chosen.as_deref().into_iter().chain([self.compiler]);
+        let named = named.map(|line| Vec::from_iter(line.split_whitespace().map(OsString::from)));
+        let path = env::var_os("PATH").unwrap_or_default();
+        let files = env::split_paths(&path).map(|folder| folder.join(self.compiler));
+        let files = files.filter(|file| file.is_file()).map(|file| vec![file.into()]);
+        let is_tried = |words: &[OsString]| {
+            let line = words.join(OsStr::new(" "));
+            tried.as_bytes().split(|&byte| byte == b'\n').any(|it| it == line.as_bytes())
+        };
+        // A line break in a name would hide it in the list.
+        let is_one_line = |words: &Vec<OsString>| !words[0].as_bytes().contains(&b'\n');
+        let mut candidates = named.chain(files.filter(is_one_line));
+        candidates.find(|words| !is_tried(words)).with_context(|| self.loop_error())
+    }
+
+    fn loop_error(&self) -> String {
+        let (compiler, key) = (self.compiler, self.keys[0]);
+        format!("{compiler} leads back to this wrapper. Name a real compiler in MPICH_{key}")
+    }
+
     fn compiler_in_environment(&self) -> Option<String> {
         let names = self
             .keys
@@ -168,13 +213,13 @@ fn quoted(word: &str) -> String {
 fn run(name: &str) -> Result<()> {
     let program = env::current_exe().context("cannot find its own file")?;
     let prefix = program.ancestors().nth(2).context("is not in an install's bin folder")?;
-    let wrapper = Wrapper::new(name, prefix, env::args_os().skip(1));
+    let wrapper = Wrapper::new(name, prefix, env::args_os().skip(1))?;
     if let Some(query) = &wrapper.query {
         println!("{}", wrapper.answer(query)?);
         return Ok(());
     }
     let line = wrapper.command_line(wrapper.has_input() && !wrapper.stops_before_linking());
-    let error = Command::new(&line[0]).args(&line[1..]).exec();
+    let error = Command::new(&line[0]).args(&line[1..]).env(TRIED, &wrapper.tried).exec();
     bail!(
         "cannot run {}: {error}. Install it, or name another compiler in MPICH_CC, MPICH_CXX or \
          MPICH_FC",

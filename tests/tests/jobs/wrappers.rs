@@ -48,3 +48,35 @@ fn a_shown_line_survives_a_shell() {
     let script = r#"eval "$(mpicc -cc='printf %s\n' -show -c "$1")""#;
     Job::shell(script).arg(word).succeeds().prints(&format!("\n{word}\n"));
 }
+
+#[test]
+fn a_wrapper_that_is_named_as_its_own_compiler_uses_a_real_one() {
+    let script = r#"mkdir link script; ln -s "$(command -v mpicc)" link/cc
+        printf '#!/bin/sh\nexec mpicc "$@"\n' >script/cc; chmod +x script/cc
+        builds() { env "$@" a.c -o a; ./a; rm a; }
+        builds MPICH_CC=mpicc mpicc
+        builds OMPI_CC="$(command -v mpicc) -O2" mpicc
+        builds I_MPI_CC='env mpicc' mpicc -cc=link/cc
+        builds MPICH_CC=mpicxx MPICH_CXX=mpicc mpicc
+        builds PATH="$PWD/link:$PWD/script:$PATH" mpicc
+        MPICH_FC=mpif90 mpifort a.f90 -o a; ./a"#;
+    let in_c = "#include <mpi.h>\nint main(void) { int flag; return MPI_Initialized(&flag); }";
+    let in_fortran = "logical flag; call MPI_Initialized(flag, ierror); end";
+    Job::shell(script).file("a.c", in_c).file("a.f90", in_fortran).succeeds();
+}
+
+#[test]
+fn an_inner_wrapper_adds_no_flags() {
+    let script = r#"MPICH_CC=echo mpicc_abi -cc=mpicc -c a.c"#;
+    assert_eq!(shown(Job::shell(script)), "-I@/include/abi -c a.c");
+}
+
+#[test]
+fn a_wrapper_that_finds_only_itself_says_so() {
+    let only_a_link = r#"ln -s "$(command -v mpicc)" cc; PATH=$PWD ./cc a.c"#;
+    let cleared = r#"printf '#!/bin/sh\nexec env -i PATH="$PATH" mpicc "$@"\n' >cc; chmod +x cc
+        PATH=$PWD:$PATH mpicc a.c"#;
+    for script in [only_a_link, cleared] {
+        Job::shell(script).fails().complains("cc leads back to this wrapper");
+    }
+}
