@@ -20,10 +20,11 @@ const PROGRAMS: &[(&str, &[&str])] = &[
     ("mpicc", &["mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "mpicc_abi", "mpicxx_abi"]),
 ];
 
-/// The names of each pkg-config package, its headers' folder, and its libraries.
+/// The names of each pkg-config package, its headers' folder, and its libraries. Meson asks for
+/// Open MPI's names, and would take a system's Open MPI if we lacked them.
 const PACKAGES: &[(&[&str], &str, &str)] = &[
-    (&["ferrule", "mpi", "mpi-c", "mpi-cxx", "mpich"], "include", "-lmpi"),
-    (&["mpi-fort"], "include", "-lmpifort -lmpi"),
+    (&["ferrule", "mpi", "mpi-c", "mpi-cxx", "mpich", "ompi-c", "ompi-cxx"], "include", "-lmpi"),
+    (&["mpi-fort", "ompi-fort"], "include", "-lmpifort -lmpi"),
     (&["mpi_abi"], "include/abi", "-lmpi_abi"),
 ];
 
@@ -90,8 +91,13 @@ fn hwloc(build: &Build, prefix: &Path) -> Result<()> {
 fn redirector(build: &Build, lib: &Path) -> Result<()> {
     const NAME: &str = "libferrule-redirect.so";
     let built = build.artifacts().join(NAME);
+    let sources = build.root.join("launcher/redirect");
     let mut cc = build.cc_shared(&built);
-    shell::run(cc.arg(build.root.join("launcher/redirect.c")).arg("-ldl"))?;
+    // These keep libc out of it.
+    cc.args(["-ffreestanding", "-fno-stack-protector", "-nostartfiles", "-Wl,--as-needed"]);
+    cc.arg("-fvisibility=hidden").args(["audit.c", "static_tls.c"].map(|name| sources.join(name)));
+    shell::run(&mut cc)?;
+    shell::copy(sources.join("valgrind.supp"), lib.join("ferrule/valgrind.supp"))?;
     shell::copy(built, lib.join(NAME))
 }
 

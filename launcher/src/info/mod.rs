@@ -3,6 +3,7 @@
 mod check;
 mod object;
 mod program;
+mod tree;
 
 use std::fs;
 use std::io::{self, Write};

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use elf::ElfStream;
-use elf::abi::{DT_NEEDED, STB_WEAK};
+use elf::abi::{DT_NEEDED, DT_SONAME, STB_WEAK};
 use elf::endian::AnyEndian;
 
 #[derive(Default)]
 pub struct Object {
+    pub soname: Option<String>,
     /// The names of libraries.
     pub needs: Vec<String>,
     /// The symbols that it cannot do without.
@@ -41,6 +42,9 @@ impl Object {
         let Some((symbols, names)) = file.dynamic_symbol_table()? else { return Ok(object) };
         for entry in entries.iter().filter(|entry| entry.d_tag == DT_NEEDED) {
             object.needs.push(names.get(entry.d_val() as usize)?.to_owned());
+        }
+        if let Some(entry) = entries.iter().find(|entry| entry.d_tag == DT_SONAME) {
+            object.soname = Some(names.get(entry.d_val() as usize)?.to_owned());
         }
         for symbol in symbols.iter() {
             let name = names.get(symbol.st_name as usize)?.to_owned();

@@ -2,66 +2,75 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use nix::unistd::{getgid, getuid};
 
 use super::object::Object;
+use super::tree::Tree;
+use crate::redirect;
 
-/// How the names of MPI's own libraries begin.
-const LIBRARIES: [&str; 5] = ["libmpi.", "libmpi_", "libmpich", "libmpifort", "libmpicxx"];
+/// The libraries of MPICH and its kin and of Open MPI, by their names up to `.so`.
+const LIBRARIES: &str = "libmpi libmpi_abi libmpi_cxx libmpi_f77 libmpi_f90 libmpi_ilp64 \
+    libmpi_java libmpi_mpifh libmpi_mt libmpi_usempi libmpi_usempi_ignore_tkr libmpi_usempif08 \
+    libmpich libmpichcxx libmpichf90 libmpichfort libmpicxx libmpifort libmpifort_abi libmpigf \
+    libmpijava libmpl libopa libopen-pal libopen-rte";
 /// How their symbols begin, in C, Fortran and C++, in lower case.
 const SYMBOLS: [&str; 8] =
     ["mpi", "pmpi", "ompi_", "opal_", "__mpi_", "_zn3mpi", "_znk3mpi", "_ztvn3mpi"];
+/// A file of any name that defines one of these is an MPI, or has one inside. Profilers do not.
+const IMPLEMENTED: [&str; 2] = ["PMPI_Init", "pmpi_init_"];
 
-/// What a program and its other libraries want of MPI.
+/// What a program and its other libraries want of MPI, and what they get under `mpiexec`.
 #[derive(Default)]
-struct Needs {
+struct Survey {
+    /// The names by which they ask for MPI's libraries.
     libraries: BTreeSet<String>,
     symbols: BTreeSet<String>,
-    /// Other libraries, which could not be found and so were not examined.
-    unseen: BTreeSet<String>,
+    abis: BTreeSet<&'static str>,
+    /// The symbols in those of our libraries that are loaded.
+    provided: BTreeSet<String>,
+    /// The files of other MPIs that are loaded.
+    foreign: BTreeSet<String>,
 }
 
 /// The report, and whether the program can run on the libraries in `ours`.
 pub fn examine(program: &Path, ours: &Path) -> Result<(String, bool)> {
     let program = locate(program);
     let object = Object::read(&program)?;
-    let loaded = loaded_libraries(&program)?;
-    let needs = Needs::of(object, &loaded)?;
-    let Some(abi) = needs.libraries.first().map(|name| abi_of(name)) else {
-        let advice = "It is static, uses no MPI, or opens one at run time.";
-        return Ok((
-            format!("{} is linked with no MPI library. {advice}\n", program.display()),
-            false,
-        ));
-    };
-
-    let mut report = format!("{} needs {abi}.\n", program.display());
-    let (mut lacking, mut has_libraries) = (needs.symbols.clone(), true);
-    for name in &needs.libraries {
-        let ferrules = ours.join(name);
-        let alone = match loaded.get(name) {
-            Some(path) if path.canonicalize().ok() == ferrules.canonicalize().ok() => {
-                "Ferrule's".into()
-            }
-            Some(path) => path.display().to_string(),
-            None => "none, for it is not found".into(),
-        };
-        let launched = if ferrules.exists() {
-            let exports = Object::read(&ferrules)?.exports;
-            lacking.retain(|symbol| !exports.contains(symbol));
-            format!("{}", ferrules.display())
-        } else {
-            has_libraries = false;
-            "the same, for Ferrule has no library of this name".into()
-        };
-        report += &format!("{name}\n  on its own it loads {alone}\n");
-        report += &format!("  under Ferrule's mpiexec it loads {launched}\n");
+    let mut variables = BTreeMap::from_iter(env::vars_os());
+    let alone = Tree::of(&program, &variables)?;
+    if changes_identity(&program) {
+        variables.retain(|name, _| !name.as_encoded_bytes().starts_with(b"LD_"));
+    } else {
+        redirect::to_ferrule(&mut variables);
     }
-    let count = needs.symbols.len();
+    let launched = Tree::of(&program, &variables)?;
+    let survey = Survey::of(&program, object, &launched, ours)?;
+
+    let name = program.display();
+    let mut report = match Vec::from_iter(survey.abis.iter().copied()).join(", and ") {
+        abis if !abis.is_empty() => format!("{name} needs {abis}.\n"),
+        _ if survey.foreign.is_empty() => {
+            let advice = "It is static, uses no MPI, or opens one at run time.";
+            format!("{name} is linked with no MPI library. {advice}\n")
+        }
+        _ => format!("{name} needs an MPI that Ferrule cannot replace.\n"),
+    };
+    for name in &survey.libraries {
+        report += &format!("{name}\n  on its own it loads {}\n", describe(name, &alone, ours));
+        let file = describe(name, &launched, ours);
+        let file = match ours.join(file_name(name)) {
+            path if file == OURS && path.exists() => path.display().to_string(),
+            _ => file,
+        };
+        report += &format!("  under Ferrule's mpiexec it loads {file}\n");
+    }
+    let (count, lacking) = (survey.symbols.len(), &survey.symbols - &survey.provided);
     report += &match lacking.len() {
+        _ if survey.provided.is_empty() => String::new(),
         0 => format!("Ferrule has all {count} MPI symbols that it imports.\n"),
         n => format!(
             "Ferrule lacks {n} of the {count} MPI symbols that it imports: {}\n",
@@ -70,42 +79,96 @@ pub fn examine(program: &Path, ours: &Path) -> Result<(String, bool)> {
     };
     let missing = super::missing(ours.parent().unwrap_or(ours))?;
     let missing = missing.lines().filter_map(|line| line.split_whitespace().next());
-    let only_exported: BTreeSet<_> = missing.filter(|&name| needs.symbols.contains(name)).collect();
+    let only_exported: BTreeSet<_> =
+        missing.filter(|&name| survey.symbols.contains(name)).collect();
     if !only_exported.is_empty() {
         report += &format!("These fail if they are called: {}\n", list(only_exported));
     }
-    if !needs.unseen.is_empty() {
-        report += &format!("Not found, and so not examined: {}\n", list(&needs.unseen));
+
+    let mut problems = String::new();
+    if !survey.foreign.is_empty() {
+        problems += &format!("It would load parts of another MPI: {}\n", list(&survey.foreign));
     }
-    Ok((report, has_libraries && lacking.is_empty()))
+    if survey.abis.len() > 1 {
+        problems += "One process cannot use two ABIs. Build all its libraries with one MPI.\n";
+    }
+    if !launched.not_found.is_empty() {
+        problems += &format!("Not found, and so not examined: {}\n", list(&launched.not_found));
+    }
+    let can_run = problems.is_empty() && lacking.is_empty() && !survey.provided.is_empty();
+    Ok((report + &problems, can_run))
 }
 
-impl Needs {
-    fn of(program: Object, loaded: &BTreeMap<String, PathBuf>) -> Result<Self> {
-        let mut needs = Self::default();
-        let (mut seen, mut defined) = (BTreeSet::new(), BTreeSet::new());
-        let mut queue = vec![program];
-        while let Some(Object { needs: libraries, imports, exports }) = queue.pop() {
-            // An executable has its own copy of the predefined objects that it imports.
-            let (copies, own): (Vec<_>, _) =
-                exports.into_iter().partition(|s| s.starts_with("ompi_mpi_"));
-            needs
-                .symbols
-                .extend(imports.into_iter().filter(|name| is_mpi_symbol(name)).chain(copies));
-            defined.extend(own);
-            for name in libraries.into_iter().filter(|name| seen.insert(name.clone())) {
-                if LIBRARIES.iter().any(|start| name.starts_with(start)) {
-                    needs.libraries.insert(name);
-                } else if let Some(path) = loaded.get(&name) {
-                    queue.push(Object::read(path)?);
-                } else if !name.starts_with("ld-") {
-                    needs.unseen.insert(name);
-                }
+impl Survey {
+    fn of(program: &Path, object: Object, tree: &Tree, ours: &Path) -> Result<Self> {
+        let mut survey = Self::default();
+        let mut defined = BTreeSet::new();
+        let libraries = tree.found.values().map(|path| Ok((path.as_path(), Object::read(path)?)));
+        for file in [anyhow::Ok((program, object))].into_iter().chain(libraries) {
+            let (path, Object { soname, needs, imports, exports }) = file?;
+            let name = soname.as_deref().unwrap_or(file_name(path.to_str().unwrap_or_default()));
+            let is_library = is_mpi_library(name);
+            survey.abis.extend(abi_of(name).filter(|_| is_library));
+            if is_library && is_in(ours, path) {
+                survey.provided.extend(exports);
+            } else if is_library || IMPLEMENTED.iter().any(|&name| exports.contains(name)) {
+                survey.foreign.insert(path.display().to_string());
+            } else {
+                // An executable has its own copy of the predefined objects that it imports.
+                let (copies, own): (Vec<_>, _) =
+                    exports.into_iter().partition(|name| name.starts_with("ompi_mpi_"));
+                survey.symbols.extend(imports.into_iter().filter(|name| is_mpi_symbol(name)));
+                survey.symbols.extend(copies);
+                defined.extend(own);
+                survey.libraries.extend(needs.into_iter().filter(|name| is_mpi_library(name)));
             }
         }
-        needs.symbols.retain(|name| !defined.contains(name));
-        Ok(needs)
+        survey.abis.extend(survey.libraries.iter().filter_map(|name| abi_of(name)));
+        survey.symbols.retain(|name| !defined.contains(name));
+        Ok(survey)
     }
+}
+
+const OURS: &str = "Ferrule's";
+
+/// What the loader gives for the library `name`.
+fn describe(name: &str, tree: &Tree, ours: &Path) -> String {
+    // A name that is not listed was redirected, or is a second name of a file that is.
+    let listed = tree.found.get(name).or_else(|| {
+        let real = |folder: &Path| folder.join(name).canonicalize().ok();
+        tree.found.values().find(|path| path.parent().and_then(real) == path.canonicalize().ok())
+    });
+    match listed {
+        _ if tree.not_found.contains(name) => "none, for it is not found".into(),
+        Some(path) if !is_in(ours, path) => path.display().to_string(),
+        _ => OURS.into(),
+    }
+}
+
+/// Whether `file` is one of ours. Another MPI may be installed in the same folder under other names.
+fn is_in(ours: &Path, file: &Path) -> bool {
+    let Ok(file) = file.canonicalize() else { return false };
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let is_ours = abi_of(&name).is_some() && name.matches('.').count() == 2;
+    is_ours && file.parent() == ours.canonicalize().ok().as_deref()
+}
+
+/// The loader ignores our variables for such a program.
+fn changes_identity(program: &Path) -> bool {
+    program.metadata().is_ok_and(|file| {
+        file.mode() & libc::S_ISUID != 0 && file.uid() != getuid().as_raw()
+            || file.mode() & libc::S_ISGID != 0 && file.gid() != getgid().as_raw()
+    })
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// A wheel's copy of a library has a suffix, as in `libmpi-1a2b3c4d.so.40`.
+fn is_mpi_library(name: &str) -> bool {
+    let mut suffixes = LIBRARIES.split(' ').filter_map(|stem| file_name(name).strip_prefix(stem));
+    suffixes.any(|suffix| suffix.starts_with(".so") || suffix.starts_with('-'))
 }
 
 fn is_mpi_symbol(name: &str) -> bool {
@@ -113,12 +176,15 @@ fn is_mpi_symbol(name: &str) -> bool {
     SYMBOLS.iter().any(|start| name.starts_with(start))
 }
 
-fn abi_of(library: &str) -> &'static str {
-    match library.rsplit('.').next() {
-        _ if library.starts_with("libmpi_abi.") => "the standard ABI of MPI 5.0",
-        Some("40") => "Open MPI's ABI",
-        Some("12" | "0") => "MPICH's ABI, which is also Intel MPI's and MVAPICH's",
-        _ => "an ABI that Ferrule does not have",
+/// `None` if the name does not tell, or it is none of ours.
+fn abi_of(library: &str) -> Option<&'static str> {
+    let (stem, version) = file_name(library).split_once(".so.")?;
+    match version.split('.').next()? {
+        _ if !stem.starts_with("libmpi") => None,
+        _ if stem.contains("_abi") => Some("the standard ABI of MPI 5.0"),
+        "40" => Some("Open MPI's ABI"),
+        "12" | "0" => Some("MPICH's ABI, which is also Intel MPI's and MVAPICH's"),
+        _ => None,
     }
 }
 
@@ -132,15 +198,4 @@ fn locate(program: &Path) -> PathBuf {
     let folders = env::var_os("PATH").filter(|_| is_bare && !program.exists()).unwrap_or_default();
     let found = env::split_paths(&folders).map(|folder| folder.join(program)).find(|p| p.is_file());
     found.unwrap_or_else(|| program.to_owned())
-}
-
-/// Asks the system's loader, since only it knows all the rules of its search.
-fn loaded_libraries(program: &Path) -> Result<BTreeMap<String, PathBuf>> {
-    let ldd = Command::new("ldd").arg(std::path::absolute(program)?).output();
-    let listing = ldd.context("cannot run ldd")?.stdout;
-    let parse = |line: &str| {
-        let (name, place) = line.trim().split_once(" => ")?;
-        Some((name.to_owned(), place.rsplit_once(" (0x")?.0.into()))
-    };
-    Ok(String::from_utf8_lossy(&listing).lines().filter_map(parse).collect())
 }

@@ -129,14 +129,6 @@ fn a_program_loads_ferrule_against_its_rpath() {
     assert_eq!(outcome.stdout, "Old MPI\nFerrule\nFerrule\nOld MPI\n");
 }
 
-#[test]
-fn only_what_may_have_an_rpath_gets_the_auditor() {
-    let audited =
-        |script| mpiexec(1, "sh").args(["-c", "echo ${LD_AUDIT##*/}"]).arg(script).succeeds();
-    assert_eq!(audited(hello()).stdout, "\n");
-    assert_eq!(audited("script".into()).stdout, "libferrule-redirect.so\n");
-}
-
 mod slow {
     use super::*;
 

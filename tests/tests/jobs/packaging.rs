@@ -35,8 +35,12 @@ mod slow {
     #[test]
     fn meson_finds_it() {
         need(&["meson"]);
-        let script = r#"meson setup . "$project" && ninja && ldd hello && mpiexec -n 2 ./hello 2"#;
-        with_moved_install(script).succeeds().prints("moved here/lib/libmpi.so.12");
+        // Meson asks pkg-config first, which may know of Open MPI, and then `mpicc`.
+        for setting in ["PKG_CONFIG_PATH=$moved/lib/pkgconfig", "PKG_CONFIG_LIBDIR=$PWD"] {
+            let script = r#"meson setup . "$project"; ninja; ldd hello; mpiexec -n 2 ./hello 2"#;
+            let job = with_moved_install(&format!("{setting} {script}"));
+            job.succeeds().prints("moved here/lib/").prints("world of 2");
+        }
     }
 
     #[test]

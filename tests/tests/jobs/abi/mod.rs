@@ -1,5 +1,6 @@
 //! The C boundary in each ABI, the tool interface, and `ferrule-info`.
 
+mod redirect;
 mod slow;
 
 use std::path::{Path, PathBuf};
@@ -88,6 +89,14 @@ fn info_tells_what_a_program_needs() {
     let script = r#"cc -shared -fPIC x.c -Wl,--no-as-needed "$1" -o x.so && ferrule-info x.so"#;
     let job = Job::shell(script).arg(library(Abi::Mpich)).file("x.c", source);
     job.using(prefix_with_all_abis()).fails().prints("lacks 1 of the 1").prints("MPI_Teleport");
+}
+
+#[test]
+fn info_refuses_a_program_of_two_abis() {
+    let script = r#"cc -shared -fPIC x.c -Wl,--no-as-needed "$1" -o x.so
+        cc -shared -fPIC x.c -Wl,--no-as-needed ./x.so "$2" -o y.so; ferrule-info y.so"#;
+    let job = Job::shell(script).args([Abi::Mpich, Abi::OpenMpi].map(library)).file("x.c", "");
+    job.using(prefix_with_all_abis()).fails().prints("cannot use two ABIs");
 }
 
 #[test]
