@@ -1,72 +1,92 @@
-//! The connection between the head and one agent, over a socket or a pair of pipes.
+//! The link between the head and a remote agent, over the standard streams of `ssh` or `srun`.
 //!
-//! An end that has nothing to say sends a heartbeat, so silence means that its node is gone.
+//! An end that has nothing to say sends heartbeats. It counts as lost only if they cease and its
+//! node fails the [keep-alive](super::keepalive) too, so either end may be stopped for any time.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use ferrule_base::settings::engine::PEER_TIMEOUT;
 use ferrule_pmi::framed;
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::clock::TICK;
+use super::keepalive::Keepalive;
+use super::stdio;
+
 /// An agent's first line is this and its version. Whatever a login script prints comes before.
 pub const BANNER: &str = "ferrule-agent ";
 
-/// After this much silence, the other end counts as lost.
-pub fn patience() -> Duration {
+pub fn peer_timeout() -> Duration {
     Duration::from_secs((*PEER_TIMEOUT.get()).max(1).into())
 }
 
-/// How often an end with that patience needs to hear from the other.
-pub fn heartbeat(patience: Duration) -> Duration {
-    patience / 4
+fn heartbeat(peer_timeout: Duration) -> Duration {
+    peer_timeout / 4
 }
 
-pub struct Sender<T>(File, PhantomData<T>);
-
-impl<T: Serialize> Sender<T> {
-    pub fn new(fd: impl Into<OwnedFd>) -> Self {
-        Self(fd.into().into(), PhantomData)
-    }
-
-    /// `None` is a heartbeat.
-    pub fn send(&mut self, message: Option<&T>) -> io::Result<()> {
+/// Starts a thread that sends messages and heartbeats, so that a full link blocks nobody else.
+/// If the link breaks, its receiver says why.
+pub fn sender<T: Serialize + Send + 'static>(
+    fd: impl Into<OwnedFd>,
+    peer_timeout: Duration,
+) -> io::Result<mpsc::Sender<T>> {
+    let (fd, (messages, queue)) = (fd.into(), mpsc::channel());
+    let run = move || loop {
+        let message = match queue.recv_timeout(heartbeat(peer_timeout)) {
+            Err(RecvTimeoutError::Disconnected) => return io::Result::Ok(()),
+            message => message.ok(),
+        };
         let mut frame = framed::encode(&message)?;
         // `srun` holds output back until a line ends.
         frame.push(b'\n');
-        self.0.write_all(&frame)
-    }
+        stdio::write_all(fd.as_fd(), &frame)?;
+    };
+    std::thread::Builder::new().spawn(run).map(|_| messages)
 }
 
-/// It reads nothing ahead, so its descriptor can be polled.
 pub struct Receiver<T> {
     file: File,
-    patience: Option<Duration>,
+    /// With none, it waits for ever.
+    pub keepalive: Option<Keepalive>,
+    last_heard: Instant,
     messages: PhantomData<T>,
 }
 
 impl<T: DeserializeOwned> Receiver<T> {
-    pub fn new(fd: impl Into<OwnedFd>, patience: Option<Duration>) -> Self {
-        Self { file: fd.into().into(), patience, messages: PhantomData }
+    pub fn new(fd: impl Into<OwnedFd>) -> Self {
+        let file = fd.into().into();
+        Self { file, keepalive: None, last_heard: Instant::now(), messages: PhantomData }
     }
 
-    /// `None` is a heartbeat.
-    pub fn receive(&mut self) -> io::Result<Option<T>> {
-        let message = framed::receive(&mut *self)?;
-        self.read_exact(&mut [0])?;
-        Ok(message)
+    pub fn receive(&mut self) -> io::Result<T> {
+        loop {
+            let message: Option<T> = framed::receive(&mut *self)?;
+            self.read_exact(&mut [0])?;
+            if let Some(message) = message {
+                return Ok(message);
+            }
+        }
     }
 
-    /// Skips to the agent's banner, and returns the version in it.
-    pub fn agent_version(&mut self) -> io::Result<String> {
+    /// Skips to the agent's banner, and returns the version in it. `go_on` is asked at each tick.
+    pub fn agent_version(
+        &mut self,
+        mut go_on: impl FnMut() -> io::Result<()>,
+    ) -> io::Result<String> {
         const MOST_CHATTER: usize = 1 << 20;
         let (mut line, mut byte) = (Vec::new(), [0]);
         for _ in 0..MOST_CHATTER {
+            while !self.is_ready_within(TICK)? {
+                go_on()?;
+            }
             self.read_exact(&mut byte)?;
             if byte != *b"\n" {
                 line.extend(byte);
@@ -80,22 +100,37 @@ impl<T: DeserializeOwned> Receiver<T> {
     }
 }
 
-impl<T> Read for Receiver<T> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(patience) = self.patience {
-            let timeout = PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX);
-            if poll(&mut [PollFd::new(self.file.as_fd(), PollFlags::POLLIN)], timeout)? == 0 {
-                let silence =
-                    format!("no answer for {} s (FERRULE_PEER_TIMEOUT)", patience.as_secs());
-                return Err(io::Error::new(io::ErrorKind::TimedOut, silence));
-            }
+impl<T> Receiver<T> {
+    fn is_ready_within(&self, limit: Duration) -> io::Result<bool> {
+        let limit = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
+        match poll(&mut [PollFd::new(self.file.as_fd(), PollFlags::POLLIN)], limit) {
+            Err(Errno::EINTR) => Ok(false),
+            ready => Ok(ready? > 0),
         }
-        self.file.read(buffer)
+    }
+
+    fn wait(&self, keepalive: &Keepalive) -> io::Result<()> {
+        let timeout = keepalive.timeout;
+        let mut limit = 2 * heartbeat(timeout);
+        while !self.is_ready_within(limit)? {
+            // A failure that the link has long outlived was that of some other network.
+            if keepalive.failed().is_some_and(|failed| self.last_heard < failed + timeout) {
+                let cause = format!("no answer for {} s (FERRULE_PEER_TIMEOUT)", timeout.as_secs());
+                return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
+            }
+            limit = timeout / 16;
+        }
+        Ok(())
     }
 }
 
-impl<T> AsFd for Receiver<T> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+impl<T> Read for Receiver<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(keepalive) = &self.keepalive {
+            self.wait(keepalive)?;
+        }
+        let len = self.file.read(buffer)?;
+        self.last_heard = Instant::now();
+        Ok(len)
     }
 }

@@ -3,36 +3,45 @@
 //! The *head* decides: where ranks go, when a fence is complete, what is printed and who is to
 //! blame. One *agent* per node acts: it starts that node's ranks and watches them. The local agent
 //! is a thread. A remote one is this same program, started by `ssh` or `srun`, and it speaks to the
-//! head through its standard input and output. So nothing here listens on a port or holds a secret.
+//! head through its standard input and output. No order or report crosses any other connection.
 
 mod agent;
+mod clock;
 mod head;
 pub mod hosts;
+mod keepalive;
 mod link;
 pub mod options;
 mod placement;
 mod protocol;
 mod signals;
+mod stdio;
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io;
+use std::os::fd::AsFd;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ferrule_base::settings;
 use ferrule_pmi::spawn::SERVE_FLAG;
 
 use self::options::Invocation;
+pub use self::stdio::keep_closed_streams_closed;
 
 /// Makes this program a remote agent.
 const AGENT_FLAG: &str = "--internal-agent";
 
+static MESSAGE_WAS_LOST: AtomicBool = AtomicBool::new(false);
+
 pub fn main() -> ExitCode {
     let args = Vec::from_iter(std::env::args_os().skip(1));
-    ExitCode::from(run(args).unwrap_or_else(|error| {
+    let status = run(args).unwrap_or_else(|error| {
         tell(format_args!("{error:#}"));
         1
-    }))
+    });
+    ExitCode::from(status.max(MESSAGE_WAS_LOST.load(Ordering::Relaxed).into()))
 }
 
 fn run(args: Vec<OsString>) -> Result<u8> {
@@ -43,7 +52,7 @@ fn run(args: Vec<OsString>) -> Result<u8> {
         _ => {}
     }
     match options::parse(args)? {
-        Invocation::Print(text) => Ok(std::io::stdout().write_all(text.as_bytes()).map(|()| 0)?),
+        Invocation::Print(text) => print(&text).map(|()| 0).context("cannot write standard output"),
         Invocation::Run(options) => {
             settings::check()?;
             if !options.ignored.is_empty() {
@@ -54,8 +63,18 @@ fn run(args: Vec<OsString>) -> Result<u8> {
     }
 }
 
-/// Prints a message in one write, so that it does not mix with the ranks' output.
+fn print(text: &str) -> io::Result<()> {
+    stdio::write_all(io::stdout().as_fd(), text.as_bytes())?;
+    stdio::confirm_writes(io::stdout().as_fd())
+}
+
+/// Prints a message while no job runs. Unlike the head's printer, it waits for the reader.
 fn tell(message: impl std::fmt::Display) {
-    // There is nowhere left to report that standard error is closed.
-    let _ = std::io::stderr().write_all(format!("mpiexec: {message}\n").as_bytes());
+    let result = stdio::write_all(io::stderr().as_fd(), own_line(message).as_bytes());
+    MESSAGE_WAS_LOST.fetch_or(result.is_err(), Ordering::Relaxed);
+}
+
+/// A line of our own, for standard error.
+fn own_line(message: impl std::fmt::Display) -> String {
+    format!("mpiexec: {message}\n")
 }

@@ -8,6 +8,16 @@ use ferrule_base::hang::Wait;
 use ferrule_pmi::spawn::Commission;
 use serde::{Deserialize, Serialize};
 
+use super::keepalive::Invitation;
+
+/// An agent stops reading a stream while it has sent this much of it that is not yet printed.
+pub const OUTPUT_WINDOW: usize = 512 << 10;
+
+/// What a piece of output takes of the window: about the memory that it needs.
+pub fn output_cost(bytes: &[u8]) -> usize {
+    bytes.len() + 64
+}
+
 /// Jobs are numbered as they start: the command line's, then each spawned one.
 pub type JobNumber = u32;
 /// Tells an agent's spawn requests apart.
@@ -24,8 +34,10 @@ pub struct RankId {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// The first order for a remote agent: how long either end may be silent.
-    Patience(Duration),
+    /// The first order for a remote agent.
+    Hello {
+        peer_timeout: Duration,
+    },
     Start(Box<Launch>),
     /// Every rank has reached the fence.
     Release {
@@ -33,6 +45,9 @@ pub enum Order {
         entries: Entries,
     },
     Signal(i32),
+    /// Stop every rank, and start none until `Resume`.
+    Suspend,
+    Resume,
     /// Ask each rank what it waits for.
     Inspect,
     /// Sends `signal` to the job's ranks, and kills those that are left after `grace`.
@@ -43,24 +58,37 @@ pub enum Order {
     },
     /// For the rank that reads standard input. Empty at its end.
     Input(Vec<u8>),
+    /// Gives back that much of the stream's window.
+    Printed {
+        stream: Stream,
+        cost: usize,
+    },
     RefuseSpawn {
         ticket: Ticket,
         cause: String,
     },
-    /// No job will follow: leave once the ranks' last output is sent.
-    Finish,
+    /// Every job is over. Leftovers are processes that ranks which ended well have left running.
+    Finish {
+        kill_leftovers: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
+    /// A remote agent waits for the keep-alive connection.
+    Listening(Invitation),
     /// Empty at the stream's end.
     Output {
         rank: RankId,
         stream: Stream,
         bytes: Vec<u8>,
     },
-    /// The last `Input` has been passed on.
-    InputTaken,
+    /// A line for the user.
+    Notice(String),
+    /// The rank that reads standard input has room for one `Input`.
+    InputWanted,
+    /// Every rank has been stopped.
+    Suspended,
     /// A rank of the job has called `MPI_Init`, and so will wait for all others.
     UsesMpi(JobNumber),
     /// The job's ranks on this node have all reached the fence.
@@ -79,6 +107,8 @@ pub enum Report {
         rank: RankId,
         fate: Fate,
     },
+    /// The rank is gone, and all its output has been sent.
+    Closed(RankId),
     Doing(RankId, Activity),
     Spawn {
         ticket: Ticket,
@@ -86,6 +116,8 @@ pub enum Report {
     },
     SpawnJoined(Ticket),
     SpawnClosed(Ticket),
+    /// A remote agent has finished, but keeps its Slurm step open for leftovers.
+    Staying,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -94,7 +126,7 @@ pub enum Stream {
     Err,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Fate {
     NotStarted { cause: String, status: u8 },
     Ended { wait_status: i32, stage: Stage, lost_peer: bool },
@@ -107,6 +139,8 @@ pub enum Activity {
     Starting,
     Waiting(Wait),
     Finished,
+    /// It has ended, and its output is still open.
+    Ended,
 }
 
 /// How far a rank has come.
@@ -133,6 +167,12 @@ pub struct Launch {
     pub input: Option<(u32, Input)>,
     /// The head's output is a terminal, so the ranks' should look like one.
     pub terminal: bool,
+}
+
+impl Launch {
+    pub fn rank_ids(&self) -> impl Iterator<Item = RankId> {
+        self.ranks.iter().map(|&(rank, _)| RankId { job: self.job, rank })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,28 +1,71 @@
 //! Signals are blocked in every thread and read where they are wanted, so there is no handler.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal::{self, *};
-use nix::sys::signal::{SigHandler, SigSet, signal};
+use nix::sys::signal::{SigHandler, SigSet, raise, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-/// What the head acts on.
-const FOR_HEAD: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2];
+/// What the head acts on, beside `SIGTSTP`.
+const FOR_HEAD: [Signal; 7] = [SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
 /// Call it before starting any thread.
 pub fn block() -> nix::Result<()> {
     // SAFETY: no handler is installed. Were the signal ignored, exit statuses would be lost.
     unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
-    // With `SIGTTIN` blocked, reading the terminal from the background fails instead of stopping.
-    SigSet::from_iter(FOR_HEAD.into_iter().chain([SIGCHLD, SIGTTIN])).thread_block()
+    // With the last two blocked, a read of the terminal from the background and a write past the
+    // limit on file sizes return errors.
+    SigSet::from_iter(FOR_HEAD.into_iter().chain([SIGTSTP, SIGCHLD, SIGTTIN, SIGXFSZ]))
+        .thread_block()
+}
+
+/// A descriptor that is readable while one of `signals` is pending.
+pub fn descriptor(signals: impl IntoIterator<Item = Signal>) -> nix::Result<SignalFd> {
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    SignalFd::with_flags(&SigSet::from_iter(signals), flags)
 }
 
 /// The signals for the head, as they come. Under `nohup`, a hang-up is not among them.
-pub fn incoming() -> impl Iterator<Item = Signal> {
+///
+/// `SIGTSTP` is left pending for [`stop`], so that the kernel discards it if `SIGCONT` follows.
+pub fn incoming() -> nix::Result<impl Iterator<Item = Signal>> {
     let wanted = FOR_HEAD.into_iter().filter(|&signal| signal != SIGHUP || !is_ignored(signal));
-    let wanted = SigSet::from_iter(wanted);
-    std::iter::from_fn(move || wanted.wait().ok())
+    let (wanted, stops) = (descriptor(wanted)?, descriptor([SIGTSTP])?);
+    Ok(std::iter::from_fn(move || {
+        loop {
+            if let Some(info) = wanted.read_signal().ok()? {
+                return Signal::try_from(info.ssi_signo as i32).ok();
+            }
+            if is_pending(SIGTSTP) {
+                return Some(SIGTSTP);
+            }
+            let mut fds = [&wanted, &stops].map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN));
+            poll(&mut fds, PollTimeout::NONE)
+                .err()
+                .is_none_or(|it| it == Errno::EINTR)
+                .then_some(())?;
+        }
+    }))
+}
+
+/// Lets the pending `SIGTSTP` stop this process, unless `SIGCONT` has come since.
+pub fn stop() -> nix::Result<()> {
+    let pending = SigSet::from(SIGTSTP);
+    pending.thread_unblock()?;
+    pending.thread_block()?;
+    // `SIGTSTP` does nothing if it is ignored, or if no shell controls our process group.
+    if is_pending(SIGCONT) { Ok(()) } else { raise(SIGSTOP) }
+}
+
+fn is_pending(signal: Signal) -> bool {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: both calls get a valid set.
+    unsafe { libc::sigpending(&mut set) == 0 && libc::sigismember(&set, signal as i32) == 1 }
 }
 
 fn is_ignored(signal: Signal) -> bool {
@@ -37,8 +80,15 @@ fn is_ignored(signal: Signal) -> bool {
 /// Gives a child no blocked signal and a process group of its own, so that the terminal's signals
 /// reach only the head.
 pub fn detach(command: &mut Command) {
-    let unblock = || SigSet::empty().thread_set_mask().map_err(io::Error::from);
-    // SAFETY: the closure makes one system call and allocates nothing.
+    // These may have come from the terminal while the child was still in our group.
+    let stale = SigSet::from_iter([SIGTSTP, SIGQUIT]);
+    let unblock = move || {
+        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the set and the time are valid, and no details are asked for.
+        while unsafe { libc::sigtimedwait(stale.as_ref(), std::ptr::null_mut(), &no_wait) } > 0 {}
+        SigSet::empty().thread_set_mask().map_err(io::Error::from)
+    };
+    // SAFETY: the closure makes only system calls and allocates nothing.
     unsafe { command.process_group(0).pre_exec(unblock) };
 }
 

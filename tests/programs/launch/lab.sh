@@ -34,6 +34,14 @@ start_endless() {
   until grep -q 'last words' out; do kill -0 $job; sleep 0.02; done
 }
 
+# The same without MPI. It waits until mpiexec can watch node1.
+start_silent() {
+  rm -f agent.1
+  mpiexec -hosts node0,node1 sh -c 'echo $PPID >"agent.$PMI_RANK"; exec sleep 600' 2>err &
+  job=$!
+  until [[ -s agent.1 ]] && ss -Htnop | grep -q "mpiexec.*keepalive"; do kill -0 $job; sleep 0.02; done
+}
+
 ends_with() {
   local status=0
   wait "$job" || status=$?
@@ -100,11 +108,18 @@ launcher_deaths() {
   kill -9 "$(<agent.0)"
   leaves_nothing
   export FERRULE_PEER_TIMEOUT=2
-  start_endless mpiexec -hosts node0,node1
-  ssh node1 kill -STOP "$(<agent.1)"
+  # A node that vanishes sends nothing, and its kernel answers nothing. No rank here would notice.
+  start_silent
+  ssh node1 "kill -STOP $(<agent.1); ip link set eth0 down"
   wait $job || true
-  ssh node1 kill -CONT "$(<agent.1)"
+  ssh node1 "ip link set eth0 up; kill -CONT $(<agent.1)"
   ends_with 'mpiexec: lost node1: no answer for 2 s*'
+  # The agent notices the same of mpiexec's node.
+  start_silent
+  kill -STOP $job && ip link set eth0 down
+  while ssh node1 pgrep -x sleep >/dev/null; do sleep 0.1; done
+  ip link set eth0 up && kill -CONT $job
+  ends_with 'mpiexec: lost node1: *lost mpiexec: no answer for 2 s*'
   # The lab's ssh does not use the network, so here it is the ranks that notice.
   start_endless mpiexec -hosts node0,node1
   ssh node1 ip link set eth0 down

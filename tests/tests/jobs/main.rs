@@ -15,6 +15,7 @@ mod objects;
 mod p2p;
 mod packaging;
 mod soak;
+mod supervision;
 mod verbs;
 mod window;
 mod wrappers;

@@ -1,18 +1,21 @@
 //! One job's ranks on this node, and the PMI service that they share.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, Instant};
+use std::ffi::OsString;
+use std::io;
+use std::time::Duration;
 
 use ferrule_pmi::extension::{Channel, GREETING, PEER_LOST, REASON};
 use ferrule_pmi::mapping;
 use ferrule_pmi::wire::Command;
 
-use super::Outbox;
-use super::binding::Machine;
-use super::process::Starter;
+use super::group::Group;
+use super::process::{self, EXEC_FAILED, Starter};
 use super::rank::{Port, Rank};
 use super::spawn::Requests;
-use crate::mpiexec::protocol::{Entries, Fate, JobNumber, Launch, RankId, Report, Stage};
+use super::{Outbox, report_unstarted};
+use crate::mpiexec::clock::Time;
+use crate::mpiexec::protocol::{Entries, JobNumber, Launch, Report, Stage};
 
 /// PMI-1's customary limits.
 const MAX_KEY_LEN: usize = 256;
@@ -21,6 +24,7 @@ const MAX_VALUE_LEN: usize = 1024;
 pub struct Job {
     pub ranks: BTreeMap<u32, Rank>,
     number: JobNumber,
+    program_names: Vec<OsString>,
     universe_size: u32,
     store: HashMap<String, String>,
     /// What was put here since the last fence.
@@ -31,27 +35,28 @@ pub struct Job {
 }
 
 impl Job {
-    /// `load` is how many ranks run here already.
-    pub fn start(launch: &Launch, machine: &mut Machine, load: usize, outbox: &mut Outbox) -> Self {
-        let starter = Starter::new(launch, machine, load);
+    pub fn start(launch: &Launch, starter: &Starter, outbox: &mut Outbox) -> Self {
         let mut ranks = BTreeMap::new();
-        for (index, &(rank, app)) in launch.ranks.iter().enumerate() {
-            let id = RankId { job: launch.job, rank };
-            // One failure ends the job, so the rest need not be tried.
-            let started = match ranks.len() == index {
-                true => starter.start(index),
-                false => {
-                    Err(Fate::NotStarted { cause: "an earlier rank failed".into(), status: 1 })
+        for (index, id) in launch.rank_ids().enumerate() {
+            if launch.binding.report {
+                outbox.push(Report::Notice(starter.describe_binding(index)));
+            }
+            match starter.start(index) {
+                Ok(process) => {
+                    outbox.extend(process.input.is_some().then_some(Report::InputWanted));
+                    ranks.insert(id.rank, Rank::new(id, launch.ranks[index].1, process));
                 }
-            };
-            match started {
-                Ok(process) => drop(ranks.insert(rank, Rank::new(id, app, process))),
-                Err(fate) => outbox.push(Report::Gone { rank: id, fate }),
+                Err(fate) => {
+                    // One failure ends the job, so the rest need not be tried.
+                    report_unstarted(launch.rank_ids().skip(index), &fate, outbox);
+                    break;
+                }
             }
         }
         Self {
             ranks,
             number: launch.job,
+            program_names: launch.programs.iter().map(|program| program.name.clone()).collect(),
             universe_size: launch.universe_size,
             store: HashMap::from([(mapping::KEY.to_owned(), launch.mapping.clone())]),
             fresh: Vec::new(),
@@ -61,11 +66,7 @@ impl Job {
         }
     }
 
-    pub fn running(&self) -> impl Iterator<Item = &Rank> {
-        self.ranks.values().filter(|rank| rank.is_running())
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.ranks.values().filter_map(|rank| rank.deadline).min()
     }
 
@@ -74,12 +75,13 @@ impl Job {
     }
 
     /// Acts on deadlines and forgets ranks that are over. Returns whether any is left.
-    pub fn tidy(&mut self, outbox: &mut Outbox) -> bool {
-        self.ranks.retain(|_, rank| rank.tidy(outbox));
+    pub fn tidy(&mut self, leftovers: &mut Vec<Group>, outbox: &mut Outbox) -> bool {
+        let over = self.ranks.extract_if(.., |_, rank| !rank.tidy(outbox));
+        leftovers.extend(over.filter_map(|(_, rank)| rank.into_leftover()));
         !self.ranks.is_empty()
     }
 
-    /// Reports the ranks that have ended, each after its last words.
+    /// Reports the ranks that have ended, each after its last PMI commands.
     pub fn reap(&mut self, requests: &mut Requests, outbox: &mut Outbox) {
         let ended = self.ranks.iter_mut().filter_map(|(&rank, state)| Some((rank, state.reap()?)));
         for (rank, wait_status) in Vec::from_iter(ended) {
@@ -92,6 +94,7 @@ impl Job {
         let Some(state) = self.ranks.get_mut(&rank) else { return };
         match port {
             Port::Output(stream) => drop(state.forward(stream, outbox)),
+            Port::Stalled(stream) => state.drain(stream, outbox),
             Port::Inspection => outbox.extend(state.read_wait()),
             Port::Input => state.feed(outbox),
             Port::Pmi => {
@@ -164,6 +167,11 @@ impl Job {
                 let reason = command.text(REASON).and_then(|reason| hex::decode(reason).ok());
                 let reason = reason.map(|reason| String::from_utf8_lossy(&reason).into_owned());
                 return rank.report_abort(command.field("exitcode").unwrap_or(1), reason, outbox);
+            }
+            EXEC_FAILED => {
+                let error = io::Error::from_raw_os_error(command.field("errno").unwrap_or(0));
+                let name = &self.program_names[rank.app as usize];
+                return rank.exec_failure = Some(process::failure(name, &error));
             }
             PEER_LOST => return rank.lost_peer = true,
             name => match Channel::from_command(name).zip(rank.pmi.take_socket()) {

@@ -1,59 +1,57 @@
-//! One node's side of `mpiexec`: a single thread that polls the head, its ranks and `SIGCHLD`.
+//! One node's side of `mpiexec`: a thread that polls its mailbox, its ranks and `SIGCHLD`.
 //!
-//! Invariant: everything that a rank wrote is reported before its end is. No rank outlives the
-//! agent, however that dies.
+//! Invariant: it waits for nothing else, be it a rank, a file or the head. No rank outlives the
+//! agent, however that dies. What a rank that ended well leaves running does, unless a job fails.
 
 pub mod binding;
+mod group;
+mod incoming;
 mod job;
+mod mailbox;
 mod pmi;
 mod process;
+mod program;
 mod rank;
 mod redirect;
+mod remote;
 mod spawn;
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
 
 use self::binding::Machine;
+use self::group::Group;
 use self::job::Job;
+use self::mailbox::{Event, Mailbox};
+use self::process::Starter;
+use self::program::Executables;
 use self::rank::{Port, Rank};
+pub use self::remote::serve_head;
 use self::spawn::Requests;
-use super::link::{self, Receiver, Sender};
-use super::protocol::{JobNumber, Order, Report, Ticket};
+use super::clock::{self, Time};
+use super::protocol::{
+    Activity, Fate, JobNumber, Launch, OUTPUT_WINDOW, Order, RankId, Report, Ticket, output_cost,
+};
+use super::signals;
 
-/// Runs as a remote agent, for the head on standard input and output.
-pub fn serve_head() -> Result<()> {
-    let (orders, reports) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout());
-    writeln!(&reports, "{}{}", link::BANNER, ferrule_base::VERSION)?;
-    let mut orders = Receiver::new(orders, None);
-    let Some(Order::Patience(patience)) = orders.receive()? else {
-        anyhow::bail!("the head is confused")
-    };
-    let reports = Sender::new(reports.as_fd().try_clone_to_owned()?);
-    Agent::new(orders, reports, Some(patience))?.run()
-}
-
-/// Runs as the head's own agent. `request` is a socket on which a spawn request waits.
-pub fn serve_locally(head: UnixStream, request: Option<UnixStream>) -> Result<()> {
-    let mut agent = Agent::new(Receiver::new(head.try_clone()?, None), Sender::new(head), None)?;
-    request.into_iter().for_each(|socket| agent.requests.add(socket));
-    agent.run()
-}
+/// How long a rank's own handler of `SIGTSTP` may run before `SIGSTOP` follows.
+const TIME_TO_STOP: Duration = Duration::from_millis(200);
 
 /// What a descriptor belongs to.
 #[derive(Clone, Copy)]
 enum Source {
-    Head,
+    Mailbox,
     Children,
     Request(Ticket),
     Rank(JobNumber, u32, Port),
@@ -62,90 +60,109 @@ enum Source {
 /// The reports that have yet to be sent.
 type Outbox = Vec<Report>;
 
-struct Agent {
-    orders: Receiver<Order>,
-    reports: Sender<Report>,
+/// A job whose ranks have yet to be started.
+struct Pending {
+    launch: Arc<Launch>,
+    /// `None` while the search goes on.
+    executables: Option<Executables>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Running,
+    /// The ranks have been sent `SIGTSTP`, and get `SIGSTOP` at that time.
+    Stopping(Time),
+    Stopped,
+}
+
+pub struct Agent {
+    mailbox: Mailbox,
+    events: mpsc::Receiver<Event>,
     outbox: Outbox,
     children: SignalFd,
     machine: Machine,
+    pending: BTreeMap<JobNumber, Pending>,
     jobs: BTreeMap<JobNumber, Job>,
+    /// What still runs of ranks that have ended well and whose output has closed.
+    leftovers: Vec<Group>,
     requests: Requests,
-    /// How long a remote head may be silent.
-    patience: Option<Duration>,
-    /// `None` while the head is suspended.
-    last_heard: Option<Instant>,
-    last_spoke: Instant,
+    /// For each stream, the cost of the output that the head has yet to print.
+    unprinted: [usize; 2],
+    state: State,
     finishing: bool,
 }
 
 impl Agent {
-    fn new(
-        orders: Receiver<Order>,
-        reports: Sender<Report>,
-        patience: Option<Duration>,
-    ) -> Result<Self> {
-        // Each rank takes five descriptors.
+    /// `request` is a socket on which a spawn request waits.
+    pub fn new(request: Option<UnixStream>) -> io::Result<Self> {
+        // Each rank takes six descriptors.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let (mailbox, events) = Mailbox::new()?;
+        let mut requests = Requests::default();
+        request.into_iter().for_each(|socket| requests.add(socket));
         Ok(Self {
-            orders,
-            reports,
+            mailbox,
+            events,
             outbox: Vec::new(),
-            children: SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?,
+            children: signals::descriptor([Signal::SIGCHLD])?,
             machine: Machine::new(),
+            pending: BTreeMap::new(),
             jobs: BTreeMap::new(),
-            requests: Requests::default(),
-            patience,
-            last_heard: Some(Instant::now()),
-            last_spoke: Instant::now(),
+            leftovers: Vec::new(),
+            requests,
+            unprinted: [0; 2],
+            state: State::Running,
             finishing: false,
         })
     }
 
-    fn run(mut self) -> Result<()> {
-        while !(self.finishing && self.jobs.is_empty()) {
-            let ready = self.wait()?;
-            let head_is_ready = matches!(ready.first(), Some(Source::Head));
-            if let Some((since, patience)) = self.last_heard.zip(self.patience) {
-                ensure!(head_is_ready || since.elapsed() < patience, "mpiexec has fallen silent");
-            }
-            for source in ready {
+    pub fn mailbox(&self) -> Mailbox {
+        self.mailbox.clone()
+    }
+
+    /// Works until the head says to finish, and returns what it has left running.
+    pub fn run(mut self, send: impl Fn(Report)) -> Result<Vec<Group>> {
+        while !(self.finishing && self.state == State::Running) {
+            for source in self.wait()? {
                 self.attend(source)?;
             }
-            self.jobs.retain(|_, job| job.tidy(&mut self.outbox));
-            self.speak().context("lost mpiexec")?;
+            self.review();
+            for report in self.outbox.drain(..) {
+                if let Report::Output { stream, bytes, .. } = &report {
+                    self.unprinted[*stream as usize] += output_cost(bytes);
+                }
+                send(report);
+            }
         }
-        Ok(())
+        self.leftovers.iter().for_each(Group::release);
+        Ok(self.leftovers)
     }
 
     fn wait(&self) -> Result<Vec<Source>> {
         let reading = |source, fd| (source, fd, PollFlags::POLLIN);
         let mut watched: Vec<(Source, BorrowedFd, PollFlags)> = vec![
-            reading(Source::Head, self.orders.as_fd()),
+            reading(Source::Mailbox, self.mailbox.as_fd()),
             reading(Source::Children, self.children.as_fd()),
         ];
         watched.extend(
             self.requests.sockets().map(|(ticket, fd)| reading(Source::Request(ticket), fd)),
         );
+        let stalled = self.unprinted.map(|cost| cost >= OUTPUT_WINDOW);
         for (&number, job) in &self.jobs {
             for (&rank, state) in &job.ranks {
-                let ports = state.ports();
+                let ports = state.ports(stalled);
                 watched.extend(
                     ports.map(|(port, fd)| (Source::Rank(number, rank, port), fd, port.events())),
                 );
             }
         }
-        let deadline =
-            self.jobs.values().filter_map(Job::deadline).chain(self.next_heartbeat()).min();
-        let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
-            let left =
-                deadline.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
-            left.try_into().unwrap_or(PollTimeout::MAX)
-        });
+        let stop = if let State::Stopping(time) = self.state { Some(time) } else { None };
+        let deadline = self.jobs.values().filter_map(Job::deadline).chain(stop).min();
+        let timeout = clock::sleep_before(deadline).saturating_add(Duration::from_millis(1));
         let mut fds =
             Vec::from_iter(watched.iter().map(|&(_, fd, events)| PollFd::new(fd, events)));
-        match poll(&mut fds, timeout) {
+        match poll(&mut fds, timeout.try_into().unwrap_or(PollTimeout::NONE)) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error).context("poll"),
         }
@@ -155,10 +172,15 @@ impl Agent {
 
     fn attend(&mut self, source: Source) -> Result<()> {
         match source {
-            Source::Head => {
-                let order = self.orders.receive().context("lost mpiexec")?;
-                self.last_heard = Some(Instant::now());
-                order.into_iter().for_each(|order| self.obey(order));
+            Source::Mailbox => {
+                self.mailbox.reset();
+                while let Ok(event) = self.events.try_recv() {
+                    match event {
+                        Event::Order(order) => self.obey(order),
+                        Event::Found(job, found) => self.found(job, found),
+                        Event::HeadLost(error) => return Err(error).context("lost mpiexec"),
+                    }
+                }
             }
             Source::Children => {
                 while self.children.read_signal()?.is_some() {}
@@ -178,26 +200,32 @@ impl Agent {
 
     fn obey(&mut self, order: Order) {
         match order {
-            Order::Patience(patience) => self.patience = Some(patience),
-            Order::Start(launch) => {
-                let load = self.jobs.values().map(|job| job.running().count()).sum();
-                let job = Job::start(&launch, &mut self.machine, load, &mut self.outbox);
-                self.jobs.insert(launch.job, job);
-            }
+            Order::Hello { .. } => {}
+            Order::Start(launch) => self.search(launch.into()),
             Order::Release { job, entries } => {
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.release(entries);
                 }
             }
             Order::Signal(signal) => {
-                self.last_heard.take_if(|_| signal == libc::SIGTSTP);
-                self.jobs.values().flat_map(Job::running).for_each(|rank| rank.signal(signal));
+                self.ranks().filter(|rank| rank.is_running()).for_each(|rank| rank.signal(signal))
+            }
+            Order::Suspend => {
+                self.signal_all(libc::SIGTSTP);
+                self.state = State::Stopping(clock::now() + TIME_TO_STOP);
+            }
+            Order::Resume => {
+                self.signal_all(libc::SIGCONT);
+                self.state = State::Running;
             }
             Order::Inspect => {
-                let ranks = self.jobs.values().flat_map(Job::running);
-                self.outbox.extend(ranks.filter_map(Rank::inspect));
+                let pending = self.pending.values().flat_map(|job| job.launch.rank_ids());
+                let pending = pending.map(|rank| Report::Doing(rank, Activity::NotStarted));
+                let answers = Vec::from_iter(self.ranks().filter_map(Rank::inspect).chain(pending));
+                self.outbox.extend(answers);
             }
             Order::End { job, signal, grace } => {
+                self.found(job, Err(Fate::NotStarted { cause: "the job ended".into(), status: 1 }));
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.end(signal, grace);
                 }
@@ -208,25 +236,77 @@ impl Agent {
                     reader.queue_input(bytes);
                 }
             }
+            Order::Printed { stream, cost } => self.unprinted[stream as usize] -= cost,
             Order::RefuseSpawn { ticket, cause } => self.requests.refuse(ticket, &cause),
-            Order::Finish => self.finishing = true,
+            Order::Finish { kill_leftovers } => {
+                self.leftovers.retain(|_| !kill_leftovers);
+                self.finishing = true;
+            }
         }
     }
 
-    fn next_heartbeat(&self) -> Option<Instant> {
-        Some(self.last_spoke + link::heartbeat(self.patience?))
+    /// Starts the search for a job's programs. `Event::Found` follows.
+    fn search(&mut self, launch: Arc<Launch>) {
+        let (job, mailbox) = (launch.job, self.mailbox());
+        self.pending.insert(job, Pending { launch: launch.clone(), executables: None });
+        let name = launch.programs[launch.ranks[0].1 as usize].name.clone();
+        let search = move || mailbox.post(Event::Found(job, program::find_all(&launch)));
+        if let Err(error) = std::thread::Builder::new().spawn(search) {
+            self.found(job, Err(process::failure(&name, &error)));
+        }
     }
 
-    fn speak(&mut self) -> io::Result<()> {
-        let now = Instant::now();
-        if !self.outbox.is_empty() {
-            self.outbox.drain(..).try_for_each(|report| self.reports.send(Some(&report)))?;
-        } else if self.next_heartbeat().is_some_and(|due| due <= now) {
-            self.reports.send(None)?;
-        } else {
-            return Ok(());
+    fn found(&mut self, job: JobNumber, found: Result<Executables, Fate>) {
+        let Some(pending) = self.pending.get_mut(&job) else { return };
+        match found {
+            Ok(executables) => pending.executables = Some(executables),
+            Err(fate) => {
+                report_unstarted(pending.launch.rank_ids(), &fate, &mut self.outbox);
+                self.pending.remove(&job);
+            }
         }
-        self.last_spoke = now;
-        Ok(())
+    }
+
+    /// Acts on what events and the clock have brought about.
+    fn review(&mut self) {
+        match self.state {
+            State::Running => self.start_ranks(),
+            State::Stopping(time) if time <= clock::now() => {
+                self.signal_all(libc::SIGSTOP);
+                self.state = State::Stopped;
+                self.outbox.push(Report::Suspended);
+            }
+            _ => {}
+        }
+        let known = self.leftovers.len();
+        self.jobs.retain(|_, job| job.tidy(&mut self.leftovers, &mut self.outbox));
+        if self.leftovers.len() > known {
+            self.leftovers.retain(|group| !group.is_empty());
+        }
+    }
+
+    fn start_ranks(&mut self) {
+        let ready = self.pending.extract_if(.., |_, job| job.executables.is_some());
+        for (number, Pending { launch, executables }) in Vec::from_iter(ready) {
+            let executables = executables.expect("they were found");
+            let load = self.ranks().filter(|rank| rank.is_running()).count();
+            let starter = Starter::new(&launch, &executables, &mut self.machine, load);
+            self.jobs.insert(number, Job::start(&launch, &starter, &mut self.outbox));
+        }
+    }
+
+    fn ranks(&self) -> impl Iterator<Item = &Rank> {
+        self.jobs.values().flat_map(|job| job.ranks.values())
+    }
+
+    fn signal_all(&self, signal: i32) {
+        self.ranks().for_each(|rank| rank.signal(signal));
+        self.leftovers.iter().for_each(|group| _ = group.signal(signal));
+    }
+}
+
+fn report_unstarted(ranks: impl Iterator<Item = RankId>, fate: &Fate, outbox: &mut Outbox) {
+    for rank in ranks {
+        outbox.extend([Report::Gone { rank, fate: fate.clone() }, Report::Closed(rank)]);
     }
 }

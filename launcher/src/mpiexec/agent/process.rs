@@ -1,42 +1,45 @@
-//! Starting a rank's process: its program, environment, descriptors and processors.
+//! Starting a rank's process: its environment, descriptors and processors.
+//!
+//! The agent does not wait for `exec`, which a file server can hold up. It can signal the process
+//! from the moment of the fork.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, PipeWriter, Write};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use ferrule_base::host_name;
-use ferrule_pmi::environment::{self, PMI_FD, PMI_RANK, PMI_SIZE, RANKS_PER_CORE};
+use ferrule_pmi::environment::{PMI_FD, PMI_RANK, PMI_SIZE, RANKS_PER_CORE};
+use ferrule_pmi::wire::{self, Version};
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
-use nix::unistd::{AccessFlags, Pid, access};
+use nix::unistd::{ForkResult, Pid, fork};
 
 use super::binding::{self, Machine};
-use super::redirect;
-use crate::mpiexec::protocol::{Fate, Input, Launch, Program};
+use super::group::{Group, Lifeline};
+use super::program::{Executables, cannot_run};
+use crate::mpiexec::protocol::{Fate, Input, Launch};
 use crate::mpiexec::signals;
 
-/// Linux's, which `libc` lacks.
-const F_SETSIG: i32 = 10;
+/// The command by which a child says on its PMI socket that it could not run its program.
+pub const EXEC_FAILED: &str = "ferrule_exec_failed";
 
-/// When this closes, the kernel kills the rank's process group. So even `kill -9` of the agent
-/// leaves nothing, not even the child of a wrapper script, which `PR_SET_PDEATHSIG` would miss.
-pub type Lifeline = PipeWriter;
-
-/// A process that has just started. None of our ends of its descriptors blocks.
+/// A process that has just been forked. None of our ends of its descriptors blocks.
 pub struct Process {
-    pub child: Child,
+    pub group: Group,
     pub pmi: UnixStream,
     pub output: [File; 2],
     pub input: Option<File>,
-    pub lifeline: Lifeline,
 }
 
 pub type Environment = BTreeMap<OsString, OsString>;
@@ -44,65 +47,51 @@ pub type Environment = BTreeMap<OsString, OsString>;
 /// What the ranks of one launch have in common.
 pub struct Starter<'a> {
     launch: &'a Launch,
+    executables: &'a Executables,
     processors: Vec<Option<CpuSet>>,
     ranks_per_core: usize,
 }
 
 impl<'a> Starter<'a> {
     /// `load` is how many ranks run on the node already.
-    pub fn new(launch: &'a Launch, machine: &mut Machine, load: usize) -> Self {
+    pub fn new(
+        launch: &'a Launch,
+        executables: &'a Executables,
+        machine: &mut Machine,
+        load: usize,
+    ) -> Self {
         let count = launch.ranks.len();
-        let processors = machine.share_out(launch.binding, count);
         Self {
             launch,
-            processors,
+            executables,
+            processors: machine.share_out(launch.binding, count),
             ranks_per_core: (load + count).div_ceil(machine.processor_count()),
         }
     }
 
     /// Starts the node's `index`th rank.
     pub fn start(&self, index: usize) -> Result<Process, Fate> {
-        let (rank, app) = self.launch.ranks[index];
-        let program = &self.launch.programs[app as usize];
-        let failure = |status, why: &dyn std::fmt::Display| Fate::NotStarted {
-            cause: format!("cannot run {:?} on {}: {why}", program.name, host_name()),
-            status,
-        };
-        let wdir = program.origin.join(program.wdir.as_deref().unwrap_or(Path::new("")));
-        let wdir = PathBuf::from_iter(wdir.components());
-        if !wdir.is_dir() {
-            return Err(failure(1, &format_args!("there is no working folder {wdir:?}")));
-        }
-        let mut env = self.environment(index, program, &wdir);
-        let path = find(program, &wdir, &env).ok_or_else(|| failure(127, &"no such program"))?;
-        let arguments = program.args.iter().map(|argument| wdir.join(argument));
-        redirect::to_ferrule([path.clone()].into_iter().chain(arguments), &mut env);
-        let mut command = Command::new(path);
-        command.arg0(&program.name).args(&program.args).current_dir(wdir).env_clear().envs(env);
-        if self.launch.binding.report {
-            let processors = self.processors[index].as_ref().map_or("all".into(), binding::list);
-            let _ = writeln!(
-                io::stderr(),
-                "mpiexec: rank {rank} on {} may use processors {processors}",
-                host_name()
-            );
-        }
-        self.run(command, index).map_err(|error| {
-            match Errno::from_raw(error.raw_os_error().unwrap_or(0)) {
-                Errno::EMFILE => {
-                    failure(1, &"mpiexec needs five descriptors a rank; raise `ulimit -Hn`")
-                }
-                Errno::ENOENT => failure(126, &"the interpreter that it names is missing"),
-                _ => failure(126, &error),
-            }
-        })
+        let app = self.launch.ranks[index].1;
+        let (program, executable) = (&self.launch.programs[app as usize], &self.executables[&app]);
+        let mut command = Command::new(&executable.path);
+        command.arg0(&program.name).args(&program.args).current_dir(&executable.wdir);
+        command.env_clear().envs(&executable.env);
+        command.envs(self.facts(index).map(|(name, number)| (name, number.to_string())));
+        self.run(command, index).map_err(|error| failure(&program.name, &error))
     }
 
-    fn environment(&self, index: usize, program: &Program, wdir: &Path) -> Environment {
+    pub fn describe_binding(&self, index: usize) -> String {
+        let processors = self.processors[index].as_ref().map_or("all".into(), binding::list);
+        let rank = self.launch.ranks[index].0;
+        format!("rank {rank} on {} may use processors {processors}", host_name())
+    }
+
+    fn facts(&self, index: usize) -> [(&'static str, usize); 9] {
         let Launch { size, ranks, .. } = self.launch;
         let rank = ranks[index].0 as usize;
         // Wrapper scripts read the last six, to pick a GPU for instance.
-        let facts = [
+        [
+            (RANKS_PER_CORE, self.ranks_per_core),
             (PMI_RANK, rank),
             (PMI_SIZE, *size as usize),
             ("MPI_LOCALRANKID", index),
@@ -111,76 +100,75 @@ impl<'a> Starter<'a> {
             ("OMPI_COMM_WORLD_SIZE", *size as usize),
             ("OMPI_COMM_WORLD_LOCAL_RANK", index),
             ("OMPI_COMM_WORLD_LOCAL_SIZE", ranks.len()),
-        ];
-        let facts = facts.map(|(name, number)| (name.into(), number.to_string().into()));
-        let more = [
-            (RANKS_PER_CORE.into(), self.ranks_per_core.to_string().into()),
-            ("PWD".into(), wdir.into()),
-        ];
-        environment::inheritable()
-            .chain(program.env.iter().cloned())
-            .chain(facts)
-            .chain(more)
-            .collect()
+        ]
     }
 
     fn run(&self, mut command: Command, index: usize) -> io::Result<Process> {
         let (pmi, their_pmi) = UnixStream::pair()?;
-        let (their_lifeline, lifeline) = io::pipe()?;
+        pmi.set_nonblocking(true)?;
+        let lifeline = Lifeline::new()?;
         let (out, their_out) =
             self.launch.terminal.then(terminal).and_then(Result::ok).map_or_else(pipe, Ok)?;
         let (err, their_err) = pipe()?;
+        let output = [never_blocking(out)?, never_blocking(err)?];
         let rank = self.launch.ranks[index].0;
-        command.env(PMI_FD, their_pmi.as_raw_fd().to_string()).stdout(their_out).stderr(their_err);
-        command.stdin(match self.launch.input {
-            Some((reader, Input::Inherited)) if reader == rank => Stdio::inherit(),
-            Some((reader, Input::Forwarded)) if reader == rank => Stdio::piped(),
-            _ => Stdio::null(),
-        });
+        let (their_input, input) = match self.launch.input {
+            Some((reader, Input::Inherited)) if reader == rank => (Stdio::inherit(), None),
+            Some((reader, Input::Forwarded)) if reader == rank => {
+                let (theirs, ours) = pipe()?;
+                (theirs.into(), Some(never_blocking(ours)?))
+            }
+            _ => (Stdio::null(), None),
+        };
+        command.stdin(their_input).stdout(their_out).stderr(their_err);
+        command.env(PMI_FD, their_pmi.as_raw_fd().to_string());
         signals::detach(&mut command);
-        let (fds, processors) =
-            ([their_pmi.as_raw_fd(), their_lifeline.as_raw_fd()], self.processors[index]);
-        // SAFETY: `prepare` makes only system calls, and both descriptors outlive `spawn`.
-        let mut child = unsafe { command.pre_exec(move || prepare(fds, processors)) }.spawn()?;
-        let input = child.stdin.take().map(|pipe| never_blocking(pipe.into())).transpose()?;
-        pmi.set_nonblocking(true)?;
-        Ok(Process {
-            child,
-            pmi,
-            output: [never_blocking(out)?, never_blocking(err)?],
-            input,
-            lifeline,
-        })
+        // SAFETY: the child never returns. Beside system calls it uses the allocator, which the C
+        // library's `fork` leaves usable, and the environment's lock, which no thread writes.
+        match unsafe { fork() }? {
+            ForkResult::Child => exec(command, their_pmi, lifeline, self.processors[index]),
+            ForkResult::Parent { child } => {
+                Ok(Process { group: Group::new(child, lifeline), pmi, output, input })
+            }
+        }
     }
 }
 
-/// Runs in the child, which leads a new process group.
-fn prepare([pmi, lifeline]: [RawFd; 2], processors: Option<CpuSet>) -> io::Result<()> {
-    // SAFETY: these commands take a number, not a pointer.
-    unsafe {
-        Errno::result(libc::fcntl(pmi, libc::F_SETFD, 0))?;
-        Errno::result(libc::fcntl(lifeline, libc::F_SETFD, 0))?;
-        libc::fcntl(lifeline, libc::F_SETOWN, -libc::getpid());
-        libc::fcntl(lifeline, F_SETSIG, libc::SIGKILL);
-        libc::fcntl(lifeline, libc::F_SETFL, libc::O_ASYNC);
+/// Runs in the child.
+fn exec(
+    mut command: Command,
+    mut pmi: UnixStream,
+    lifeline: Lifeline,
+    processors: Option<CpuSet>,
+) -> ! {
+    for fd in [pmi.as_raw_fd(), lifeline.inherited_fd()] {
+        // SAFETY: the command takes a number, not a pointer.
+        unsafe { libc::fcntl(fd, libc::F_SETFD, 0) };
     }
+    let _group = Group::new(Pid::this(), lifeline);
+    // Until `exec` is done, this process itself holds the lifelines open.
+    let _ = set_pdeathsig(Signal::SIGKILL);
     if let Some(processors) = processors {
         // Binding is only for speed, and a sandbox may refuse it.
         let _ = sched_setaffinity(Pid::from_raw(0), &processors);
     }
-    Ok(())
+    let errno = command.exec().raw_os_error().unwrap_or(libc::EINVAL);
+    let report = wire::Command::new(EXEC_FAILED).with("errno", errno);
+    // Without the report, the exit status still fails the job.
+    let _ = pmi.write_all(report.encode(Version::One).as_bytes());
+    // SAFETY: it ends the process, and runs none of the parent's exit handlers.
+    unsafe { libc::_exit(126) }
 }
 
-/// Looks where a shell would, and then in the working folder and in that of `mpiexec`.
-fn find(program: &Program, wdir: &Path, env: &Environment) -> Option<PathBuf> {
-    let is_bare = !program.name.as_encoded_bytes().contains(&b'/');
-    let lists = [program.path.as_ref(), env.get(OsStr::new("PATH")).filter(|_| is_bare)];
-    let listed = lists.into_iter().flatten().flat_map(std::env::split_paths);
-    let folders =
-        listed.map(|folder| wdir.join(folder)).chain([wdir.into(), program.origin.clone()]);
-    let files = folders.map(|folder| folder.join(&program.name)).filter(|path| path.is_file());
-    // If none can be run, trying the first says why.
-    files.min_by_key(|path| access(path, AccessFlags::X_OK).is_err())
+/// Why the program `name`, which exists, did not start.
+pub fn failure(name: &OsStr, error: &io::Error) -> Fate {
+    match error.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EMFILE) => {
+            cannot_run(name, 1, "mpiexec needs six descriptors a rank; raise `ulimit -Hn`")
+        }
+        Some(Errno::ENOENT) => cannot_run(name, 126, "the interpreter that it names is missing"),
+        _ => cannot_run(name, 126, error),
+    }
 }
 
 fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
@@ -188,14 +176,17 @@ fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 /// Like a pipe, but the C library flushes it after each line.
-fn terminal() -> nix::Result<(OwnedFd, OwnedFd)> {
-    let pair = nix::pty::openpty(None, None)?;
-    let mut modes = tcgetattr(&pair.slave)?;
+fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    // `openpty` cannot set `O_CLOEXEC`, and an `ssh` that inherited an end would keep it open.
+    let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)?;
+    grantpt(&master).and_then(|()| unlockpt(&master))?;
+    let mut options = File::options();
+    let slave =
+        options.read(true).write(true).custom_flags(libc::O_NOCTTY).open(ptsname_r(&master)?)?;
+    let mut modes = tcgetattr(&slave)?;
     modes.output_flags.remove(OutputFlags::OPOST);
-    tcsetattr(&pair.slave, SetArg::TCSANOW, &modes)?;
-    fcntl(&pair.master, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-    fcntl(&pair.slave, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-    Ok((pair.master, pair.slave))
+    tcsetattr(&slave, SetArg::TCSANOW, &modes)?;
+    Ok((master.into(), slave.into()))
 }
 
 fn never_blocking(fd: OwnedFd) -> io::Result<File> {

@@ -4,19 +4,19 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ferrule_pmi::framed;
 use nix::poll::PollFlags;
 use socket2::SockRef;
 
-use super::process::{Lifeline, Process};
+use super::group::Group;
+use super::incoming::Incoming;
+use super::process::Process;
 use super::{Outbox, pmi};
+use crate::mpiexec::clock::{self, Time};
 use crate::mpiexec::protocol::{Activity, Fate, RankId, Report, Stage, Stream};
 
-/// How long what a rank leaves running, such as a `tee`, may go on writing its output.
+/// After a failure, how long what a rank leaves running, such as a `tee`, may go on writing.
 const LINGER: Duration = Duration::from_secs(1);
 const CHUNK: usize = 64 << 10;
 /// A pipe holds at most 1 MiB.
@@ -26,6 +26,8 @@ const CHUNKS_IN_A_PIPE: usize = 16;
 #[derive(Clone, Copy)]
 pub enum Port {
     Output(Stream),
+    /// Output for which the head has no room. It is read only once nobody can add to it.
+    Stalled(Stream),
     Input,
     Pmi,
     Inspection,
@@ -33,7 +35,12 @@ pub enum Port {
 
 impl Port {
     pub fn events(self) -> PollFlags {
-        if matches!(self, Self::Input) { PollFlags::POLLOUT } else { PollFlags::POLLIN }
+        match self {
+            Self::Input => PollFlags::POLLOUT,
+            // A hang-up is reported all the same.
+            Self::Stalled(_) => PollFlags::empty(),
+            _ => PollFlags::POLLIN,
+        }
     }
 }
 
@@ -43,16 +50,17 @@ pub struct Rank {
     pub stage: Stage,
     pub lost_peer: bool,
     pub pmi: pmi::Connection,
+    pub exec_failure: Option<Fate>,
     /// When its process group is killed.
-    pub deadline: Option<Instant>,
-    /// `None` once it has ended.
-    child: Option<Child>,
-    group: i32,
+    pub deadline: Option<Time>,
+    is_running: bool,
+    /// It has failed or its job is ending, so nothing of its group may stay.
+    is_doomed: bool,
+    group: Group,
     output: [Option<File>; 2],
     input: Option<File>,
     unread_input: Vec<u8>,
-    inspection: Option<UnixStream>,
-    _lifeline: Lifeline,
+    inspection: Option<Incoming>,
 }
 
 impl Rank {
@@ -64,89 +72,106 @@ impl Rank {
             lost_peer: false,
             pmi: pmi::Connection::new(process.pmi),
             deadline: None,
-            group: process.child.id() as i32,
-            child: Some(process.child),
+            exec_failure: None,
+            is_running: true,
+            is_doomed: false,
+            group: process.group,
             output: process.output.map(Some),
             input: process.input,
             unread_input: Vec::new(),
             inspection: None,
-            _lifeline: process.lifeline,
         }
     }
 
-    pub fn ports(&self) -> impl Iterator<Item = (Port, BorrowedFd<'_>)> {
-        let output =
-            |stream| (Port::Output(stream), self.output[stream as usize].as_ref().map(File::as_fd));
+    /// `stalled` tells for which streams the head has no room.
+    pub fn ports(&self, stalled: [bool; 2]) -> impl Iterator<Item = (Port, BorrowedFd<'_>)> {
+        let output = |stream: Stream| {
+            let port = if stalled[stream as usize] { Port::Stalled } else { Port::Output };
+            (port(stream), self.output[stream as usize].as_ref().map(File::as_fd))
+        };
         let input = self.input.as_ref().filter(|_| !self.unread_input.is_empty()).map(File::as_fd);
         let ports = [
             output(Stream::Out),
             output(Stream::Err),
             (Port::Input, input),
             (Port::Pmi, self.pmi.fd()),
-            (Port::Inspection, self.inspection.as_ref().map(UnixStream::as_fd)),
+            (Port::Inspection, self.inspection.as_ref().map(Incoming::as_fd)),
         ];
         ports.into_iter().filter_map(|(port, fd)| Some((port, fd?)))
     }
 
     pub fn is_running(&self) -> bool {
-        self.child.is_some()
+        self.is_running
     }
 
     /// Signals the rank and whatever it has started.
     pub fn signal(&self, signal: i32) {
-        // SAFETY: the call takes no pointer.
-        unsafe { libc::killpg(self.group, signal) };
+        self.group.signal(signal);
     }
 
     pub fn end(&mut self, signal: i32, grace: Duration) {
-        self.signal(signal);
+        // The filters of a rank that has failed get to pass on its last words.
+        if self.is_running || !self.is_doomed {
+            self.signal(signal);
+        }
         self.signal(libc::SIGCONT);
-        self.kill_within(grace);
+        self.kill_within(if self.is_running { grace } else { grace.min(LINGER) });
     }
 
     fn kill_within(&mut self, grace: Duration) {
-        self.deadline = self.deadline.into_iter().chain([Instant::now() + grace]).min();
+        self.is_doomed = true;
+        self.deadline = self.deadline.into_iter().chain([clock::now() + grace]).min();
     }
 
     /// Returns whether anything more is to come from this rank.
     pub fn tidy(&mut self, outbox: &mut Outbox) -> bool {
-        let is_late = self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some();
-        if self.is_running() {
-            if is_late {
-                self.signal(libc::SIGKILL);
+        if self.deadline.take_if(|deadline| *deadline <= clock::now()).is_some() {
+            self.signal(libc::SIGKILL);
+            // A process that has left the group may hold the output open.
+            if !self.is_running {
+                for stream in [Stream::Out, Stream::Err] {
+                    self.drain(stream, outbox);
+                    self.close(stream, outbox);
+                }
             }
-            return true;
         }
-        if is_late {
-            self.close(Stream::Out, outbox);
-            self.close(Stream::Err, outbox);
-        }
-        self.output.iter().any(Option::is_some)
+        let is_open = self.is_running || self.output.iter().any(Option::is_some);
+        outbox.extend((!is_open).then_some(Report::Closed(self.id)));
+        is_open
+    }
+
+    /// Returns the rank's process group if that may stay, and kills it otherwise.
+    pub fn into_leftover(self) -> Option<Group> {
+        (!self.is_doomed).then_some(self.group)
     }
 
     /// The wait status, if the rank has just ended.
     pub fn reap(&mut self) -> Option<i32> {
-        let status = self.child.as_mut()?.try_wait().ok()??;
-        self.child = None;
-        self.kill_within(LINGER);
-        Some(status.into_raw())
+        let (leader, mut status) = (self.group.leader().as_raw(), 0);
+        // SAFETY: `status` is a valid place.
+        if !self.is_running || unsafe { libc::waitpid(leader, &mut status, libc::WNOHANG) } <= 0 {
+            return None;
+        }
+        self.is_running = false;
+        if status != 0 || self.is_doomed {
+            self.kill_within(LINGER);
+        }
+        Some(status)
     }
 
     pub fn report_end(&mut self, wait_status: i32, outbox: &mut Outbox) {
-        self.drain(outbox);
-        let fate = Fate::Ended { wait_status, stage: self.stage, lost_peer: self.lost_peer };
-        outbox.push(Report::Gone { rank: self.id, fate });
+        let ended = Fate::Ended { wait_status, stage: self.stage, lost_peer: self.lost_peer };
+        outbox
+            .push(Report::Gone { rank: self.id, fate: self.exec_failure.take().unwrap_or(ended) });
     }
 
     pub fn report_abort(&mut self, code: i32, reason: Option<String>, outbox: &mut Outbox) {
-        self.drain(outbox);
         outbox.push(Report::Aborted { rank: self.id, code, reason, lost_peer: self.lost_peer });
     }
 
-    fn drain(&mut self, outbox: &mut Outbox) {
-        for stream in [Stream::Out, Stream::Err] {
-            (0..=CHUNKS_IN_A_PIPE).all(|_| self.forward(stream, outbox));
-        }
+    /// Reports what the pipe holds, whether or not the head has room.
+    pub fn drain(&mut self, stream: Stream, outbox: &mut Outbox) {
+        (0..=CHUNKS_IN_A_PIPE).all(|_| self.forward(stream, outbox));
     }
 
     /// Reports one piece of output, and returns whether more may be waiting.
@@ -180,12 +205,13 @@ impl Rank {
     }
 
     pub fn inspect_through(&mut self, socket: UnixStream) {
-        self.inspection = socket.set_read_timeout(Some(LINGER)).ok().map(|()| socket);
+        self.inspection = Some(Incoming::new(socket));
     }
 
     /// Asks the rank what it waits for, unless we can tell.
     pub fn inspect(&self) -> Option<Report> {
         let activity = match (self.stage, &self.inspection) {
+            _ if !self.is_running => Activity::Ended,
             (Stage::BeforeInit, _) => Activity::NotStarted,
             (Stage::Finalized, _) => Activity::Finished,
             (Stage::Running, None) => Activity::Starting,
@@ -198,7 +224,7 @@ impl Rank {
     }
 
     pub fn read_wait(&mut self) -> Option<Report> {
-        let wait = framed::receive(self.inspection.as_ref()?);
+        let wait = self.inspection.as_mut()?.receive().transpose()?;
         self.inspection.take_if(|_| wait.is_err());
         Some(Report::Doing(self.id, Activity::Waiting(wait.ok()?)))
     }
@@ -221,13 +247,7 @@ impl Rank {
             Err(_) => self.input = None,
         }
         if self.unread_input.is_empty() {
-            outbox.push(Report::InputTaken);
+            outbox.push(Report::InputWanted);
         }
-    }
-}
-
-impl Drop for Rank {
-    fn drop(&mut self) {
-        self.signal(libc::SIGKILL);
     }
 }

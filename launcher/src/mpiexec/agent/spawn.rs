@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use ferrule_pmi::framed;
 
+use super::incoming::Incoming;
 use crate::mpiexec::protocol::{Report, Ticket};
-
-/// How long a rank may stall in the middle of its request.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Requests {
@@ -20,16 +17,14 @@ pub struct Requests {
 }
 
 struct Request {
-    socket: UnixStream,
+    socket: Incoming,
     is_read: bool,
 }
 
 impl Requests {
     pub fn add(&mut self, socket: UnixStream) {
-        if socket.set_read_timeout(Some(PATIENCE)).is_ok() {
-            self.open.insert(self.next, Request { socket, is_read: false });
-            self.next = self.next.wrapping_add(1);
-        }
+        self.open.insert(self.next, Request { socket: Incoming::new(socket), is_read: false });
+        self.next = self.next.wrapping_add(1);
     }
 
     pub fn sockets(&self) -> impl Iterator<Item = (Ticket, BorrowedFd<'_>)> {
@@ -39,11 +34,15 @@ impl Requests {
     /// Reads from a socket that is ready.
     pub fn attend(&mut self, ticket: Ticket) -> Option<Report> {
         let request = self.open.get_mut(&ticket)?;
-        let report = match std::mem::replace(&mut request.is_read, true) {
-            false => framed::receive(&request.socket)
+        let report = match request.is_read {
+            false => request
+                .socket
+                .receive()
+                .transpose()?
                 .map(|commission| Report::Spawn { ticket, commission }),
             true => request.socket.read_exact(&mut [0]).map(|()| Report::SpawnJoined(ticket)),
         };
+        request.is_read = true;
         Some(report.unwrap_or_else(|_| {
             self.open.remove(&ticket);
             Report::SpawnClosed(ticket)

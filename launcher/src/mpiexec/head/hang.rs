@@ -1,12 +1,13 @@
 //! The hang report: what each rank waits for, with like ranks folded, and the cycle of a deadlock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrule_base::hang::Wait;
 use ferrule_base::{ProcessId, fold_ranges};
 
 use super::failure::Failure;
+use crate::mpiexec::clock::{self, Time};
 use crate::mpiexec::protocol::{Activity, JobNumber, RankId};
 
 /// A rank that waits in MPI answers within about 0.2 s.
@@ -19,7 +20,7 @@ const OUTWARD_CALLS: [&str; 5] =
 
 /// A report whose answers are coming in.
 pub struct Inquiry {
-    pub deadline: Instant,
+    pub deadline: Time,
     /// How the job is to end afterwards.
     pub sequel: Option<Failure>,
     answers: BTreeMap<RankId, Option<Activity>>,
@@ -30,7 +31,7 @@ impl Inquiry {
     pub fn new(ranks: impl Iterator<Item = RankId>) -> Self {
         let answers = BTreeMap::from_iter(ranks.map(|rank| (rank, None)));
         Self {
-            deadline: Instant::now() + TIME_TO_ANSWER,
+            deadline: clock::now() + TIME_TO_ANSWER,
             sequel: None,
             unanswered: answers.len(),
             answers,
@@ -45,7 +46,7 @@ impl Inquiry {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.unanswered == 0 || self.deadline <= Instant::now()
+        self.unanswered == 0 || self.deadline <= clock::now()
     }
 
     pub fn report(&self) -> String {
@@ -58,6 +59,9 @@ impl Inquiry {
                     Some(Activity::NotStarted) => same("has not called MPI_Init"),
                     Some(Activity::Starting) => same("in MPI_Init"),
                     Some(Activity::Finished) => same("past MPI_Finalize"),
+                    Some(Activity::Ended) => {
+                        same("ended, but a process that it started holds its output open")
+                    }
                     None => same("outside MPI"),
                 })
             },

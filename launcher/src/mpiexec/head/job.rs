@@ -1,11 +1,12 @@
 //! What the head knows of one job: who still runs, the fence, and the likeliest cause of failure.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::failure::{Failure, Weight};
 use super::node::NodeIndex;
 use super::spawning::Asker;
+use crate::mpiexec::clock::{self, Time};
 use crate::mpiexec::protocol::Entries;
 
 /// How long a failure that may be an effect waits for its cause to be reported.
@@ -14,12 +15,14 @@ const WAIT_FOR_CAUSE: Duration = Duration::from_millis(500);
 pub struct Job {
     /// The node of each rank that still runs.
     running: BTreeMap<u32, NodeIndex>,
+    /// The same for each rank that runs or whose output is still open.
+    open: BTreeMap<u32, NodeIndex>,
     nodes: Vec<NodeIndex>,
     fence: Entries,
     nodes_in_fence: usize,
     uses_mpi: bool,
     /// The weightiest failure so far, the first among equals, and when it came.
-    suspect: Option<(Failure, Weight, Instant)>,
+    suspect: Option<(Failure, Weight, Time)>,
     is_spawned: bool,
     /// The parent, while it waits for the job to connect.
     pub asker: Option<Asker>,
@@ -31,10 +34,11 @@ pub struct Job {
 impl Job {
     /// `nodes` has an entry for each rank.
     pub fn new(mut nodes: Vec<NodeIndex>) -> Self {
-        let running = (0..).zip(nodes.iter().copied()).collect();
+        let running = BTreeMap::from_iter((0..).zip(nodes.iter().copied()));
         nodes.sort_unstable();
         nodes.dedup();
         Self {
+            open: running.clone(),
             running,
             nodes,
             fence: Vec::new(),
@@ -65,6 +69,10 @@ impl Job {
         self.running.keys().copied()
     }
 
+    pub fn open(&self) -> impl Iterator<Item = u32> {
+        self.open.keys().copied()
+    }
+
     pub fn running_on(&self, node: NodeIndex) -> u32 {
         self.running.values().filter(|&&place| place == node).count() as u32
     }
@@ -86,8 +94,13 @@ impl Job {
         self.blame(failure, weight);
     }
 
+    pub fn close_rank(&mut self, rank: u32) {
+        self.open.remove(&rank);
+    }
+
     pub fn lose_node(&mut self, node: NodeIndex, cause: &str) {
-        if self.running_on(node) > 0 {
+        if self.open.values().any(|&place| place == node) {
+            self.open.retain(|_, place| *place != node);
             self.running.retain(|_, place| *place != node);
             self.blame(Failure::new(cause, 1), Weight::Cause);
         }
@@ -97,12 +110,12 @@ impl Job {
     pub fn blame(&mut self, failure: Failure, weight: Weight) {
         let outweighs = self.suspect.as_ref().is_none_or(|(_, other, _)| weight > *other);
         if weight >= Weight::Absence && outweighs && !self.is_ending {
-            self.suspect = Some((failure, weight, Instant::now()));
+            self.suspect = Some((failure, weight, clock::now()));
         }
     }
 
     /// When the present suspect will be found guilty.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         let (_, weight, since) = self.suspect.as_ref()?;
         match weight {
             Weight::Absence => self.uses_mpi.then_some(*since),
@@ -118,7 +131,7 @@ impl Job {
     /// The weight of the job's failure, once no better cause can be expected.
     pub fn decided(&self) -> Option<Weight> {
         let (_, weight, _) = self.suspect.as_ref()?;
-        (self.deadline()? <= Instant::now()).then_some(*weight)
+        (self.deadline()? <= clock::now()).then_some(*weight)
     }
 
     pub fn take_failure(&mut self) -> Option<Failure> {
@@ -130,6 +143,6 @@ impl Job {
     }
 
     pub fn is_over(&self) -> bool {
-        self.running.is_empty() && self.asker.is_none() && self.deadline().is_none()
+        self.open.is_empty() && self.asker.is_none() && self.deadline().is_none()
     }
 }

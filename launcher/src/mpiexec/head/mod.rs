@@ -15,15 +15,16 @@ mod output;
 mod plan;
 mod remote;
 mod spawning;
+mod suspension;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::signal::{Signal, raise};
+use nix::sys::signal::Signal;
 
 use self::failure::{Failure, Weight};
 use self::hang::Inquiry;
@@ -31,33 +32,43 @@ use self::job::Job;
 use self::node::{NodeIndex, Nodes};
 use self::output::Printer;
 use self::plan::{Plan, Planner};
+use self::suspension::Suspension;
+use super::clock::{self, Time};
 use super::options::Options;
-use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report};
-use super::{signals, tell};
+use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report, Stream};
 
 /// How long ranks get to end by themselves after a failure, and after the user's signal.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const GRACE_AFTER_SIGNAL: Duration = Duration::from_secs(5);
 /// How long after that we still wait for agents and for the reader of our output.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long after that the reader of standard error gets to take the reason.
+const LAST_LINE: Duration = Duration::from_secs(1);
 
 enum Event {
     Report(NodeIndex, Report),
     /// The agent has left. The text says why, in case that was not ordered.
     Left(NodeIndex, String),
     Signal(Signal),
-    Input(Vec<u8>),
-    /// Our standard output takes no more.
-    OutputRefused(io::Error),
-    Printed,
+    /// `SIGTSTP` has come. The sender tells when the ranks have stopped.
+    Suspend(mpsc::Sender<()>),
+    Input(io::Result<Vec<u8>>),
+    /// That much of the node's window is free again.
+    Printed {
+        node: NodeIndex,
+        stream: Stream,
+        cost: usize,
+    },
+    OutputRefused(Stream, io::Error),
+    Flushed(Stream),
 }
 
 /// Runs the job of the command line, and returns the exit status.
 pub fn run(options: Options) -> Result<u8> {
     let planner = Planner::new(&options)?;
     let plan = planner.command_line(&options)?;
-    let mut head = Head::new(planner, &options, plan.places.len() == 1);
-    head.timeout = options.timeout.map(|limit| (Instant::now() + limit, limit));
+    let mut head = Head::new(planner, &options, plan.places.len() == 1)?;
+    head.timeout = options.timeout.map(|limit| (clock::now() + limit, limit));
     head.start(plan, options.input_rank);
     Ok(head.run())
 }
@@ -66,7 +77,7 @@ pub fn run(options: Options) -> Result<u8> {
 pub fn serve_spawn() -> Result<u8> {
     spawning::shed_inheritance();
     let options = Options::default();
-    let mut head = Head::new(Planner::new(&options)?, &options, false);
+    let mut head = Head::new(Planner::new(&options)?, &options, false)?;
     head.serves_stranger = true;
     head.nodes.start_local(Some(io::stdin().as_fd().try_clone_to_owned()?.into()));
     Ok(head.run())
@@ -85,25 +96,26 @@ struct Head {
     /// The node whose rank reads standard input, and the way to ask for more of it.
     input: Option<(NodeIndex, mpsc::Sender<()>)>,
     /// When the user's time limit ends, and how long it was.
-    timeout: Option<(Instant, Duration)>,
+    timeout: Option<(Time, Duration)>,
     inquiry: Option<Inquiry>,
+    suspension: Option<Suspension>,
     /// What the user will be told.
     verdict: Option<Failure>,
     /// When we leave, whatever is still to come.
-    last_moment: Option<Instant>,
+    last_moment: Option<Time>,
     is_ending: bool,
-    has_printed: bool,
+    /// Some input or output was lost, so the status cannot be 0.
+    has_lost_data: bool,
+    /// For each stream, the flushes that are under way.
+    flushes: [u32; 2],
 }
 
 impl Head {
-    fn new(planner: Planner, options: &Options, one_writer: bool) -> Self {
+    fn new(planner: Planner, options: &Options, one_writer: bool) -> io::Result<Self> {
         let (mailbox, events) = mpsc::channel();
-        let printer = Printer::start(options.label, one_writer, mailbox.clone());
-        let sender = mailbox.clone();
-        std::thread::spawn(move || {
-            signals::incoming().try_for_each(|signal| sender.send(Event::Signal(signal))).is_ok()
-        });
-        Self {
+        let printer = Printer::start(options.label, one_writer, &mailbox)?;
+        suspension::watch_signals(mailbox.clone())?;
+        Ok(Self {
             nodes: Nodes::new(planner.reach(options), mailbox.clone(), printer.clone()),
             events,
             mailbox,
@@ -118,32 +130,49 @@ impl Head {
             verdict: None,
             last_moment: None,
             is_ending: false,
-            has_printed: false,
-        }
+            suspension: None,
+            has_lost_data: false,
+            flushes: [0; 2],
+        })
     }
 
     fn run(mut self) -> u8 {
         self.work_until(|head| head.jobs.is_empty() && (head.is_ending || !head.awaits_stranger()));
-        self.nodes.finish();
+        self.nodes.finish(self.is_ending);
         self.work_until(|head| head.nodes.have_left());
-        self.printer.finish();
-        self.work_until(|head| head.has_printed);
-        self.verdict.map_or(0, |failure| {
-            failure.message.into_iter().for_each(tell);
-            failure.status
-        })
+        self.flush(Stream::Out);
+        self.flush(Stream::Err);
+        self.tell_verdict();
+        self.work_until(|head| head.flushes == [0; 2]);
+        // The last writes may have failed, or the user may have lost patience with their reader.
+        self.tell_verdict();
+        self.last_moment = self.last_moment.map(|last| last.max(clock::now() + LAST_LINE));
+        self.work_until(|head| head.flushes[Stream::Err as usize] == 0);
+        self.verdict.map_or(0, |failure| failure.status).max(self.has_lost_data.into())
+    }
+
+    fn flush(&mut self, stream: Stream) {
+        self.flushes[stream as usize] += 1;
+        self.printer.flush(stream);
+    }
+
+    fn tell_verdict(&mut self) {
+        if let Some(message) = self.verdict.as_mut().and_then(|failure| failure.message.take()) {
+            self.printer.say(message);
+        }
+        self.flush(Stream::Err);
     }
 
     fn work_until(&mut self, is_done: impl Fn(&Self) -> bool) {
-        while !is_done(self) && self.last_moment.is_none_or(|last| Instant::now() < last) {
-            let suspicions = self.jobs.values().filter_map(Job::deadline);
-            let suspicions =
-                suspicions.chain(self.inquiry.as_ref().map(|inquiry| inquiry.deadline));
-            let deadline =
-                suspicions.chain(self.timeout.map(|(end, _)| end)).chain(self.last_moment).min();
-            let wait =
-                deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
-            match self.events.recv_timeout(wait) {
+        while !is_done(self) && self.last_moment.is_none_or(|last| clock::now() < last) {
+            let deadlines = [
+                self.inquiry.as_ref().map(|inquiry| inquiry.deadline),
+                self.suspension.as_ref().and_then(|suspension| suspension.deadline),
+                self.timeout.map(|(end, _)| end),
+                self.last_moment,
+            ];
+            let deadline = self.jobs.values().map(Job::deadline).chain(deadlines).flatten().min();
+            match self.events.recv_timeout(clock::sleep_before(deadline)) {
                 Ok(event) => self.handle(event),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => unreachable!("we hold a sender"),
@@ -197,27 +226,59 @@ impl Head {
             Event::Report(node, report) => self.hear(node, report),
             Event::Left(node, cause) => {
                 self.nodes.has_left(node);
+                self.suspension.iter_mut().for_each(|suspension| suspension.note(node));
                 self.jobs.values_mut().for_each(|job| job.lose_node(node, &cause));
                 if self.awaits_stranger() && self.nodes.is_local(node) {
                     self.fail(Failure::new(cause, 1));
                 }
             }
             Event::Signal(signal) => self.obey(signal),
-            Event::Input(bytes) => {
+            Event::Suspend(done) => {
+                self.suspension = Some(Suspension::start(&mut self.nodes, done))
+            }
+            Event::Input(piece) => {
+                // The job goes on, as it may never read its input.
+                let bytes = piece.unwrap_or_else(|error| {
+                    self.has_lost_data = true;
+                    self.printer.say(format_args!("cannot read the job's input: {error}"));
+                    Vec::new()
+                });
                 if let Some((node, _)) = self.input {
                     self.nodes.order(node, Order::Input(bytes));
                 }
             }
-            Event::OutputRefused(error) => self.fail(Failure::of_output(&error)),
-            Event::Printed => self.has_printed = true,
+            Event::Printed { node, stream, cost } => {
+                self.nodes.order(node, Order::Printed { stream, cost })
+            }
+            Event::OutputRefused(stream, error) => self.lose_output(stream, &error),
+            Event::Flushed(stream) => self.flushes[stream as usize] -= 1,
+        }
+    }
+
+    /// A job ends when its reader leaves or its results are being lost. It outlives the loss of
+    /// standard error, and of an output that the user has closed.
+    fn lose_output(&mut self, stream: Stream, error: &io::Error) {
+        self.has_lost_data = true;
+        let failure = Failure::of_output(error);
+        match (stream, error.raw_os_error()) {
+            (Stream::Out, Some(libc::EBADF)) => {
+                failure.message.into_iter().for_each(|message| self.printer.say(message))
+            }
+            (Stream::Out, _) | (_, Some(libc::EPIPE)) => self.fail(failure),
+            (Stream::Err, _) => {}
         }
     }
 
     fn hear(&mut self, node: NodeIndex, report: Report) {
         let host = self.nodes.name(node);
         match report {
-            Report::Output { .. } => unreachable!("output goes straight to the printer"),
-            Report::InputTaken => drop(self.input.as_ref().map(|(_, more)| more.send(()))),
+            Report::Output { .. } | Report::Notice(_) | Report::Listening(_) | Report::Staying => {
+                unreachable!("the thread that receives it deals with it")
+            }
+            Report::Suspended => {
+                self.suspension.iter_mut().for_each(|suspension| suspension.note(node))
+            }
+            Report::InputWanted => drop(self.input.as_ref().map(|(_, more)| more.send(()))),
             Report::UsesMpi(job) => self.jobs.get_mut(&job).into_iter().for_each(Job::uses_mpi),
             Report::Fence { job: number, entries } => {
                 let Some(job) = self.jobs.get_mut(&number) else { return };
@@ -239,6 +300,9 @@ impl Head {
                 }
                 job.lose_rank(rank.rank, failure, weight);
             }
+            Report::Closed(RankId { job, rank }) => {
+                self.jobs.get_mut(&job).into_iter().for_each(|job| job.close_rank(rank))
+            }
             Report::Doing(rank, activity) => {
                 if let Some(inquiry) = &mut self.inquiry {
                     inquiry.note(rank, activity);
@@ -256,12 +320,7 @@ impl Head {
             Signal::SIGUSR1 | Signal::SIGUSR2 => {
                 self.nodes.order_all(&Order::Signal(signal as i32))
             }
-            Signal::SIGTSTP => {
-                self.nodes.order_all(&Order::Signal(libc::SIGTSTP));
-                self.nodes.flush();
-                let _ = raise(Signal::SIGSTOP);
-                self.nodes.order_all(&Order::Signal(libc::SIGCONT));
-            }
+            Signal::SIGCONT => self.nodes.resume(),
             _ if self.is_ending => self.abandon(Signal::SIGKILL, Duration::ZERO),
             _ => {
                 self.verdict = Some(Failure::of_signal(signal));
@@ -285,12 +344,13 @@ impl Head {
             }
         }
         self.jobs.retain(|_, job| !job.is_over());
-        if let Some((_, limit)) = self.timeout.take_if(|(end, _)| *end <= Instant::now()) {
+        self.suspension.take_if(|suspension| suspension.conclude(&self.nodes));
+        if let Some((_, limit)) = self.timeout.take_if(|(end, _)| *end <= clock::now()) {
             self.inquire(Some(Failure::of_timeout(limit)));
         }
         if let Some(inquiry) = self.inquiry.take_if(|inquiry| inquiry.is_complete()) {
             if !self.is_ending && !self.jobs.is_empty() {
-                tell(inquiry.report());
+                self.printer.say(inquiry.report());
             }
             if let Some(failure) = inquiry.sequel {
                 self.fail(failure);
@@ -304,7 +364,7 @@ impl Head {
         let ranks = self
             .jobs
             .iter()
-            .flat_map(|(&job, state)| state.running().map(move |rank| RankId { job, rank }));
+            .flat_map(|(&job, state)| state.open().map(move |rank| RankId { job, rank }));
         let inquiry = self.inquiry.get_or_insert_with(|| Inquiry::new(ranks));
         inquiry.sequel = inquiry.sequel.take().or(sequel);
         self.nodes.order_all(&Order::Inspect);
@@ -320,7 +380,8 @@ impl Head {
 
     /// Ends every job, and leaves soon even if an agent or the reader of our output is stuck.
     fn abandon(&mut self, signal: Signal, grace: Duration) {
-        self.last_moment = Some(Instant::now() + grace + LAST_WORDS);
+        let grace = if self.jobs.is_empty() { Duration::ZERO } else { grace };
+        self.last_moment = Some(clock::now() + grace + LAST_WORDS);
         self.end_all(signal, grace);
     }
 

@@ -1,32 +1,28 @@
-//! The head's agents. Each has one thread that writes its orders and one that reads its reports.
+//! The head's agents. Giving one an order never blocks, and its reports come as events.
 
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::sync::mpsc;
 
 use ferrule_base::host_name;
 
 use super::Event;
 use super::output::Printer;
 use super::remote::{Call, Reach};
-use crate::mpiexec::link::{self, Receiver, Sender};
+use crate::mpiexec::agent::Agent;
+use crate::mpiexec::hosts;
 use crate::mpiexec::protocol::{Order, Report};
-use crate::mpiexec::{agent, hosts};
 
 pub type NodeIndex = u32;
 
-enum Outgoing {
-    Order(Order),
-    /// Dropped once all that came before is written.
-    Receipt(#[expect(dead_code, reason = "its drop is the signal")] mpsc::Sender<()>),
-}
+/// The way to an agent. If it is broken, `Event::Left` follows.
+type Orders = Box<dyn Fn(Order)>;
 
 struct Node {
     name: String,
     /// `None` once the agent has left.
-    orders: Option<mpsc::Sender<Outgoing>>,
+    orders: Option<Orders>,
     /// `None` for the local agent.
     call: Option<Call>,
 }
@@ -38,11 +34,19 @@ pub struct Nodes {
     reach: Reach,
     mailbox: mpsc::Sender<Event>,
     printer: Printer,
+    is_suspended: bool,
 }
 
 impl Nodes {
     pub fn new(reach: Reach, mailbox: mpsc::Sender<Event>, printer: Printer) -> Self {
-        Self { nodes: Vec::new(), by_name: HashMap::new(), reach, mailbox, printer }
+        Self {
+            nodes: Vec::new(),
+            by_name: HashMap::new(),
+            reach,
+            mailbox,
+            printer,
+            is_suspended: false,
+        }
     }
 
     pub fn name(&self, node: NodeIndex) -> &str {
@@ -72,18 +76,13 @@ impl Nodes {
     /// `request` is a socket on which a spawn request waits.
     pub fn start_local(&mut self, request: Option<UnixStream>) -> NodeIndex {
         self.add(host_name(), |relay| {
-            let (ours, theirs) = UnixStream::pair()?;
-            let mut reports = Receiver::new(ours.try_clone()?, None);
-            let agent =
-                std::thread::Builder::new().spawn(|| agent::serve_locally(theirs, request))?;
-            relay.in_thread(move |relay| {
-                relay.pass_on(&mut reports);
-                match agent.join() {
-                    Ok(Err(error)) => format!("{error:#}"),
-                    _ => "its local agent has ended".to_owned(),
-                }
+            let agent = Agent::new(request)?;
+            let mailbox = agent.mailbox();
+            relay.in_thread(|relay| match agent.run(|report| relay.pass_on(report)) {
+                Ok(_) => "its local agent has ended".to_owned(),
+                Err(error) => format!("{error:#}"),
             })?;
-            Ok((Sender::new(ours), None))
+            Ok((Box::new(move |order| mailbox.order(order)), None))
         })
     }
 
@@ -91,26 +90,25 @@ impl Nodes {
         let command = self.reach.command(host);
         self.add(host, |relay| {
             let (call, orders, line) = Call::dial(host, command?)?;
-            relay.in_thread(|relay| line.converse(|reports| relay.pass_on(reports)))?;
-            Ok((orders, Some(call)))
+            relay.in_thread(|relay| line.converse(|report| relay.pass_on(report)))?;
+            Ok((Box::new(move |order| drop(orders.send(order))), Some(call)))
         })
     }
 
     fn add(
         &mut self,
         name: &str,
-        start: impl FnOnce(Relay) -> io::Result<(Sender<Order>, Option<Call>)>,
+        start: impl FnOnce(Relay) -> io::Result<(Orders, Option<Call>)>,
     ) -> NodeIndex {
         let node = self.nodes.len() as NodeIndex;
         let relay = Relay { node, mailbox: self.mailbox.clone(), printer: self.printer.clone() };
-        let (orders, queue) = mpsc::channel();
-        let started = start(relay).and_then(|(link, call)| {
-            std::thread::Builder::new().spawn(move || write_orders(link, &queue)).map(|_| call)
-        });
-        let call = started.unwrap_or_else(|error| {
+        let (orders, call) = start(relay).unwrap_or_else(|error| {
             let _ = self.mailbox.send(Event::Left(node, format!("cannot reach {name}: {error}")));
-            None
+            (Box::new(drop), None)
         });
+        if self.is_suspended {
+            orders(Order::Suspend);
+        }
         self.nodes.push(Node { name: name.to_owned(), orders: Some(orders), call });
         self.by_name.insert(name.to_owned(), node);
         node
@@ -118,8 +116,7 @@ impl Nodes {
 
     pub fn order(&self, node: NodeIndex, order: Order) {
         if let Some(orders) = &self.nodes[node as usize].orders {
-            // If the link is broken, `Event::Left` follows.
-            let _ = orders.send(Outgoing::Order(order));
+            orders(order);
         }
     }
 
@@ -131,14 +128,17 @@ impl Nodes {
         (0..self.nodes.len()).for_each(|node| self.order(node as NodeIndex, order.clone()));
     }
 
-    /// Waits briefly until all orders so far are on their way.
-    pub fn flush(&self) {
-        let (receipt, all_dropped) = mpsc::channel();
-        for orders in self.nodes.iter().filter_map(|node| node.orders.as_ref()) {
-            let _ = orders.send(Outgoing::Receipt(receipt.clone()));
-        }
-        drop(receipt);
-        let _ = all_dropped.recv_timeout(Duration::from_secs(1));
+    /// Has every rank stopped, and returns the agents that will report when they have.
+    pub fn suspend(&mut self) -> Vec<NodeIndex> {
+        self.is_suspended = true;
+        self.order_all(&Order::Suspend);
+        let is_up = |node: &Node| node.orders.is_some() && !node.call.iter().any(Call::is_ringing);
+        (0..).zip(&self.nodes).filter(|(_, node)| is_up(node)).map(|(index, _)| index).collect()
+    }
+
+    pub fn resume(&mut self) {
+        self.is_suspended = false;
+        self.order_all(&Order::Resume);
     }
 
     /// Stops calling the hosts that have not answered yet.
@@ -146,9 +146,9 @@ impl Nodes {
         self.nodes.iter().filter_map(|node| node.call.as_ref()).for_each(Call::give_up);
     }
 
-    pub fn finish(&self) {
+    pub fn finish(&self, kill_leftovers: bool) {
         self.give_up_calls();
-        self.order_all(&Order::Finish);
+        self.order_all(&Order::Finish { kill_leftovers });
     }
 
     pub fn has_left(&mut self, node: NodeIndex) {
@@ -159,17 +159,6 @@ impl Nodes {
 
     pub fn have_left(&self) -> bool {
         self.nodes.iter().all(|node| node.orders.is_none())
-    }
-}
-
-fn write_orders(mut link: Sender<Order>, queue: &mpsc::Receiver<Outgoing>) -> io::Result<()> {
-    loop {
-        match queue.recv_timeout(link::heartbeat(link::patience())) {
-            Ok(Outgoing::Order(order)) => link.send(Some(&order))?,
-            Ok(Outgoing::Receipt(_)) => {}
-            Err(RecvTimeoutError::Timeout) => link.send(None)?,
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
-        }
     }
 }
 
@@ -187,17 +176,13 @@ impl Relay {
         std::thread::Builder::new().spawn(run).map(drop)
     }
 
-    /// Returns how the link ended.
-    fn pass_on(&self, reports: &mut Receiver<Report>) -> io::Error {
-        loop {
-            match reports.receive() {
-                Ok(None) => {}
-                Ok(Some(Report::Output { rank, stream, bytes })) => {
-                    self.printer.print(rank, stream, bytes)
-                }
-                Ok(Some(report)) => drop(self.mailbox.send(Event::Report(self.node, report))),
-                Err(error) => return error,
+    fn pass_on(&self, report: Report) {
+        match report {
+            Report::Output { rank, stream, bytes } => {
+                self.printer.print(self.node, rank, stream, bytes)
             }
+            Report::Notice(message) => self.printer.say(message),
+            report => drop(self.mailbox.send(Event::Report(self.node, report))),
         }
     }
 }

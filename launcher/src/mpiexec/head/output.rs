@@ -1,18 +1,20 @@
 //! Printing the ranks' output, so that lines of different ranks never mix.
 //!
-//! The queue to the printing thread is short: a slow reader slows the ranks, and nothing piles up.
+//! Each stream has a thread of its own, unless both lead to one place. No queue here ever blocks.
+//! It is the agents that stop reading a stream when its window is used up, so a slow reader stalls
+//! only the ranks that write to that stream.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
-
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use std::time::Duration;
 
 use super::Event;
-use crate::mpiexec::protocol::{RankId, Stream};
+use super::node::NodeIndex;
+use crate::mpiexec::clock::{self, TICK};
+use crate::mpiexec::protocol::{OUTPUT_WINDOW, RankId, Stream, output_cost};
+use crate::mpiexec::{own_line, stdio};
 
 /// An unfinished line is shown once it is this long, or this old: it may be a prompt.
 const MOST_HELD: usize = 1 << 20;
@@ -20,82 +22,139 @@ const HOLD_FOR_TERMINAL: Duration = Duration::from_millis(200);
 const HOLD_FOR_FILE: Duration = Duration::from_secs(5);
 
 enum Task {
-    Print(RankId, Stream, Vec<u8>),
-    Finish,
+    Print(NodeIndex, RankId, Vec<u8>),
+    Say(String),
+    Flush,
 }
 
+/// The queue of each stream.
 #[derive(Clone)]
-pub struct Printer(mpsc::SyncSender<Task>);
+pub struct Printer([mpsc::Sender<(Stream, Task)>; 2]);
 
 impl Printer {
     /// With `one_writer`, nothing is held back.
-    pub fn start(label: bool, one_writer: bool, mailbox: mpsc::Sender<Event>) -> Self {
-        let (tasks, queue) = mpsc::sync_channel(16);
+    pub fn start(label: bool, one_writer: bool, mailbox: &mpsc::Sender<Event>) -> io::Result<Self> {
         let hold = match (one_writer, io::stdout().is_terminal()) {
             (true, _) => Duration::ZERO,
             (false, true) => HOLD_FOR_TERMINAL,
             (false, false) => HOLD_FOR_FILE,
         };
-        std::thread::spawn(move || {
-            print(&queue, [(); 2].map(|()| Lines::new(label, hold)), &mailbox);
-            let _ = mailbox.send(Event::Printed);
-        });
-        Self(tasks)
+        let start = || {
+            let (tasks, queue) = mpsc::channel();
+            let writer = |stream| Writer {
+                stream,
+                lines: Lines::new(label, hold),
+                printed: HashMap::new(),
+                has_failed: false,
+                mailbox: mailbox.clone(),
+            };
+            let writers = [Stream::Out, Stream::Err].map(writer);
+            std::thread::Builder::new().spawn(move || print(&queue, writers)).map(|_| tasks)
+        };
+        let out = start()?;
+        let err = if stdio::outputs_are_joined() { out.clone() } else { start()? };
+        Ok(Self([out, err]))
     }
 
-    /// Waits while the queue is full. Empty `bytes` end the stream.
-    pub fn print(&self, rank: RankId, stream: Stream, bytes: Vec<u8>) {
-        let _ = self.0.send(Task::Print(rank, stream, bytes));
+    /// Empty `bytes` end the rank's stream.
+    pub fn print(&self, node: NodeIndex, rank: RankId, stream: Stream, bytes: Vec<u8>) {
+        self.queue(stream, Task::Print(node, rank, bytes));
     }
 
-    /// `Event::Printed` follows.
-    pub fn finish(&self) {
-        let tasks = self.0.clone();
-        if let Err(mpsc::TrySendError::Full(task)) = tasks.try_send(Task::Finish) {
-            std::thread::spawn(move || drop(tasks.send(task)));
-        }
+    /// Prints a line of our own.
+    pub fn say(&self, message: impl std::fmt::Display) {
+        self.queue(Stream::Err, Task::Say(own_line(message)));
+    }
+
+    /// Prints unfinished lines too. `Event::Flushed` follows.
+    pub fn flush(&self, stream: Stream) {
+        self.queue(stream, Task::Flush);
+    }
+
+    fn queue(&self, stream: Stream, task: Task) {
+        self.0[stream as usize].send((stream, task)).expect("the thread outlives every sender");
     }
 }
 
-fn print(queue: &mpsc::Receiver<Task>, mut streams: [Lines; 2], mailbox: &mpsc::Sender<Event>) {
-    let mut is_last = false;
-    while !is_last {
-        let due = streams.iter().filter_map(Lines::due).min();
-        match queue.recv_timeout(
-            due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now())),
-        ) {
-            Ok(Task::Print(rank, stream, bytes)) => streams[stream as usize].add(rank, &bytes),
+fn print(queue: &mpsc::Receiver<(Stream, Task)>, mut writers: [Writer; 2]) {
+    loop {
+        let is_holding = writers.iter().any(|writer| !writer.lines.held.is_empty());
+        let before = clock::now();
+        let next = queue.recv_timeout(if is_holding { TICK } else { Duration::MAX });
+        let waited = clock::now() - before;
+        writers.iter_mut().for_each(|writer| writer.lines.waited += waited);
+        match next {
+            Ok((stream, task)) => writers[stream as usize].perform(task),
             Err(RecvTimeoutError::Timeout) => {}
-            Ok(Task::Finish) | Err(RecvTimeoutError::Disconnected) => is_last = true,
+            Err(RecvTimeoutError::Disconnected) => return,
         }
-        let [out, err] = streams.each_mut().map(|lines| lines.take(is_last));
-        if let Err(error) = write_all(io::stdout().as_fd(), &out) {
-            let _ = mailbox.send(Event::OutputRefused(error.into()));
-        }
-        let _ = write_all(io::stderr().as_fd(), &err);
+        writers.iter_mut().for_each(|writer| writer.write(false));
     }
 }
 
-/// Also works on a descriptor that someone else has made non-blocking.
-fn write_all(fd: BorrowedFd, mut bytes: &[u8]) -> nix::Result<()> {
-    while !bytes.is_empty() {
-        match nix::unistd::write(fd, bytes) {
-            Ok(len) => bytes = &bytes[len..],
-            Err(Errno::EAGAIN | Errno::EINTR) => {
-                let _ = poll(&mut [PollFd::new(fd, PollFlags::POLLOUT)], PollTimeout::NONE);
+/// Writes one of our streams.
+struct Writer {
+    stream: Stream,
+    lines: Lines,
+    /// The part of each node's window that has yet to be given back.
+    printed: HashMap<NodeIndex, usize>,
+    has_failed: bool,
+    mailbox: mpsc::Sender<Event>,
+}
+
+impl Writer {
+    fn perform(&mut self, task: Task) {
+        match task {
+            Task::Print(node, rank, bytes) => {
+                self.lines.add(rank, &bytes);
+                let printed = self.printed.entry(node).or_default();
+                *printed += output_cost(&bytes);
+                if *printed >= OUTPUT_WINDOW / 2 {
+                    let cost = std::mem::take(printed);
+                    self.post(Event::Printed { node, stream: self.stream, cost });
+                }
             }
-            Err(error) => return Err(error),
+            Task::Say(line) => self.lines.add_own(&line),
+            Task::Flush => {
+                self.write(true);
+                self.attempt(stdio::confirm_writes);
+                self.post(Event::Flushed(self.stream));
+            }
         }
     }
-    Ok(())
+
+    fn write(&mut self, everything: bool) {
+        let bytes = self.lines.take(everything);
+        self.attempt(|fd| stdio::write_all(fd, &bytes));
+    }
+
+    /// Reports the stream's first error.
+    fn attempt(&mut self, action: impl FnOnce(BorrowedFd) -> io::Result<()>) {
+        let result = match self.stream {
+            Stream::Out => action(io::stdout().as_fd()),
+            Stream::Err => action(io::stderr().as_fd()),
+        };
+        if let Err(error) = result
+            && !std::mem::replace(&mut self.has_failed, true)
+        {
+            self.post(Event::OutputRefused(self.stream, error));
+        }
+    }
+
+    fn post(&self, event: Event) {
+        // It fails only once the head has left.
+        let _ = self.mailbox.send(event);
+    }
 }
 
 /// Merges the ranks' shares of one stream.
 struct Lines {
     label: bool,
     hold: Duration,
+    /// How long we have waited for output. The time that a slow reader takes ages no line.
+    waited: Duration,
     /// Each rank's unfinished line, and when it is shown regardless.
-    held: BTreeMap<RankId, (Vec<u8>, Instant)>,
+    held: BTreeMap<RankId, (Vec<u8>, Duration)>,
     /// Whose unfinished line was shown last.
     open: Option<RankId>,
     merged: Vec<u8>,
@@ -103,11 +162,18 @@ struct Lines {
 
 impl Lines {
     fn new(label: bool, hold: Duration) -> Self {
-        Self { label, hold, held: BTreeMap::new(), open: None, merged: Vec::new() }
+        Self {
+            label,
+            hold,
+            waited: Duration::ZERO,
+            held: BTreeMap::new(),
+            open: None,
+            merged: Vec::new(),
+        }
     }
 
     fn add(&mut self, rank: RankId, bytes: &[u8]) {
-        let fresh = Instant::now() + self.hold;
+        let fresh = self.waited + self.hold;
         let (mut text, due) = self.held.remove(&rank).unwrap_or((Vec::new(), fresh));
         let finished =
             bytes.iter().rposition(|&byte| byte == b'\n').map(|end| text.len() + end + 1);
@@ -137,13 +203,14 @@ impl Lines {
         }
     }
 
-    fn due(&self) -> Option<Instant> {
-        self.held.values().map(|&(_, due)| due).min()
+    fn add_own(&mut self, line: &str) {
+        self.merged.extend(self.open.take().map(|_| b'\n'));
+        self.merged.extend(line.bytes());
     }
 
     /// What is ready to be written.
     fn take(&mut self, everything: bool) -> Vec<u8> {
-        let now = Instant::now();
+        let now = self.waited;
         let overdue = self.held.extract_if(.., |_, (_, due)| everything || *due <= now);
         for (rank, (text, _)) in Vec::from_iter(overdue) {
             self.show(rank, &text);

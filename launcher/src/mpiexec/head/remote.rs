@@ -13,11 +13,13 @@ use std::time::Duration;
 use ferrule_base::VERSION;
 use ferrule_base::settings::launch::SSH;
 use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-use crate::mpiexec::link::{self, Receiver, Sender};
+use crate::mpiexec::keepalive::Keepalive;
+use crate::mpiexec::link::{self, Receiver};
 use crate::mpiexec::protocol::{Order, Report};
-use crate::mpiexec::{AGENT_FLAG, signals};
+use crate::mpiexec::{AGENT_FLAG, clock, signals};
 
 /// What `srun` needs to find its job. The rest of Slurm's variables would act as options.
 const FOR_SRUN: [&str; 5] =
@@ -94,7 +96,7 @@ pub struct Line {
 }
 
 impl Call {
-    pub fn dial(host: &str, mut command: Command) -> io::Result<(Self, Sender<Order>, Line)> {
+    pub fn dial(host: &str, mut command: Command) -> io::Result<(Self, mpsc::Sender<Order>, Line)> {
         signals::detach(&mut command);
         let started =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -106,13 +108,25 @@ impl Call {
         else {
             unreachable!("all three are pipes");
         };
-        let mut orders = Sender::new(input);
+        let peer_timeout = link::peer_timeout();
+        let orders = link::sender(input, peer_timeout)?;
         // If this fails, the listener learns why.
-        let _ = orders.send(Some(&Order::Patience(link::patience())));
+        let _ = orders.send(Order::Hello { peer_timeout });
         let call =
             Self { group: Pid::from_raw(child.id() as i32), is_ringing: Arc::new(true.into()) };
-        let reports = Receiver::new(output, Some(link::patience()));
+        let reports = Receiver::new(output);
         Ok((call.clone(), orders, Line { host: host.to_owned(), call, child, reports, complaints }))
+    }
+
+    pub fn is_ringing(&self) -> bool {
+        self.is_ringing.load(Ordering::Relaxed)
+    }
+
+    /// Whether the kernel has stopped the command for using the terminal from the background.
+    fn wants_terminal(&self) -> bool {
+        let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        let status = waitid(Id::Pid(self.group), flags);
+        matches!(status, Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU)))
     }
 
     /// Hangs up, unless the agent answers soon. One that does is then seen off in good order.
@@ -130,15 +144,30 @@ impl Call {
 }
 
 impl Line {
-    /// Lets `listen` read the agent's reports until they end, and returns why they did.
-    pub fn converse(self, listen: impl FnOnce(&mut Receiver<Report>) -> io::Error) -> String {
+    /// Passes the agent's reports on until they end, and returns why they did.
+    pub fn converse(self, pass_on: impl Fn(Report)) -> String {
         let Self { host, call, mut child, mut reports, complaints } = self;
         let (sender, last_complaint) = mpsc::channel();
         std::thread::spawn(move || drop(sender.send(last_line(complaints))));
-        let version = reports.agent_version();
+        // A slow login or file server looks like a dead host, so `ssh` or `srun` judges which it is.
+        let peer_timeout = link::peer_timeout();
+        let mut notice_due = Some(clock::now() + peer_timeout);
+        let version = reports.agent_version(|| {
+            if notice_due.take_if(|due| *due <= clock::now()).is_some() {
+                let seconds = peer_timeout.as_secs();
+                pass_on(Report::Notice(format!("still waiting for {host} after {seconds} s")));
+            }
+            match call.wants_terminal() {
+                true => Err(io::Error::other("the login asks a question; it must need no answer")),
+                false => Ok(()),
+            }
+        });
         call.is_ringing.store(false, Ordering::Relaxed);
         let (what, error) = match version {
-            Ok(version) if version == VERSION => ("lost", listen(&mut reports)),
+            Ok(version) if version == VERSION => match listen(&mut reports, pass_on) {
+                Ok(()) => return format!("{host} has finished"),
+                Err(error) => ("lost", error),
+            },
             Ok(version) => (
                 "cannot use",
                 io::Error::other(format!("it has Ferrule {version}, and this host has {VERSION}")),
@@ -155,6 +184,19 @@ impl Line {
             false => error.to_string(),
         };
         format!("{what} {host}: {cause}")
+    }
+}
+
+/// Succeeds if the agent stays after the job, and so its `srun` must too.
+fn listen(reports: &mut Receiver<Report>, pass_on: impl Fn(Report)) -> io::Result<()> {
+    let keepalive = reports.keepalive.insert(Keepalive::new(link::peer_timeout())).clone();
+    loop {
+        match reports.receive()? {
+            // The job can run without it.
+            Report::Listening(invitation) => drop(keepalive.connect(invitation)),
+            Report::Staying => return Ok(()),
+            report => pass_on(report),
+        }
     }
 }
 

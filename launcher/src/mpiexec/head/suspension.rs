@@ -1,0 +1,61 @@
+//! Ctrl-Z: the ranks are stopped first, and then `mpiexec` itself.
+
+use std::io;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::Event;
+use super::node::{NodeIndex, Nodes};
+use crate::mpiexec::clock::{self, Time};
+use crate::mpiexec::signals;
+
+/// How long we wait for remote agents. Their orders are on the way, even if they do not answer.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
+
+/// Starts the thread that turns signals into events, and that stops this process.
+pub fn watch_signals(mailbox: mpsc::Sender<Event>) -> io::Result<()> {
+    let signals = signals::incoming()?;
+    let watch = move || {
+        for signal in signals {
+            if signal == Signal::SIGTSTP {
+                let (done, ranks_stopped) = mpsc::channel();
+                mailbox.send(Event::Suspend(done)).ok()?;
+                ranks_stopped.recv().ok()?;
+                signals::stop().ok()?;
+            } else {
+                mailbox.send(Event::Signal(signal)).ok()?;
+            }
+        }
+        Some(())
+    };
+    std::thread::Builder::new().spawn(watch).map(drop)
+}
+
+/// The wait for the agents to stop their ranks.
+pub struct Suspension {
+    awaited: Vec<NodeIndex>,
+    /// When only the local agent is still awaited. It would be stopped with us.
+    pub deadline: Option<Time>,
+    done: mpsc::Sender<()>,
+}
+
+impl Suspension {
+    pub fn start(nodes: &mut Nodes, done: mpsc::Sender<()>) -> Self {
+        Self { awaited: nodes.suspend(), deadline: Some(clock::now() + TIME_TO_ANSWER), done }
+    }
+
+    /// The node's ranks are stopped or gone.
+    pub fn note(&mut self, node: NodeIndex) {
+        self.awaited.retain(|&other| other != node);
+    }
+
+    /// Lets this process stop once the wait is over, and returns whether it is.
+    pub fn conclude(&mut self, nodes: &Nodes) -> bool {
+        if self.deadline.take_if(|deadline| *deadline <= clock::now()).is_some() {
+            self.awaited.retain(|&node| nodes.is_local(node));
+        }
+        self.awaited.is_empty() && self.done.send(()).is_ok()
+    }
+}

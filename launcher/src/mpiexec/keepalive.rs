@@ -1,0 +1,127 @@
+//! Telling a node that has vanished from a process that is only stopped.
+//!
+//! Both are silent. But a kernel answers TCP keep-alive probes even for a process that is stopped
+//! or frozen, so the head and each remote agent keep an idle connection for that purpose alone.
+//! Where none can be made, only the end of `ssh` or `srun` shows that a node is gone.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use ferrule_base::Nonce;
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::InterfaceFlags;
+use serde::{Deserialize, Serialize};
+use socket2::{SockRef, TcpKeepalive};
+
+/// How long each address is tried, in each round over all of them.
+const CONNECT_TIMEOUTS: [Duration; 3] =
+    [Duration::from_millis(250), Duration::from_secs(2), Duration::from_secs(10)];
+/// How long a caller may take to send its token.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How the head finds an agent's listener, and how the two know each other there.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Invitation {
+    addresses: Vec<IpAddr>,
+    port: u16,
+    head_token: Nonce,
+    agent_token: Nonce,
+}
+
+#[derive(Clone)]
+pub struct Keepalive {
+    /// The connection fails once the other kernel has not answered for this long.
+    pub timeout: Duration,
+    failed: Arc<OnceLock<Instant>>,
+}
+
+impl Keepalive {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, failed: Arc::default() }
+    }
+
+    /// When the connection failed, if it has.
+    pub fn failed(&self) -> Option<Instant> {
+        self.failed.get().copied()
+    }
+
+    /// The agent's side. It listens until the head has connected.
+    pub fn listen(&self) -> io::Result<Invitation> {
+        let anywhere: [SocketAddr; 2] =
+            [(Ipv6Addr::UNSPECIFIED, 0).into(), (Ipv4Addr::UNSPECIFIED, 0).into()];
+        let listener = TcpListener::bind(&anywhere[..])?;
+        let (addresses, port) = (own_addresses()?, listener.local_addr()?.port());
+        let (head_token, agent_token) = (Nonce::random(), Nonce::random());
+        let admit = move |mut caller: TcpStream| {
+            caller.set_read_timeout(Some(TOKEN_TIMEOUT))?;
+            expect(&caller, head_token)?;
+            caller.set_read_timeout(None)?;
+            caller.write_all(&agent_token.0).map(|()| caller)
+        };
+        self.watch(move || {
+            listener.incoming().map_while(Result::ok).find_map(|caller| admit(caller).ok())
+        })?;
+        Ok(Invitation { addresses, port, head_token, agent_token })
+    }
+
+    /// The head's side.
+    pub fn connect(&self, invitation: Invitation) -> io::Result<()> {
+        let Invitation { mut addresses, port, head_token, agent_token } = invitation;
+        // An address that both nodes have, as loopback's or Docker's, leads to this one.
+        let own = own_addresses()?;
+        if !addresses.iter().all(|address| own.contains(address)) {
+            addresses.retain(|address| !own.contains(address));
+        }
+        let call = move |address: IpAddr, limit| {
+            let mut socket = TcpStream::connect_timeout(&(address, port).into(), limit)?;
+            socket.write_all(&head_token.0)?;
+            expect(&socket, agent_token).map(|()| socket)
+        };
+        self.watch(move || {
+            CONNECT_TIMEOUTS
+                .into_iter()
+                .find_map(|limit| addresses.iter().find_map(|&address| call(address, limit).ok()))
+        })
+    }
+
+    /// Makes the connection in a thread, which then waits for it to fail.
+    fn watch(&self, open: impl FnOnce() -> Option<TcpStream> + Send + 'static) -> io::Result<()> {
+        let Self { timeout, failed } = self.clone();
+        let run = move || {
+            let Some(socket) = open().filter(|socket| probe(socket, timeout).is_ok()) else {
+                return;
+            };
+            // An orderly end means that the process has exited, which the link itself shows.
+            if io::copy(&mut &socket, &mut io::sink()).is_err() {
+                failed.get_or_init(Instant::now);
+            }
+        };
+        std::thread::Builder::new().spawn(run).map(drop)
+    }
+}
+
+fn probe(socket: &TcpStream, timeout: Duration) -> io::Result<()> {
+    // The kernel takes 1 to 32,767 s.
+    let interval = (timeout / 12).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+    let socket = SockRef::from(socket);
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))?;
+    socket.set_tcp_user_timeout(Some(timeout.min(Duration::from_millis(i32::MAX as u64))))
+}
+
+fn expect(mut socket: &TcpStream, token: Nonce) -> io::Result<()> {
+    let mut sent = Nonce([0; 16]);
+    socket.read_exact(&mut sent.0)?;
+    if sent == token { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+}
+
+fn own_addresses() -> io::Result<Vec<IpAddr>> {
+    let up = getifaddrs()?.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
+    let addresses = up.filter_map(|interface| interface.address).filter_map(|address| {
+        let v6 = address.as_sockaddr_in6().map(|v6| v6.ip());
+        let v6 = v6.filter(|v6| !v6.is_unicast_link_local()).map(IpAddr::from);
+        address.as_sockaddr_in().map(|v4| v4.ip().into()).or(v6)
+    });
+    Ok(addresses.collect())
+}
