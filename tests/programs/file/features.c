@@ -1,16 +1,7 @@
 /* Shared pointers, atomic mode, representations and errors of files. */
-#include "check.h"
-
-#define OK(call) CHECK_EQ(call, MPI_SUCCESS)
-#define IGNORE MPI_STATUS_IGNORE
+#include "file.h"
 
 static int rank, size;
-
-static MPI_File open_file(const char *path, int amode) {
-    MPI_File fh;
-    OK(MPI_File_open(MPI_COMM_WORLD, path, amode, MPI_INFO_NULL, &fh));
-    return fh;
-}
 
 static MPI_File scratch_file(MPI_Datatype etype, const char *datarep) {
     MPI_File fh = open_file("scratch", MPI_MODE_RDWR | MPI_MODE_CREATE | MPI_MODE_DELETE_ON_CLOSE);
@@ -155,10 +146,8 @@ static void a_program_can_define_a_representation(void) {
 }
 
 static void check_failure(int code, int expected, const char *path) {
-    char text[MPI_MAX_ERROR_STRING];
     CHECK_CLASS(code, expected);
-    MPI_Error_string(code, text, &(int){0});
-    CHECK(strstr(text, path));
+    CHECK(says(code, path));
 }
 
 static void every_rank_hears_of_a_failure(void) {
