@@ -11,6 +11,7 @@ use super::storage::{self, Storage};
 use super::{File, Inner};
 use crate::error::{Class, Result};
 use crate::runtime;
+use crate::session::Session;
 
 /// Every file that is still open is among these.
 static OPENED: Mutex<Vec<Weak<Inner>>> = Mutex::new(Vec::new());
@@ -94,25 +95,27 @@ impl File {
         Ok(())
     }
 
-    /// Has the end of MPI sync this file and report its failures, if it is still open then.
+    /// Has the end of MPI, or of its session, sync this file if it is still open then.
     pub(super) fn sync_at_finalize(&self) {
         static HOOK: Once = Once::new();
-        HOOK.call_once(|| runtime::at_finalize(sync_open_files));
+        HOOK.call_once(|| runtime::at_finalize(|| sync_open_files(None)));
         let mut opened = OPENED.lock();
         opened.retain(|file| file.strong_count() > 0);
         opened.push(Arc::downgrade(&self.0));
     }
 }
 
-fn sync_open_files() -> Result<()> {
-    let opened = std::mem::take(&mut *OPENED.lock());
+/// Does for the open files of a session, or of the world model, what [`File::sync`] does locally.
+pub(crate) fn sync_open_files(session: Option<&Session>) -> Result<()> {
+    let identity = |session: Option<&Session>| session.map(|session| Arc::as_ptr(&session.0));
+    let mut files = Vec::from_iter(OPENED.lock().iter().filter_map(Weak::upgrade).map(File));
+    files.retain(|file| identity(file.0.comm.session()) == identity(session));
     let sync = |file: File| {
         let Ok(storage) = file.storage() else { return Ok(()) };
         let settled = file.0.outstanding.settle();
         settled.and(file.0.sync_if_needed(&storage))
     };
-    let results = Vec::from_iter(opened.iter().filter_map(Weak::upgrade).map(File).map(sync));
-    results.into_iter().collect()
+    Vec::from_iter(files.into_iter().map(sync)).into_iter().collect()
 }
 
 impl Inner {

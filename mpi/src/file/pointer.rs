@@ -11,6 +11,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use ferrule_base::{JobId, host_name};
+use ferrule_engine::Error::PeerLost;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ use super::{Direction, Mode};
 use crate::bail;
 use crate::comm::Comm;
 use crate::error::Result;
+use crate::runtime::engine;
 
 /// Where the counter is in its file. A byte for each rank follows, which is zero or a mark.
 const COUNTER: Range<usize> = 0..size_of::<usize>();
@@ -147,7 +149,15 @@ impl SharedPointer {
 /// process holds a probe, leaves its mark, and then reads the marks. Of any two, at least one finds
 /// the other's mark, and it fails if it does not see the other's probe too.
 fn join_counter(path: &Path, comm: &Comm) -> Result<Storage> {
-    let (counter, rank) = (Storage::open(path, Mode::READ_WRITE, 0o600)?, comm.rank());
+    engine().progress();
+    let (loss, rank) = (engine().loss(comm.context()), comm.rank());
+    // After a death, a close waits for nobody, so it may have removed a counter that was in use.
+    let opened = Storage::open(path, Mode { create: loss.is_none(), ..Mode::READ_WRITE }, 0o600);
+    let counter = opened.map_err(|error| loss.clone().map_or(error, Into::into))?;
+    let is_dead = |other| {
+        let job = comm.members().get(other).job;
+        job != engine().id().job && matches!(&loss, Some(PeerLost(lost)) if lost.peer.job == job)
+    };
     counter.set_probe(rank, true)?;
     let mut marks = vec![0; comm.size() as usize];
     counter.access(Direction::Write, 0..COUNTER.end + marks.len(), Locking::Required, || {
@@ -158,13 +168,17 @@ fn join_counter(path: &Path, comm: &Comm) -> Result<Storage> {
         let mut unseen = None;
         for (other, &mark) in marked(ADMITTED).chain(marked(ARRIVED)) {
             if !counter.sees_probe(other)? {
-                unseen = Some(other);
+                unseen = if is_dead(other) { unseen } else { Some(other) };
             } else if mark == ADMITTED {
                 // That one has compared itself with the rest.
                 return leave(ADMITTED);
             }
         }
         let Some(other) = unseen else { return leave(ADMITTED) };
+        if let Some(loss) = &loss {
+            // That rank may have closed the file.
+            return Err(loss.clone().into());
+        }
         let (host, advice) = (host_name(), locks::ADVICE);
         bail!(
             Io,

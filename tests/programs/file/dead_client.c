@@ -27,7 +27,7 @@ static int open_files(void) {
 }
 
 /* Every call is made, whatever became of the one before. */
-static int use_file(MPI_Comm comm) {
+static int use_file(MPI_Comm comm, int is_server) {
     static int values[COUNT];
     int rank = rank_in(comm), failed = 0;
     MPI_File fh;
@@ -36,8 +36,11 @@ static int use_file(MPI_Comm comm) {
     if (MPI_File_open(comm, "shared.dat", CREATE | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &fh)) return 1;
     MPI_Type_create_resized(MPI_INT, 0, size_of(comm) * sizeof(int), &spaced);
     MPI_Type_commit(&spaced);
-    failed |= MPI_File_write_shared(fh, values, 1, MPI_INT, IGNORE);
+    /* A client may die with the shared pointer's lock, before the server has used the pointer. */
+    if (!is_server) OK(MPI_File_write_shared(fh, values, 1, MPI_INT, IGNORE));
     failed |= MPI_File_write_ordered(fh, values, 1, MPI_INT, IGNORE);
+    int code = MPI_File_write_shared(fh, values, 1, MPI_INT, IGNORE);
+    CHECK(code == MPI_SUCCESS || class_of(code) == MPI_ERR_PROC_ABORTED || (!failed && says(code, "has died")));
     OK(MPI_File_iwrite_at(fh, 0, values, COUNT, MPI_INT, &request));
     OK(MPI_Wait(&request, IGNORE));
     failed |= MPI_File_set_atomicity(fh, 1);
@@ -77,7 +80,7 @@ int main(int argc, char **argv) {
         /* The client may die before a rank of the server is out of this call. */
         failed = MPI_Intercomm_merge(inter, atoi(argv[2]), &both);
         if (!failed) {
-            failed = use_file(both);
+            failed = use_file(both, is_server);
             failed |= MPI_Barrier(both);
             MPI_Comm_free(&both);
             CHECK(both == MPI_COMM_NULL);
