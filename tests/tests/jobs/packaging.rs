@@ -46,7 +46,8 @@ mod slow {
     #[test]
     fn the_module_makes_a_foreign_binary_load_it() {
         need(&["environment-modules"]);
-        let script = r#"cc "$hello" -I"$moved/include" -L"$moved/lib" -lmpi -o hello
+        let script = r#"mkdir old; cp "$moved/lib/libmpi.so.12" old
+            cc "$hello" -I"$moved/include" old/* -Wl,--disable-new-dtags,-rpath,"$PWD/old" -o hello
             eval "$(MODULEPATH=$moved/share/modulefiles modulecmd bash load ferrule)"
             ldd hello; ./hello 1"#;
         with_moved_install(script).succeeds().prints("moved here/lib/libmpi.so.12");
