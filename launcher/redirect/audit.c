@@ -14,25 +14,17 @@
 static char answer[PATH_MAX + NAME_MAX + 1];
 static char *answer_name;
 
-static const char *file_name(const char *path)
-{
-    const char *name = path;
-    for (; *path; path++)
-        if (*path == '/')
-            name = path + 1;
-    return name;
-}
-
 static void find_own_folder(void)
 {
     struct contents maps = read_whole("/proc/self/maps");
     if (!maps.text)
         return;
+    size_t here = (size_t)find_own_folder;
     for (char *line = maps.text, *line_end; (line_end = find("\n", line)); line = line_end + 1) {
         *line_end = '\0';
         const char *field = line, *path = find("/", line);
         size_t start = parse_number(&field, 16), end = (field++, parse_number(&field, 16));
-        if (start <= (size_t)file_name && (size_t)file_name < end && path && line_end - path < PATH_MAX) {
+        if (start <= here && here < end && path && line_end - path < PATH_MAX) {
             append(answer, path);
             answer_name = (char *)file_name(answer);
         }

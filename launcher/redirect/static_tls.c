@@ -228,8 +228,9 @@ static bool holds(size_t start, size_t size, const char *text)
 static bool frees_libc(const struct link_map *library)
 {
     size_t names = dynamic_value(library, DT_STRTAB);
+    bool is_preloaded = find(file_name(library->l_name), variable("LD_PRELOAD="));
     /* The loader has added the base, where it can write to the dynamic section. */
-    return find(library->l_name, variable("LD_PRELOAD=")) && !is_under_valgrind() && names > library->l_addr &&
+    return is_preloaded && !is_under_valgrind() && names > library->l_addr &&
            holds(names, dynamic_value(library, DT_STRSZ), "__libc_freeres");
 }
 

@@ -63,6 +63,15 @@ static inline char *find(const char *part, const char *text)
     return NULL;
 }
 
+static inline const char *file_name(const char *path)
+{
+    const char *name = path;
+    for (; *path; path++)
+        if (*path == '/')
+            name = path + 1;
+    return name;
+}
+
 /* Returns the new end. */
 static inline char *append(char *end, const char *text)
 {
