@@ -53,11 +53,14 @@ pub fn examine(program: &Path, ours: &Path) -> Result<(String, bool)> {
     let name = program.display();
     let mut report = match Vec::from_iter(survey.abis.iter().copied()).join(", and ") {
         abis if !abis.is_empty() => format!("{name} needs {abis}.\n"),
-        _ if survey.foreign.is_empty() => {
+        _ if !survey.foreign.is_empty() => {
+            format!("{name} needs an MPI that Ferrule cannot replace.\n")
+        }
+        _ if !launched.not_found.is_empty() => format!("{name} lacks libraries.\n"),
+        _ => {
             let advice = "It is static, uses no MPI, or opens one at run time.";
             format!("{name} is linked with no MPI library. {advice}\n")
         }
-        _ => format!("{name} needs an MPI that Ferrule cannot replace.\n"),
     };
     for name in &survey.libraries {
         report += &format!("{name}\n  on its own it loads {}\n", describe(name, &alone, ours));
