@@ -1,6 +1,6 @@
 //! The three ways of using MPI from Fortran, and binaries that were built with other MPIs.
 
-use ferrule_tests::{Job, compile, mpiexec, prefix_with_all_abis, root};
+use ferrule_tests::{Job, compile, mpiexec, need, prefix, prefix_with_all_abis, root};
 
 #[test]
 fn the_header_works_in_fixed_form() {
@@ -44,22 +44,29 @@ mod slow {
 
     #[test]
     fn sentinels_of_other_mpis_work_wherever_the_caller_lives() {
-        for (peer, style) in [("mpich", "77"), ("openmpi", "77")] {
+        for (peer, style) in [("mpich", "77"), ("openmpi", "8")] {
             let job = sentinels(style).arg(root().join("tests/labs/peer")).args([peer, "mpifort"]);
             job.using(prefix_with_all_abis()).timeout(600).succeeds();
         }
     }
 
-    /// Unlike the peers' modules, Debian's can be read by its gfortran.
+    /// Unlike the modules of the MPICH peer, Debian's can be read by its gfortran.
     #[test]
-    fn sentinels_of_open_mpis_modules_work_wherever_the_caller_lives() {
-        let script = r#"
-            apt-get download -qq libopenmpi-dev && dpkg-deb -x libopenmpi-dev*.deb .
+    fn sentinels_of_debians_mpich_work_wherever_the_caller_lives() {
+        let script = r#"apt-get download -qq libmpich-dev && dpkg-deb -x libmpich-dev*.deb .
             modules=$(dirname "$(find . -name mpi_f08.mod | sed -n 1p)")
-            "$1" 8 gfortran -I"$modules" -Wl,--no-as-needed,-rpath,"$2" "$2"/libmpi{_mpifh,}.so.40"#;
+            "$1" 8 gfortran -I"$modules" -Wl,--no-as-needed,-rpath,"$2" "$2"/libmpi{chfort,}.so.12"#;
         let job = Job::shell(script).arg(root().join("tests/programs/fortran/plugins/run"));
-        let prefix = prefix_with_all_abis();
-        job.arg(prefix.join("lib")).using(prefix).succeeds();
+        job.arg(prefix().join("lib")).succeeds();
+    }
+
+    #[test]
+    fn valgrind_sees_no_fault_in_a_plugin() {
+        need(&["valgrind"]);
+        let built = sentinels("8").arg("mpifort").succeeds();
+        let job = mpiexec(2, "valgrind").args(["-q", "--error-exitcode=9", "./host"]);
+        let job = job.args(["local", "./start.so", "closed", "./hidden.so"]);
+        job.in_folder(built.folder()).succeeds();
     }
 
     #[test]

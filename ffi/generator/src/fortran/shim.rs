@@ -147,6 +147,17 @@ fn handle(procedure: &Procedure, p: &Parameter, object: &Object) -> Adapter {
         (true, true, _) => value(p, &format!("*f_{name}")),
         (true, false, _) => Adapter::passing(format!("f_{name}")),
         (false, true, _) => value(p, &to_c(&format!("*f_{name}"))),
+        // Valgrind would report a look at the variable, which has no value yet.
+        (false, false, None) if matches!(p.direction, Direction::Out | Direction::Maybe) => {
+            Adapter {
+                before: format!("    let mut {name} = usize::MAX;\n"),
+                argument: format!("&raw mut {name}"),
+                after: format!(
+                    "    if {name} != usize::MAX {{ *f_{name} = {}; }}\n",
+                    to_fortran(name)
+                ),
+            }
+        }
         (false, false, None) => Adapter {
             before: format!("    let mut {name} = {};\n", to_c(&format!("*f_{name}"))),
             argument: format!("&raw mut {name}"),
