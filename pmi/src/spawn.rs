@@ -10,7 +10,8 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_base::settings::launch::MPIEXEC;
 use nix::errno::Errno;
@@ -23,6 +24,9 @@ use crate::{Error, Launcher, Result, environment, framed};
 
 /// Makes `mpiexec` serve the one request on its standard input.
 pub const SERVE_FLAG: &str = "--internal-spawn";
+
+/// The exit status of such an `mpiexec` if it could not write the children's output.
+pub const OUTPUT_LOST: u8 = 74;
 
 /// One program of a spawned job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -63,6 +67,8 @@ pub struct Children {
 
 /// Each `mpiexec` that this process started. It ends its job when the socket closes.
 static LAUNCHERS: Mutex<Vec<(Child, UnixStream)>> = Mutex::new(Vec::new());
+/// Whether one of those has ended with [`OUTPUT_LOST`].
+static HAS_LOST_OUTPUT: AtomicBool = AtomicBool::new(false);
 
 /// Asks for the processes, and does not wait for them.
 pub fn start(launcher: &Launcher, request: &Request) -> Result<Children> {
@@ -80,7 +86,9 @@ pub fn start(launcher: &Launcher, request: &Request) -> Result<Children> {
 }
 
 fn start_launcher() -> Result<Children> {
-    LAUNCHERS.lock().retain_mut(|(launcher, _)| matches!(launcher.try_wait(), Ok(None)));
+    LAUNCHERS.lock().retain_mut(|(launcher, _)| {
+        launcher.try_wait().is_ok_and(|status| status.map(note_end).is_none())
+    });
     let path = MPIEXEC.get().clone().or_else(installed_mpiexec).unwrap_or("mpiexec".into());
     let start = || {
         let (socket, theirs) = UnixStream::pair()?;
@@ -137,11 +145,17 @@ impl Drop for Children {
 }
 
 /// Waits for the jobs that run under an `mpiexec` of this process's own, as they end with it.
-pub fn wait_for_launchers() {
+/// Returns whether all their output was written.
+pub fn wait_for_launchers() -> bool {
     for (mut launcher, _socket) in std::mem::take(&mut *LAUNCHERS.lock()) {
         // It fails only if the program has collected the child itself.
-        let _ = launcher.wait();
+        let _ = launcher.wait().map(note_end);
     }
+    !HAS_LOST_OUTPUT.load(Ordering::Relaxed)
+}
+
+fn note_end(status: ExitStatus) {
+    HAS_LOST_OUTPUT.fetch_or(status.code() == Some(OUTPUT_LOST.into()), Ordering::Relaxed);
 }
 
 /// The port on which this job's parents wait, if it was spawned.

@@ -109,8 +109,11 @@ fn launch(apps: Vec<App>, ours: &[u8]) -> Result<Vec<u8>> {
 
 /// A foreign launcher ends our descendants with us, so a parent that ends well stays for them.
 extern "C" fn wait_for_children() {
-    if is_finalized() {
-        spawn::wait_for_launchers();
+    if is_finalized() && !spawn::wait_for_launchers() {
+        // Our exit status is the only one that the user sees.
+        // SAFETY: when an exit handler calls `exit`, glibc runs the other handlers and takes the
+        // later status.
+        unsafe { libc::exit(1) };
     }
 }
 

@@ -249,6 +249,15 @@ time_spent_stopped_does_not_count() {
   ends_with 0
 }
 
+# The output is more than a pipe holds, and less than would stall the rank.
+a_finished_job_s_output_outlasts_its_time_limit() {
+  start_unread 1 --timeout 12 -n 1 sh -c 'seq 30000; touch written'
+  ./await written && sleep 16 && touch read
+  ends_with 0
+  wait "$reader"
+  seq 30000 | cmp received
+}
+
 # Rank 1 is stopped in MPI_Init's fence, and rank 0 arrives late there.
 a_stopped_or_late_rank_is_waited_for() {
   start -n 1 sh -c './await go; exec "$0"' "$HELLO" : -n 1 sh -c 'echo $$ >pid; exec "$0"' "$HELLO" >out

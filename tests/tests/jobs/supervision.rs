@@ -69,6 +69,19 @@ fn a_job_outlives_the_loss_of_its_error_output() {
     assert_eq!(Job::shell(line).fails().stdout, "result\n");
 }
 
+#[test]
+fn the_output_of_spawned_ranks_is_waited_for_and_its_loss_is_reported() {
+    for launcher in ["", "mpiexec -n 1"] {
+        let spawn = |rest: &str| {
+            let job = Job::shell(&format!(r#"{launcher} "$1" {rest}"#));
+            job.arg(compile("launch/parent.c")).arg(compile("launch/hello.c"))
+        };
+        spawn(r#"bash -c '"$0" > >(sleep 1.2; cat)' "$2""#).succeeds().prints("rank 0 of 1,");
+        let outcome = spawn(r#"sh -c '"$0" >&2' "$2" 2>/dev/full"#).fails();
+        assert_eq!((outcome.status.code(), &outcome.stdout[..]), (Some(1), "spawned\n"));
+    }
+}
+
 /// Stands in for `ssh`, and runs the agent on this machine.
 const HERE: &str = r#"shift; eval "$*""#;
 
@@ -93,8 +106,16 @@ mod slow {
         a_slow_reader_delays_no_ending,
         a_slow_reader_gets_whole_lines,
         a_stopped_or_late_rank_is_waited_for,
-        time_spent_stopped_does_not_count,
     );
+
+    #[test]
+    fn the_time_limit_counts_only_the_running_job() {
+        let names = [
+            "time_spent_stopped_does_not_count",
+            "a_finished_job_s_output_outlasts_its_time_limit",
+        ];
+        cases("local", &names).succeeds();
+    }
 
     mod lab {
         use ferrule_tests::needs_root;

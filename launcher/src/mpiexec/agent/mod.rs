@@ -12,7 +12,6 @@ mod pmi;
 mod process;
 mod program;
 mod rank;
-mod redirect;
 mod remote;
 mod spawn;
 

@@ -10,8 +10,8 @@ use ferrule_pmi::environment;
 use nix::unistd::{AccessFlags, access};
 
 use super::process::Environment;
-use super::redirect;
 use crate::mpiexec::protocol::{Fate, Launch, Program};
+use crate::redirect;
 
 /// A program as this node runs it.
 pub struct Executable {
@@ -45,8 +45,7 @@ fn resolve(program: &Program) -> Result<Executable, Fate> {
     env.insert("PWD".into(), wdir.clone().into());
     let path = find(program, &wdir, &env)
         .ok_or_else(|| cannot_run(&program.name, 127, "no such program"))?;
-    let arguments = program.args.iter().map(|argument| wdir.join(argument));
-    redirect::to_ferrule([path.clone()].into_iter().chain(arguments), &mut env);
+    redirect::to_ferrule(&mut env);
     Ok(Executable { path, wdir, env })
 }
 

@@ -24,6 +24,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
+use ferrule_pmi::spawn::OUTPUT_LOST;
 use nix::sys::signal::Signal;
 
 use self::failure::{Failure, Weight};
@@ -80,7 +81,8 @@ pub fn serve_spawn() -> Result<u8> {
     let mut head = Head::new(Planner::new(&options)?, &options, false)?;
     head.serves_stranger = true;
     head.nodes.start_local(Some(io::stdin().as_fd().try_clone_to_owned()?.into()));
-    Ok(head.run())
+    let status = head.run();
+    Ok(if head.has_lost_data { OUTPUT_LOST } else { status.min(1) })
 }
 
 struct Head {
@@ -136,10 +138,12 @@ impl Head {
         })
     }
 
-    fn run(mut self) -> u8 {
+    fn run(&mut self) -> u8 {
         self.work_until(|head| head.jobs.is_empty() && (head.is_ending || !head.awaits_stranger()));
         self.nodes.finish(self.is_ending);
         self.work_until(|head| head.nodes.have_left());
+        // A job that has ended well in time keeps its output, however slow the reader.
+        self.timeout.take_if(|_| !self.is_ending);
         self.flush(Stream::Out);
         self.flush(Stream::Err);
         self.tell_verdict();
@@ -148,7 +152,7 @@ impl Head {
         self.tell_verdict();
         self.last_moment = self.last_moment.map(|last| last.max(clock::now() + LAST_LINE));
         self.work_until(|head| head.flushes[Stream::Err as usize] == 0);
-        self.verdict.map_or(0, |failure| failure.status).max(self.has_lost_data.into())
+        self.verdict.as_ref().map_or(0, |failure| failure.status).max(self.has_lost_data.into())
     }
 
     fn flush(&mut self, stream: Stream) {
