@@ -1,26 +1,48 @@
-//! A mutex that costs nothing in a program whose threads take turns.
+//! A mutex that costs next to nothing in a program whose threads take turns.
+//!
+//! While they do, a holder only sets a flag in the lock, with plain stores. Another thread may turn
+//! locking on at any moment. The holder stores the flag and then loads `THREADED`; that thread stores
+//! `THREADED` and has every thread pass a barrier. So either the holder sees the change and takes the
+//! mutex, or whoever takes the mutex afterwards sees the flag and waits for it to clear.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence};
+use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use ferrule_transports::shm::barrier;
+use parking_lot::lock_api::RawMutex as _;
+use parking_lot::{Mutex, RawMutex};
+
+/// Where the kernel refuses `membarrier`, a store has long left its processor's buffer after this.
+const STORES_ARE_VISIBLE: Duration = Duration::from_millis(20);
 
 static THREADED: AtomicBool = AtomicBool::new(true);
+/// Whether [`allow_threads`] was called. Changes of `THREADED` are made under this lock.
+static THREADED_FOR_GOOD: Mutex<bool> = Mutex::new(false);
 
-/// Turns every [`Lock`] in the process into a plain cell.
+/// Turns every [`Lock`] in the process into a plain cell, unless [`allow_threads`] was called.
 ///
 /// # Safety
-/// Until [`allow_threads`], no lock may be taken while a guard of it exists, and threads that use
-/// the same lock must synchronise by other means.
+/// No guard may exist now. Until [`allow_threads`] returns, no lock may be taken while a guard of it
+/// exists, and threads that use the same lock must synchronise by other means.
 pub unsafe fn serialize_threads() {
-    THREADED.store(false, Relaxed);
+    let for_good = THREADED_FOR_GOOD.lock();
+    THREADED.store(*for_good, Relaxed);
 }
 
-/// Makes every [`Lock`] lock, as it does at the start.
+/// Makes every [`Lock`] lock from now on, even one that another thread holds as a plain cell.
 pub fn allow_threads() {
-    THREADED.store(true, Relaxed);
+    let mut for_good = THREADED_FOR_GOOD.lock();
+    *for_good = true;
+    if !is_threaded() {
+        THREADED.store(true, SeqCst);
+        if !(barrier::register() && barrier::heavy(true)) {
+            std::thread::sleep(STORES_ARE_VISIBLE);
+        }
+    }
 }
 
 /// Whether a [`Lock`] locks.
@@ -28,37 +50,67 @@ pub fn is_threaded() -> bool {
     THREADED.load(Relaxed)
 }
 
-#[derive(Debug, Default)]
 pub struct Lock<T> {
-    mutex: Mutex<()>,
+    mutex: RawMutex,
+    is_held_as_cell: AtomicBool,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the mutex, or else the caller of `serialize_threads`, admits one guard at a time.
+// SAFETY: the mutex, or else the caller of `serialize_threads`, admits one guard at a time. The
+// module's comment covers the change from the second to the first.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 pub struct Guard<'a, T> {
-    value: &'a mut T,
-    _held: Option<MutexGuard<'a, ()>>,
+    lock: &'a Lock<T>,
+    has_mutex: bool,
+    /// It lends the value, and stays in its thread.
+    marker: PhantomData<(&'a mut T, *const ())>,
+}
+
+impl<T: Default> Default for Lock<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T> std::fmt::Debug for Lock<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lock").finish_non_exhaustive()
+    }
 }
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self { mutex: Mutex::new(()), value: UnsafeCell::new(value) }
+        let is_held_as_cell = AtomicBool::new(false);
+        Self { mutex: RawMutex::INIT, is_held_as_cell, value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        let held = if is_threaded() {
-            std::hint::cold_path();
-            Some(self.mutex.lock())
-        } else if cfg!(debug_assertions) {
-            Some(self.mutex.try_lock().expect("a lock is taken twice below MPI_THREAD_MULTIPLE"))
-        } else {
-            None
-        };
-        // SAFETY: see `Sync` above.
-        Guard { value: unsafe { &mut *self.value.get() }, _held: held }
+        if !is_threaded() {
+            debug_assert!(
+                !self.is_held_as_cell.load(Relaxed),
+                "a lock is taken twice below MPI_THREAD_MULTIPLE"
+            );
+            self.is_held_as_cell.store(true, Relaxed);
+            compiler_fence(SeqCst);
+            if !is_threaded() {
+                return Guard { lock: self, has_mutex: false, marker: PhantomData };
+            }
+            self.is_held_as_cell.store(false, Release);
+        }
+        std::hint::cold_path();
+        self.lock_mutex()
+    }
+
+    /// Locks at every thread level. A lock that any thread may need must always be taken this way.
+    #[inline(always)]
+    pub fn lock_mutex(&self) -> Guard<'_, T> {
+        self.mutex.lock();
+        while self.is_held_as_cell.load(Acquire) {
+            std::thread::yield_now();
+        }
+        Guard { lock: self, has_mutex: true, marker: PhantomData }
     }
 
     pub fn get_mut(&mut self) -> &mut T {
@@ -70,18 +122,33 @@ impl<T> Lock<T> {
     }
 }
 
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.has_mutex {
+            std::hint::cold_path();
+            // SAFETY: this guard holds the mutex.
+            unsafe { self.lock.mutex.unlock() };
+        } else {
+            self.lock.is_held_as_cell.store(false, Release);
+        }
+    }
+}
+
 impl<T> Deref for Guard<'_, T> {
     type Target = T;
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        self.value
+        // SAFETY: see `Sync` above.
+        unsafe { &*self.lock.value.get() }
     }
 }
 
 impl<T> DerefMut for Guard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        self.value
+        // SAFETY: see `Sync` above.
+        unsafe { &mut *self.lock.value.get() }
     }
 }

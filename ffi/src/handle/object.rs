@@ -61,6 +61,11 @@ impl Kind {
         }
     }
 
+    /// Whether any thread may make and free such objects at any time, whatever the thread level.
+    pub(super) const fn is_always_available(self) -> bool {
+        matches!(self, Self::Errhandler | Self::Info | Self::Session)
+    }
+
     /// Whether a program must free a handle as often as calls have returned it.
     pub(super) const fn is_shared(self) -> bool {
         matches!(self, Self::Datatype | Self::Errhandler)

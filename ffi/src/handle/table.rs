@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use ferrule::error;
 use ferrule::error::Result;
-use ferrule_engine::Lock;
+use ferrule_engine::{Guard, Lock};
+use parking_lot::Mutex;
 
 use super::Object;
 use crate::failure::Owner;
@@ -49,7 +50,8 @@ pub struct Table<T: 'static> {
     cache: [AtomicPtr<Slot<T>>; 1 << CACHE_BITS],
     trivial: Option<T>,
     spare: Lock<Spare>,
-    named: Lock<Vec<&'static Slot<T>>>,
+    /// Any thread may need `MPI_COMM_SELF`, for its error handler.
+    named: Mutex<Vec<&'static Slot<T>>>,
 }
 
 struct Spare {
@@ -77,7 +79,7 @@ impl<T: Object> Table<T> {
             cache: [const { AtomicPtr::new(ptr::null_mut()) }; 1 << CACHE_BITS],
             trivial: T::TRIVIAL,
             spare: Lock::new(Spare { handles: Vec::new(), fresh: 0 }),
-            named: Lock::new(Vec::new()),
+            named: Mutex::new(Vec::new()),
         }
     }
 
@@ -141,7 +143,7 @@ impl<T: Object> Table<T> {
             std::mem::forget(object);
             return Ok(TRIVIAL);
         }
-        let mut spare = self.spare.lock();
+        let mut spare = self.spare();
         if let Some(handle) = object.alias().and_then(|alias| alias.get()) {
             if let Some(slot) = self.live(handle).filter(|_| T::KIND.is_shared()) {
                 slot.holders.store(slot.holders.load(Relaxed) + 1, Relaxed);
@@ -164,7 +166,7 @@ impl<T: Object> Table<T> {
     /// Returns the object if that was the last hold on a handle of ours.
     #[inline(always)]
     pub(crate) fn remove(&self, handle: usize) -> Option<T> {
-        let mut spare = self.spare.lock();
+        let mut spare = self.spare();
         let slot = self.live(handle)?;
         if T::KIND.is_shared() && slot.holders.load(Relaxed) > 1 {
             slot.holders.store(slot.holders.load(Relaxed) - 1, Relaxed);
@@ -176,6 +178,11 @@ impl<T: Object> Table<T> {
         object.alias().inspect(|alias| alias.set(0));
         spare.handles.push(handle.wrapping_add(1 << INDEX_BITS) | FIRST_HANDLE);
         Some(object)
+    }
+
+    #[inline(always)]
+    fn spare(&self) -> Guard<'_, Spare> {
+        if T::KIND.is_always_available() { self.spare.lock_mutex() } else { self.spare.lock() }
     }
 
     #[cold]

@@ -3,7 +3,7 @@
 //! Invariant: every link is either *watched*, and then polled on each pass, or *parked*, and then
 //! its peer rings our bell when it writes. So a pass costs nothing for idle neighbours.
 
-mod barrier;
+pub mod barrier;
 mod bell;
 mod connection;
 mod kernel_copy;
