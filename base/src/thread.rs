@@ -11,5 +11,8 @@ pub fn spawn_thread(name: &str, run: impl FnOnce() + Send + 'static) -> io::Resu
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let thread = Builder::new().name(name.to_owned()).spawn(run);
     mask.thread_set_mask()?;
-    thread
+    thread.map_err(|cause| {
+        let advice = "raise `ulimit -u`, or the job's limit on processes or memory";
+        io::Error::new(cause.kind(), format!("no thread can be started: {cause}; {advice}"))
+    })
 }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use crate::connect::{self, Command, Mailbox};
 use crate::core::{Core, Protocol};
 use crate::error::explain;
+use crate::lifecycle::Leaving;
 use crate::peer::{Connection, MYSELF};
 use crate::progress::Waiters;
 use crate::request::RequestId;
@@ -87,14 +88,31 @@ impl Engine {
         start().map_err(|error| Error::system(format!("cannot start: {}", explain(&error))))
     }
 
-    /// Finishes all sends, and takes leave of every process that we are still connected to.
+    /// Finishes all sends, takes leave of every process that we are still connected to, and stops.
     pub fn finalize(&self) {
-        let connected = self.with(Core::start_leaving);
-        self.wait_until(|| self.with(|core| core.has_left(&connected)).then_some(()));
-        self.stop_service();
+        self.finish_leaving(&self.start_leaving(true));
+        self.stop();
     }
 
-    fn stop_service(&self) {
+    /// Starts to tell every peer that this process may exit. `is_collective` says that our whole job
+    /// does so and has met since its last message; then every bound context ends too.
+    pub fn start_leaving(&self, is_collective: bool) -> Leaving {
+        self.with(|core| core.start_leaving(is_collective))
+    }
+
+    /// Returns once the process may exit, or another thread has called [`Self::resume`].
+    pub fn finish_leaving(&self, leaving: &Leaving) {
+        self.pass();
+        self.wait_until(|| self.with(|core| core.has_left(leaving)).then_some(()));
+    }
+
+    /// Takes [`Self::start_leaving`] back.
+    pub fn resume(&self) {
+        self.with(Core::resume);
+    }
+
+    /// Stops answering calls, for good.
+    pub fn stop(&self) {
         if let Some(service) = self.service.lock().take() {
             self.mailbox.command(Command::Stop);
             service.join().expect("the service thread does not panic");
@@ -149,7 +167,11 @@ impl Engine {
 
     /// Waits for the operations of a context that were detached.
     pub fn finish_detached(&self, id: ContextId) {
-        self.wait_until(|| (!self.with(|core| core.protocol.has_detached(id))).then_some(()));
+        self.wait_until(|| (!self.has_detached(id)).then_some(()));
+    }
+
+    pub fn has_detached(&self, id: ContextId) -> bool {
+        self.with(|core| core.protocol.has_detached(id))
     }
 
     /// Has `handler` called whenever messages have arrived unexpected in the context.
@@ -396,6 +418,6 @@ impl Engine {
 impl Drop for Engine {
     /// Without `finalize`, peers take this for a crash.
     fn drop(&mut self) {
-        self.stop_service();
+        self.stop();
     }
 }

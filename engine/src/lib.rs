@@ -52,6 +52,7 @@ pub use self::connect::Endpoint;
 pub use self::context::{Binding, ContextId, Slots};
 pub use self::engine::{Engine, Options};
 pub use self::error::{Error, Loss};
+pub use self::lifecycle::Leaving;
 pub use self::lock::{Guard, Lock, allow_threads, is_threaded, serialize_threads};
 pub use self::matching::Pattern;
 pub use self::members::{Directory, Job, Members};

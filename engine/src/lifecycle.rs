@@ -43,6 +43,13 @@ pub struct Jobs {
     bereaved: bool,
 }
 
+/// What a process that leaves has to wait for.
+pub struct Leaving {
+    is_collective: bool,
+    /// Other jobs that we were still connected to. They end with us, so their links must close.
+    connected: Vec<JobId>,
+}
+
 impl Jobs {
     pub fn loss(&self, job: JobId) -> Option<Error> {
         self.used.get(&job)?.loss.clone()
@@ -314,14 +321,14 @@ impl Core {
         }
     }
 
-    /// Gives up every context and link. Returns the jobs that we are still connected to.
-    pub fn start_leaving(&mut self) -> Vec<JobId> {
-        let protocol = &mut self.protocol;
-        let connected = protocol.jobs.used.keys().copied().chain([protocol.me.job]).collect();
-        protocol.jobs.leaving = true;
-        for peer in protocol.peers.find_all(|_| true) {
-            protocol.peers.add_to_backlog(peer);
+    /// Gives up every link, and if `is_collective` every context.
+    pub fn start_leaving(&mut self, is_collective: bool) -> Leaving {
+        self.set_leaving(true);
+        if !is_collective {
+            return Leaving { is_collective, connected: Vec::new() };
         }
+        let protocol = &mut self.protocol;
+        let connected = protocol.jobs.used.keys().copied().collect();
         for receive in protocol.requests.find_all(|it| matches!(it.stage, Stage::Posted(..))) {
             protocol.unpost(receive);
             protocol.cancelled(receive);
@@ -329,14 +336,39 @@ impl Core {
         for id in Vec::from_iter(protocol.contexts.bound().map(|(id, _)| id)) {
             protocol.close_context(id);
         }
-        connected
+        Leaving { is_collective, connected }
     }
 
-    /// A job that has disconnected may never call MPI again, so it only has to get our frames.
-    pub fn has_left(&mut self, connected: &[JobId]) -> bool {
+    pub fn resume(&mut self) {
+        if self.protocol.jobs.leaving {
+            self.set_leaving(false);
+        }
+    }
+
+    fn set_leaving(&mut self, leaving: bool) {
+        let protocol = &mut self.protocol;
+        (protocol.jobs.leaving, protocol.stirred) = (leaving, true);
+        for peer in protocol.peers.find_all(|_| true) {
+            protocol.peers.add_to_backlog(peer);
+        }
+    }
+
+    /// Most peers only have to get our frames: they may never call MPI again, or go on with a session.
+    pub fn has_left(&mut self, Leaving { is_collective, connected }: &Leaving) -> bool {
+        if !self.protocol.jobs.leaving {
+            return true;
+        }
         self.protocol.peers.find_all(|_| true).into_iter().all(|id| {
             let peer = &self.protocol.peers[id];
             match &peer.connection {
+                // It has left before us, and no longer makes room for frames.
+                Connection::Open(link)
+                    if *is_collective
+                        && peer.id.job == self.protocol.me.job
+                        && link.farewell.peer_may_leave(true) =>
+                {
+                    true
+                }
                 _ if peer.has_queued() => false,
                 Connection::Open(link) => {
                     !connected.contains(&peer.id.job)

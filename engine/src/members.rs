@@ -186,6 +186,12 @@ impl Members {
         Self::collect(self.entries().chain(other.entries()))
     }
 
+    /// Whether we hold a member's card, so that nobody has to be asked for it.
+    pub fn has_card(&self, index: u32) -> bool {
+        let (job, rank) = self.locate(index);
+        job.fetched.lock().contains_key(&rank)
+    }
+
     /// The node on which a member runs.
     pub fn node(&self, index: u32) -> Result<NodeId, Error> {
         let (job, rank) = self.locate(index);

@@ -4,7 +4,7 @@
 //! transports and waits in the kernel, and the others wait for it. Whoever changes something
 //! while any of them sleeps wakes them all.
 
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -54,6 +54,8 @@ pub struct Waiters {
     /// Counts the times that sleepers were woken.
     wakings: Mutex<u64>,
     woken: Condvar,
+    /// Descriptors that threads wait on, beside those of the transports.
+    awaited: Mutex<Vec<RawFd>>,
     /// A thread is running tasks and handlers.
     in_callbacks: AtomicBool,
     idle_tests: AtomicU32,
@@ -69,6 +71,7 @@ impl Waiters {
             presence,
             wakings,
             woken,
+            awaited: Mutex::default(),
             in_callbacks,
             idle_tests,
             fruitless_yields,
@@ -264,9 +267,15 @@ impl Engine {
     }
 
     fn nap_in_kernel(&self, descriptors: &[RawFd], nap_ms: u8) -> bool {
-        // SAFETY: the transports keep these open for as long as the engine lives.
-        let transports = descriptors.iter().map(|&raw| unsafe { BorrowedFd::borrow_raw(raw) });
-        let all = transports.chain([self.mailbox.wake_engine.as_fd()]);
+        let awaited = self.waiters.awaited.lock().clone();
+        // SAFETY: the transports keep theirs open for as long as the engine lives, and the callers
+        // of `wait_on` keep theirs open for good.
+        let borrow = |&raw| unsafe { BorrowedFd::borrow_raw(raw) };
+        let all = descriptors
+            .iter()
+            .chain(&awaited)
+            .map(borrow)
+            .chain([self.mailbox.wake_engine.as_fd()]);
         let mut watched =
             PerDescriptor::from_iter(all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         let woken = poll(&mut watched, nap_ms) != Ok(0);
@@ -283,16 +292,34 @@ impl Engine {
         !self.waiters.woken.wait_while_for(&mut wakings, |now| *now == seen, nap).timed_out()
     }
 
-    /// Runs `work`, which may block and must not use the engine, while this thread progresses.
+    /// As [`Self::wait_until`], for a condition that holds once `descriptor` is readable.
+    pub fn wait_on<T>(
+        &self,
+        descriptor: BorrowedFd<'static>,
+        ready: impl FnMut() -> Option<T>,
+    ) -> T {
+        let raw = descriptor.as_raw_fd();
+        self.waiters.awaited.lock().push(raw);
+        self.notify();
+        let result = self.wait_until(ready);
+        self.waiters.awaited.lock().retain(|&other| other != raw);
+        result
+    }
+
+    /// Runs `work`, which may block and must not use the engine, while this thread progresses. If no
+    /// thread can be started, this one does the work, and messages wait.
     pub fn run_blocking<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let finished = AtomicBool::new(false);
+        let (finished, work) = (AtomicBool::new(false), Mutex::new(Some(work)));
+        let run = || {
+            let result = work.lock().take().expect("only one thread runs it")();
+            finished.store(true, SeqCst);
+            self.wake_sleepers();
+            result
+        };
         std::thread::scope(|scope| {
-            let worker = scope.spawn(|| {
-                let result = work();
-                finished.store(true, SeqCst);
-                self.wake_sleepers();
-                result
-            });
+            let Ok(worker) = std::thread::Builder::new().spawn_scoped(scope, run) else {
+                return run();
+            };
             self.wait_until(|| (finished.load(SeqCst) || worker.is_finished()).then_some(()));
             worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })

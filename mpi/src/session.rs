@@ -1,10 +1,11 @@
 //! Sessions: a library's own use of MPI, independent of `MPI_Init` and of other sessions.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ferrule_engine::{Lock, Members};
 
 use crate::bail;
+use crate::comm::{self, Comm};
 use crate::errhandler::{ErrorHandler, Subject};
 use crate::error::Result;
 use crate::group::Group;
@@ -25,23 +26,55 @@ pub(crate) struct Inner {
     error_handler: Lock<ErrorHandler>,
     alias: Alias,
     pub(crate) send_buffer: SendBuffer,
+    communicators: Lock<Communicators>,
+}
+
+/// Those that stem from a session, whose sends it finishes when it ends.
+#[derive(Default)]
+struct Communicators {
+    all: Vec<Weak<comm::Inner>>,
+    /// The program has freed these, with operations under way whose requests it has also freed.
+    freed: Vec<Comm>,
 }
 
 impl Session {
     /// The names of the process sets.
     pub const PROCESS_SETS: [&str; 2] = [WORLD, SELF];
 
-    /// Starts the library if nothing else has. Any thread may use a session at any time.
+    /// Starts the library if nothing else has, and waits for no other process. Any thread may use a session at any time.
     pub fn open() -> Result<Self> {
         runtime::open_session()?;
         Ok(Self(Arc::default()))
     }
 
-    /// To be called once, when the session's communicators have finished their work.
+    /// To be called once, when the session's communicators have finished their work. It waits for
+    /// the operations whose requests were freed.
     pub fn finalize(&self) -> Result<()> {
         let detached = self.0.send_buffer.detach();
+        let Communicators { all, freed } = std::mem::take(&mut *self.0.communicators.lock());
+        for comm in all.iter().filter_map(Weak::upgrade) {
+            runtime::engine().finish_detached(Comm(comm).context());
+        }
+        drop(freed);
         runtime::close_session();
         detached.map(drop)
+    }
+
+    pub(crate) fn add(&self, comm: &Comm) {
+        let all = &mut self.0.communicators.lock().all;
+        if all.len() == all.capacity() {
+            all.retain(|comm| comm.strong_count() > 0);
+            all.reserve(all.len());
+        }
+        all.push(Arc::downgrade(&comm.0));
+    }
+
+    /// Keeps a communicator that the program frees, for as long as it has operations under way.
+    pub(crate) fn keep_if_sending(&self, comm: &Comm) {
+        let mut freed = std::mem::take(&mut self.0.communicators.lock().freed);
+        freed.push(comm.clone());
+        freed.retain(|comm| runtime::engine().has_detached(comm.context()));
+        self.0.communicators.lock().freed.append(&mut freed);
     }
 
     /// The hints in force.
@@ -51,7 +84,11 @@ impl Session {
 
     /// The processes of one of [`Self::PROCESS_SETS`].
     pub fn group(&self, name: &str) -> Result<Group> {
-        Ok(Group::new(process_set(name)?.clone(), Some(self.clone())))
+        let members = process_set(name)?;
+        if members.len() > 1 {
+            runtime::note_world_group();
+        }
+        Ok(Group::new(members.clone(), Some(self.clone())))
     }
 
     /// What is known of a process set: its `mpi_size`.

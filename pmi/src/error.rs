@@ -24,15 +24,19 @@ pub enum Error {
     )]
     NoPmix(libloading::Error),
     #[error(
-        "srun started {tasks} tasks without PMI, and Slurm's own PMI library does not load \
+        "srun started {tasks} tasks without PMI, and Slurm's own PMI library does not work \
          ({cause}). Add --mpi=pmi2 or --mpi=pmix to srun"
     )]
-    NoSlurmPmi { tasks: u32, cause: libloading::Error },
+    NoSlurmPmi { tasks: u32, cause: String },
     #[error(
-        "{name}={tasks} says that this is one of several tasks, but their launcher offers neither \
+        "{name}={value} says that this is one of several tasks, but their launcher offers neither \
          PMI nor PMIx. Start the program with Ferrule's mpiexec, or unset {name} to run it alone"
     )]
-    UnknownLauncher { name: &'static str, tasks: u32 },
+    UnknownLauncher { name: &'static str, value: u32 },
+    #[error("rank {rank} has ended without opening a session")]
+    Ended { rank: u32 },
+    #[error(transparent)]
+    NoThread(io::Error),
     #[error("cannot run {path:?} to spawn: {cause}. Name Ferrule's mpiexec in FERRULE_MPIEXEC")]
     NoMpiexec { path: PathBuf, cause: io::Error },
     #[error("cannot tell the working folder, which spawned processes inherit: {0}")]

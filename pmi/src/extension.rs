@@ -6,6 +6,12 @@ pub const GREETING: &str = "ferrule";
 pub const REASON: &str = "reason";
 /// A command without an answer: a peer has died, so this rank's own failure is no first cause.
 pub const PEER_LOST: &str = "ferrule_peer_lost";
+/// A command that takes `finalize` back, for a session that opens afterwards.
+pub const RESUME: &str = "ferrule_resume";
+/// A field of `lookup_name`: the rank that is to publish the name.
+pub const OWNER: &str = "owner";
+/// The `msg` in the answer to `lookup_name` if that rank has ended without publishing it.
+pub const ENDED: &str = "owner_has_ended";
 
 /// A command without an answer that hands `mpiexec` one end of a new socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,21 +1,45 @@
 //! The one face that all launchers have for the library.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use ferrule_base::log;
-use parking_lot::Mutex;
+use ferrule_base::{JobId, log};
 
+use crate::client::socket::PmiSocket;
 use crate::client::{self, Client, Place};
 use crate::extension::{Channel, PEER_LOST};
 use crate::wire::Command;
-use crate::{Result, environment, mapping};
+use crate::{Error, Result, environment, mapping};
+
+/// No name service says when a name appears, so it is asked again after pauses that grow to this.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// This process's connection to whatever started it.
 pub struct Launcher {
     place: Place,
-    client: Mutex<Box<dyn Client>>,
+    client: Box<dyn Client>,
+    has_fenced: AtomicBool,
+    is_finalized: AtomicBool,
     node_leaders: OnceLock<Vec<u32>>,
+}
+
+/// A barrier of all ranks in the launcher, which this rank has entered.
+pub struct Barrier<'a>(&'a PmiSocket);
+
+impl<'a> Barrier<'a> {
+    /// How it has ended, if it has.
+    pub fn test(&self) -> Option<Result<()>> {
+        self.0.test_fence()
+    }
+
+    /// It becomes readable when the barrier ends.
+    pub fn descriptor(&self) -> BorrowedFd<'a> {
+        self.0.as_fd()
+    }
 }
 
 impl Launcher {
@@ -24,8 +48,13 @@ impl Launcher {
     /// With no launcher the process is a world of one. One of several tasks never is: it gets an
     /// error that names the fix.
     pub fn detect() -> Result<Self> {
-        let (place, client) = client::detect()?;
-        Ok(Self { place, client: Mutex::new(client), node_leaders: OnceLock::new() })
+        let (place, client) = client::greet()?;
+        let (has_fenced, is_finalized, node_leaders) = Default::default();
+        Ok(Self { place, client, has_fenced, is_finalized, node_leaders })
+    }
+
+    pub fn job(&self) -> JobId {
+        self.place.job
     }
 
     pub fn rank(&self) -> u32 {
@@ -50,25 +79,63 @@ impl Launcher {
         size.max(self.size())
     }
 
-    /// Publishes a value of this rank: under 1,024 characters, with no white space.
-    pub fn put(&self, key: &str, value: &str) -> Result<()> {
-        self.client.lock().put(self.rank(), key, value)
+    /// Gives this rank's card to all ranks, and waits for theirs. A card has under 256 characters,
+    /// and no white space. Only the first call does anything.
+    pub fn fence(&self, card: &str) -> Result<()> {
+        if !self.has_fenced() {
+            self.client.fence(card)?;
+            self.has_fenced.store(true, SeqCst);
+        }
+        Ok(())
     }
 
-    /// Waits for all ranks. Afterwards each can `get` what the others `put` before.
-    pub fn fence(&self) -> Result<()> {
-        self.client.lock().fence()
+    /// Whether [`Self::fence`] has returned, so that [`Self::card`] never waits for a rank.
+    pub fn has_fenced(&self) -> bool {
+        self.has_fenced.load(SeqCst)
     }
 
-    /// What `rank` published under `key`.
-    pub fn get(&self, rank: u32, key: &str) -> Result<String> {
-        self.client.lock().get(rank, key)
+    /// Whether [`Self::fence`] fails if a rank reaches it some minutes after another.
+    pub fn fence_expires(&self) -> bool {
+        self.client.fence_expires()
+    }
+
+    /// Lets others find this rank's card without a fence. Call it once. It waits for no rank,
+    /// unless the launcher has no name service, and so only the fence.
+    pub fn publish(&self, card: &str) -> Result<()> {
+        match self.client.publish(card) {
+            Err(Error::Refused { .. }) => self.fence(card),
+            result => result,
+        }
+    }
+
+    /// The card of `rank`. Before the fence, it waits until that rank has published it.
+    pub fn card(&self, rank: u32) -> Result<String> {
+        let mut pause = Duration::from_millis(1);
+        while !self.has_fenced() {
+            if let Some(card) = self.client.look_up(rank)? {
+                return Ok(card);
+            }
+            std::thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+        self.client.get(rank)
+    }
+
+    /// Enters a barrier of all ranks, if the launcher has one that lasts as long as it takes and
+    /// that needs no thread to wait in it.
+    pub fn start_barrier(&self) -> Option<Result<Barrier<'_>>> {
+        self.client.extended().map(|socket| socket.start_fence().map(|()| Barrier(socket)))
     }
 
     /// The lowest rank on the node of `rank`, or `rank` itself if the launcher does not say.
     pub fn node_leader(&self, rank: u32) -> u32 {
+        // Without a fence, that rank may never start MPI.
+        if !self.has_fenced() {
+            return rank;
+        }
         let leaders = self.node_leaders.get_or_init(|| {
-            mapping::leaders(&self.client.lock().nodes(self.size()).unwrap_or_default())
+            let nodes = self.is_reachable().then(|| self.client.nodes(self.size())).flatten();
+            mapping::leaders(&nodes.unwrap_or_default())
         });
         leaders.get(rank as usize).copied().unwrap_or(rank)
     }
@@ -81,16 +148,12 @@ impl Launcher {
     /// A new socket to the launcher, if that is Ferrule's `mpiexec`.
     pub fn open_channel(&self, channel: Channel) -> Result<Option<UnixStream>> {
         let command = Command::new(channel.command());
-        let mut client = self.client.lock();
-        Ok(client.extended().map(|socket| socket.send_with_socket(&command)).transpose()?)
+        Ok(self.client.extended().map(|socket| socket.send_with_socket(&command)).transpose()?)
     }
 
     /// Tells Ferrule's `mpiexec` that a peer has died, so that it blames the peer, not this rank.
     pub fn note_lost_peer(&self) {
-        // A client that is busy waits in the last fence, where nothing follows from the loss.
-        if let Some(mut client) = self.client.try_lock()
-            && let Some(socket) = client.extended()
-        {
+        if let Some(socket) = self.client.extended() {
             // If the launcher is gone, there is nobody to blame anyone.
             let _ = socket.send(&Command::new(PEER_LOST));
         }
@@ -102,10 +165,11 @@ impl Launcher {
     pub fn abort(&self, code: i32, message: &str) -> ! {
         // SAFETY: a null stream asks for all of the C library's streams to be flushed.
         unsafe { libc::fflush(std::ptr::null_mut()) };
-        // Another thread may hold the client in a fence that will never end.
-        match self.client.try_lock_for(std::time::Duration::from_secs(1)) {
-            Some(mut client) => client.abort(code, message),
-            None => log::tell(message),
+        // If the launcher cannot be told, it learns of the failure from the exit status.
+        let _ = self.resume();
+        match self.is_reachable() {
+            true => self.client.abort(code, message),
+            false => log::tell(message),
         }
         // SAFETY: `_exit` has no precondition. It skips exit handlers, which might call MPI.
         unsafe { libc::_exit(exit_status(code).into()) }
@@ -113,9 +177,41 @@ impl Launcher {
 
     /// Tells the launcher that this process may now exit.
     pub fn finalize(&self) {
-        if let Err(error) = self.client.lock().finalize() {
+        if !self.is_finalized.swap(true, SeqCst)
+            && let Err(error) = self.client.finalize()
+        {
             log::tell(error);
         }
+    }
+
+    /// Whether [`Self::card`] works again after [`Self::finalize`] and [`Self::resume`].
+    pub fn can_resume(&self) -> bool {
+        self.client.can_resume()
+    }
+
+    /// Whether [`Self::fence`] does.
+    pub fn can_fence_after_resume(&self) -> bool {
+        self.client.can_fence_after_resume()
+    }
+
+    /// Takes [`Self::finalize`] back, if the launcher allows that.
+    pub fn resume(&self) -> Result<()> {
+        if !self.is_reachable() && self.can_resume() {
+            self.client.resume()?;
+            self.is_finalized.store(false, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Finalizes, and finishes what other ranks may need of this one. `others_use_mpi` says that
+    /// all of them are expected to start MPI.
+    pub fn before_exit(&self, others_use_mpi: bool) {
+        self.finalize();
+        self.client.before_exit(others_use_mpi);
+    }
+
+    fn is_reachable(&self) -> bool {
+        !self.is_finalized.load(SeqCst)
     }
 }
 

@@ -1,9 +1,10 @@
 //! What a process learns from its launcher, and the protocols between the two.
 //!
-//! A launcher is only a source of rank, size and a key-value store. [`Launcher::detect`] picks
+//! A launcher is only a source of rank, size and contact cards. [`Launcher::detect`] picks
 //! the way to reach it from the environment, so one build runs under every launcher.
 
 mod client;
+mod detect;
 pub mod environment;
 mod error;
 pub mod extension;

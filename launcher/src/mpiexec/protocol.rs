@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ferrule_base::JobId;
 use ferrule_base::hang::Wait;
 use ferrule_pmi::spawn::Commission;
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,8 @@ pub enum Order {
         job: JobNumber,
         entries: Entries,
     },
+    /// The answer to `LookUp`.
+    LookedUp(RankId, Lookup),
     Signal(i32),
     /// Stop every rank, and start none until `Resume`.
     Suspend,
@@ -96,6 +99,17 @@ pub enum Report {
         job: JobNumber,
         entries: Entries,
     },
+    Publish {
+        job: JobNumber,
+        name: String,
+        port: String,
+    },
+    /// `owner` is the rank that is to publish the name.
+    LookUp {
+        rank: RankId,
+        name: String,
+        owner: Option<u32>,
+    },
     /// The rank waits to be ended.
     Aborted {
         rank: RankId,
@@ -132,6 +146,13 @@ pub enum Fate {
     Ended { wait_status: i32, stage: Stage, lost_peer: bool },
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Lookup {
+    Found(String),
+    Absent,
+    OwnerHasEnded,
+}
+
 /// A rank that computes reports none.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Activity {
@@ -148,6 +169,8 @@ pub enum Activity {
 pub enum Stage {
     BeforeInit,
     Running,
+    /// It has closed its sessions, and has not called `MPI_Init`.
+    AfterSessions,
     Finalized,
 }
 
@@ -155,6 +178,7 @@ pub enum Stage {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub job: JobNumber,
+    pub id: JobId,
     pub size: u32,
     pub universe_size: u32,
     /// The value of `PMI_process_mapping`.

@@ -14,7 +14,7 @@ use super::{Comm, Context};
 use crate::bail;
 use crate::error::Result;
 use crate::group::Group;
-use crate::runtime::engine;
+use crate::runtime::{await_card, engine, launcher};
 
 static LOBBY: OnceLock<ContextId> = OnceLock::new();
 
@@ -51,19 +51,31 @@ impl Comm {
         engine().watch(doorway.context())?;
         let (context, size) = (Context::open(), members.len());
         // Bruck's allgather: the ids of ourselves and of those after us, twice as many each round.
-        let mut ids = vec![context.0];
+        let mut ids = vec![(context.0, own_card(members, rank)?)];
         while let known = ids.len() as u32
             && known < size
         {
             let news = postcard::to_stdvec(&ids[..known.min(size - known) as usize])?;
             let (dest, source) = ((rank + size - known) % size, (rank + known) % size);
+            await_card(members, dest)?;
             let answer = doorway.shift_bytes(&news, dest, (lobby, source), tag)?;
-            ids.extend(postcard::from_bytes::<Vec<ContextId>>(&answer)?);
+            ids.extend(postcard::from_bytes::<Vec<(ContextId, Vec<u8>)>>(&answer)?);
             if ids.len() != size.min(2 * known) as usize {
                 bail!(NotSame, "rank {source} of group is creating another communicator");
             }
         }
         ids.rotate_right(rank as usize);
-        Ok(Some(Self::assemble(context, members.clone(), ids.into_iter().collect(), None)))
+        for (_, card) in ids.iter().filter(|(_, card)| !card.is_empty()) {
+            engine().decode_members(card)?;
+        }
+        let slots = ids.into_iter().map(|(id, _)| id).collect();
+        Ok(Some(Self::assemble(context, members.clone(), slots, None)))
     }
+}
+
+/// Before its fence, a launcher serves cards slowly and from one place. So until then they travel
+/// with the ids.
+fn own_card(members: &Members, rank: u32) -> Result<Vec<u8>> {
+    let is_known = launcher().has_fenced() || launcher().size() == 1;
+    Ok(if is_known { Vec::new() } else { members.select([rank]).encode()? })
 }

@@ -13,7 +13,8 @@ pub(crate) mod tags;
 
 use std::sync::{Arc, OnceLock};
 
-use ferrule_engine::{Binding, ContextId, Engine, Lock, Members, Slots};
+use ferrule_engine::{Binding, ContextId, Engine, Members, Slots};
+use parking_lot::Mutex;
 
 pub use self::hardware::{SplitType, resource_info};
 pub(crate) use self::meet::open_lobby;
@@ -45,7 +46,8 @@ pub(crate) struct Inner {
     session: OnceLock<Session>,
     pub(crate) topology: OnceLock<Arc<Topology>>,
     pub(crate) collectives: OnceLock<Box<ferrule_collectives::Collectives>>,
-    properties: Lock<Properties>,
+    /// A call that any thread may make can fail, and then needs the error handler.
+    properties: Mutex<Properties>,
     attributes: Attributes<Comm>,
     alias: Alias,
     pub(crate) send_buffer: SendBuffer,
@@ -89,7 +91,7 @@ impl Comm {
             session: OnceLock::new(),
             topology: OnceLock::new(),
             collectives: OnceLock::new(),
-            properties: Lock::default(),
+            properties: Mutex::default(),
             attributes: Attributes::new(),
             alias: Alias::new(),
             send_buffer: SendBuffer::default(),
@@ -165,6 +167,7 @@ impl Comm {
     pub fn release(&self) -> Result<()> {
         self.delete_attributes()?;
         crate::dynamic::forget_parent(self);
+        self.session().inspect(|session| session.keep_if_sending(self));
         self.0.send_buffer.detach().map(drop)
     }
 

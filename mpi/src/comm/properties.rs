@@ -81,6 +81,7 @@ impl Comm {
     pub(super) fn in_session(self, session: Option<&Session>) -> Self {
         if let Some(session) = session {
             self.0.session.get_or_init(|| session.clone());
+            session.add(&self);
         }
         self
     }

@@ -16,15 +16,16 @@ const NAME: &str = "ferrule-progress";
 static THREAD: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
 static STOPPING: AtomicBool = AtomicBool::new(false);
 
-/// Returns whether it runs, in which case the library needs its locks.
-pub(super) fn start_if_wanted() -> Result<bool> {
+pub(super) fn start_if_wanted() -> Result<()> {
     let mut thread = THREAD.lock();
     if *BACKGROUND_PROGRESS.get() && thread.is_none() {
+        ferrule_engine::allow_threads();
+        STOPPING.store(false, SeqCst);
         let run = || engine().wait_until(|| STOPPING.load(SeqCst).then_some(()));
         let started = ferrule_base::spawn_thread(NAME, run);
-        *thread = Some(started.map_err(|cause| error!(Other, "cannot start a thread: {cause}"))?);
+        *thread = Some(started.map_err(|cause| error!(Other, "{cause}"))?);
     }
-    Ok(thread.is_some())
+    Ok(())
 }
 
 pub(super) fn is_this_thread() -> bool {

@@ -26,7 +26,8 @@ static PRINTED: Mutex<Option<Instant>> = Mutex::new(None);
 /// Lets the launcher ask, if it is Ferrule's.
 pub fn listen(launcher: &Launcher) {
     // Out of descriptors, the job can still run without reports.
-    if let Ok(Some(socket)) = launcher.open_channel(Channel::Inspection)
+    if INSPECTOR.get().is_none()
+        && let Ok(Some(socket)) = launcher.open_channel(Channel::Inspection)
         && socket.set_nonblocking(true).is_ok()
     {
         INSPECTOR.get_or_init(|| socket);

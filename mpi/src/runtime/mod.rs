@@ -1,25 +1,28 @@
 //! Starting and ending MPI.
 //!
-//! The world model and each session *use* the one [`Process`]. A launcher can be left only once,
-//! so a program that has opened a session, and might open another, leaves it at exit.
+//! The world model and each session *use* the one `Process`. When the last of them ends, the process
+//! finishes its sends and tells its peers and its launcher that it may exit. It keeps its engine and
+//! its card, so a later session takes that back and goes on.
 
 mod background;
+mod barrier;
 mod hang;
 mod process;
+mod users;
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::thread::{self, ThreadId};
 
-use ferrule_base::log;
-use ferrule_engine::Engine;
+use ferrule_engine::{Engine, Members};
 use ferrule_pmi::Launcher;
 use parking_lot::Mutex;
 
 use self::process::Process;
 pub use self::process::abort;
 pub(crate) use self::process::note_lost_peer;
+pub(crate) use self::users::{close_session, note_world_group, open_session};
 use crate::attribute::Attributed;
 use crate::bail;
 use crate::comm::Comm;
@@ -38,35 +41,9 @@ pub enum ThreadLevel {
     Multiple,
 }
 
-struct Users {
-    /// Open sessions, and the world model.
-    count: usize,
-    /// The process that first opened a session. Its forked children must not leave in its name.
-    leaves_at_exit: Option<u32>,
-    has_left: bool,
-    /// Threads may call at once, whatever level the world model has.
-    needs_locks: bool,
-}
-
-impl Users {
-    fn start_process(&mut self) -> Result<()> {
-        Process::start()?;
-        if background::start_if_wanted()? {
-            self.keep_locks();
-        }
-        Ok(())
-    }
-
-    fn keep_locks(&mut self) {
-        self.needs_locks = true;
-        ferrule_engine::allow_threads();
-    }
-}
-
 type Hook = Box<dyn FnOnce() -> Result<()> + Send>;
 
-static USERS: Mutex<Users> =
-    Mutex::new(Users { count: 0, leaves_at_exit: None, has_left: false, needs_locks: false });
+static INIT_WAS_CALLED: AtomicBool = AtomicBool::new(false);
 static WORLD_MODEL: OnceLock<(ThreadLevel, ThreadId)> = OnceLock::new();
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 static HOOKS: Mutex<Vec<Hook>> = Mutex::new(Vec::new());
@@ -91,18 +68,17 @@ pub fn run<T>(main: impl FnOnce(&Comm) -> Result<T, Box<dyn std::error::Error>>)
 ///
 /// The program must keep to `level`: below [`ThreadLevel::Multiple`] the library takes no locks.
 pub unsafe fn init(level: ThreadLevel) -> Result<()> {
-    let mut users = USERS.lock();
-    if is_initialized() {
+    if INIT_WAS_CALLED.swap(true, SeqCst) {
         bail!(Other, "MPI_Init was called before; a process may call it only once");
     }
-    users.start_process()?;
-    users.count += 1;
-    WORLD_MODEL.get_or_init(|| (level, thread::current().id()));
-    if level < ThreadLevel::Multiple && !users.needs_locks {
-        // SAFETY: the caller promised, and whoever else needs them turns the locks on again.
+    let process = users::open_world_model()?;
+    barrier::at_init(process)?;
+    hang::listen(process.launcher);
+    if level < ThreadLevel::Multiple {
+        // SAFETY: the caller promised, and any other thread that uses a lock first allows threads.
         unsafe { ferrule_engine::serialize_threads() };
     }
-    drop(users);
+    WORLD_MODEL.get_or_init(|| (level, thread::current().id()));
     crate::dynamic::join_parent()
 }
 
@@ -116,14 +92,10 @@ pub fn finalize() -> Result<()> {
     for hook in std::iter::from_fn(|| HOOKS.lock().pop()) {
         hook()?;
     }
+    let cards = barrier::at_finalize(Process::get())?;
+    users::close_world_model(cards)?;
     FINALIZED.store(true, Release);
-    let mut users = USERS.lock();
-    users.count -= 1;
-    if users.leaves_at_exit.is_some() {
-        return Ok(());
-    }
-    users.has_left = true;
-    Process::get().stop()
+    Ok(())
 }
 
 /// Has `hook` run at the start of [`finalize`], while MPI still works. The last runs first.
@@ -131,39 +103,18 @@ pub fn at_finalize(hook: impl FnOnce() -> Result<()> + Send + 'static) {
     HOOKS.lock().push(Box::new(hook));
 }
 
-/// Starts the library for a session, if nothing else has.
-pub(crate) fn open_session() -> Result<()> {
-    let mut users = USERS.lock();
-    if users.has_left {
-        bail!(Other, "MPI_Finalize has left the job; open the first session before calling it");
-    }
-    users.start_process()?;
-    // Sessions are independent, so different threads may use them at once at any level.
-    users.keep_locks();
-    users.count += 1;
-    if users.leaves_at_exit.replace(std::process::id()).is_none() {
-        // SAFETY: the library is never unloaded, so the function outlives the process.
-        unsafe { libc::atexit(leave_at_exit) };
+/// Waits, while messages keep moving, until a member of a group can be called. Without the world
+/// model, it may not have opened a session yet.
+pub(crate) fn await_card(members: &Members, index: u32) -> Result<()> {
+    if !launcher().has_fenced() && !members.has_card(index) {
+        engine().run_blocking(|| members.node(index))?;
     }
     Ok(())
 }
 
-pub(crate) fn close_session() {
-    USERS.lock().count -= 1;
-}
-
-extern "C" fn leave_at_exit() {
-    let users = USERS.try_lock();
-    if users.is_some_and(|it| it.count == 0 && it.leaves_at_exit == Some(std::process::id()))
-        && let Err(error) = Process::get().stop()
-    {
-        log::tell(error);
-    }
-}
-
-/// Lets any thread call [`stats`] at any time, whatever level [`init`] is given.
+/// Has the library take its locks from now on, whatever level [`init`] is given.
 pub fn keep_locks() {
-    USERS.lock().keep_locks();
+    ferrule_engine::allow_threads();
 }
 
 /// Whether the library has started, for the world model or for a session.
@@ -171,9 +122,13 @@ pub fn has_started() -> bool {
     Process::started().is_some()
 }
 
-/// What this process has moved so far, if it has started.
+/// What this process has moved so far, if it has started. Any thread may ask at any time.
 pub fn stats() -> Option<ferrule_engine::Stats> {
-    Process::started().map(|process| process.engine.stats())
+    let process = Process::started()?;
+    if !(is_main_thread() && thread_level() <= ThreadLevel::Funneled) {
+        keep_locks();
+    }
+    Some(process.engine.stats())
 }
 
 /// Whether [`init`] has ever succeeded.

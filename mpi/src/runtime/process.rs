@@ -1,19 +1,15 @@
-//! This process's place in its job: the launcher and the engine, which start once and stop once.
+//! This process's place in its job: the launcher and the engine, which start once.
 
 use std::sync::{Arc, OnceLock};
 
-use ferrule_base::settings::{self, engine::STATS};
-use ferrule_base::{JobId, log};
-use ferrule_engine::{Card, Directory, Endpoint, Engine, Job, Members, Options};
+use ferrule_base::{log, settings};
+use ferrule_engine::{Card, ContextId, Directory, Endpoint, Engine, Job, Members, Options};
 use ferrule_pmi::Launcher;
 
-use super::hang;
+use super::{barrier, hang};
 use crate::comm::{Comm, open_lobby};
 use crate::error::Result;
 use crate::{bail, error};
-
-const CARD_KEY: &str = "ferrule-card";
-const JOB_KEY: &str = "ferrule-job";
 
 static LAUNCHER: OnceLock<Launcher> = OnceLock::new();
 static PROCESS: OnceLock<Process> = OnceLock::new();
@@ -23,6 +19,9 @@ pub struct Process {
     pub launcher: &'static Launcher,
     pub world: Comm,
     pub this: Comm,
+    pub barrier: ContextId,
+    /// Our contact card, as the launcher passes it on.
+    pub card: String,
 }
 
 impl Process {
@@ -36,10 +35,10 @@ impl Process {
         PROCESS.get()
     }
 
-    /// The caller keeps other threads from calling this at the same time.
-    pub fn start() -> Result<()> {
-        if PROCESS.get().is_some() {
-            return Ok(());
+    /// It waits for no other process. The caller keeps other threads from calling it meanwhile.
+    pub fn start() -> Result<&'static Self> {
+        if let Some(process) = PROCESS.get() {
+            return Ok(process);
         }
         if LAUNCHER.get().is_some() {
             bail!(Other, "MPI failed to start earlier in this process, and cannot try again");
@@ -57,7 +56,8 @@ impl Process {
         }
 
         let endpoint = endpoint?;
-        let job = meet(launcher, endpoint.card())?;
+        let card = endpoint.card().to_string();
+        let job = Job::new(launcher.job(), launcher.size(), Published(launcher));
         // Where the launcher does not say, waiters find out from how long their yields take.
         let ranks_per_core = launcher.ranks_per_core().unwrap_or(1);
         let options = Options { ranks_per_core, on_stall: hang::on_stall, ..Options::default() };
@@ -65,24 +65,9 @@ impl Process {
         let everyone = Members::whole(&job);
         let world = Comm::predefined(&engine, everyone.clone(), rank, "MPI_COMM_WORLD");
         let this = Comm::predefined(&engine, everyone.select([rank]), 0, "MPI_COMM_SELF");
-        hang::listen(launcher);
         open_lobby(&engine);
-        PROCESS.get_or_init(|| Self { engine, launcher, world, this });
-        Ok(())
-    }
-
-    pub fn stop(&self) -> Result<()> {
-        super::background::stop();
-        // Connections are lazy: until all ranks are here, one of them may still call us.
-        if self.launcher.size() > 1 {
-            self.engine.run_blocking(|| self.launcher.fence())?;
-        }
-        self.engine.finalize();
-        if *STATS.get() {
-            log::tell(self.engine.stats());
-        }
-        self.launcher.finalize();
-        Ok(())
+        let barrier = barrier::open_context(&engine, everyone, rank);
+        Ok(PROCESS.get_or_init(|| Self { engine, launcher, world, this, barrier, card }))
     }
 }
 
@@ -102,29 +87,12 @@ pub fn note_lost_peer() {
     LAUNCHER.get().into_iter().for_each(Launcher::note_lost_peer);
 }
 
-/// Publishes our card, and learns the job's id.
-fn meet(launcher: &'static Launcher, card: Card) -> Result<Arc<Job>> {
-    let mut id = JobId::random();
-    if launcher.size() > 1 {
-        launcher.put(CARD_KEY, &card.to_string())?;
-        if launcher.rank() == 0 {
-            launcher.put(JOB_KEY, &hex::encode(id.0))?;
-        }
-        launcher.fence()?;
-        if launcher.rank() != 0 {
-            hex::decode_to_slice(launcher.get(0, JOB_KEY)?, &mut id.0)
-                .map_err(|_| error!(Other, "rank 0 did not name the job; does it use Ferrule?"))?;
-        }
-    }
-    Ok(Job::new(id, launcher.size(), Published(launcher)))
-}
-
 /// The cards of our own job, fetched from the launcher as they are needed.
 struct Published(&'static Launcher);
 
 impl Directory for Published {
     fn card(&self, rank: u32) -> Result<Card, String> {
-        self.0.get(rank, CARD_KEY).map_err(|error| error.to_string())?.parse()
+        self.0.card(rank).map_err(|error| error.to_string())?.parse()
     }
 
     fn node_leader(&self, rank: u32) -> u32 {

@@ -29,71 +29,105 @@ mod pmix;
 mod slurm;
 pub(crate) mod socket;
 
-use std::collections::HashMap;
-use std::env::var_os;
+use ferrule_base::{JobId, log};
+use sha2::{Digest, Sha256};
 
-use ferrule_base::log;
-
-use crate::environment::{PMI_FD, PMI_SIZE, read};
+use crate::detect::{self, Protocol};
 use crate::{Error, Result};
 
 /// Where a process stands in its job.
 pub(crate) struct Place {
+    /// The same in all of the job's processes, though none has heard from another.
+    pub job: JobId,
     pub rank: u32,
     pub size: u32,
     pub app_num: u32,
     pub universe_size: Option<u32>,
 }
 
-/// What [`Launcher`](crate::Launcher) needs of a protocol.
-pub(crate) trait Client: Send {
-    fn put(&mut self, own_rank: u32, key: &str, value: &str) -> Result<()>;
-    fn fence(&mut self) -> Result<()>;
-    fn get(&mut self, rank: u32, key: &str) -> Result<String>;
+/// What [`Launcher`](crate::Launcher) needs of a protocol. Only `fence` waits for all ranks, and no
+/// call keeps other threads out while it waits for one.
+pub(crate) trait Client: Send + Sync {
+    /// Waits for all ranks, after which `get` has their cards. A process calls it once.
+    fn fence(&self, card: &str) -> Result<()>;
+    fn get(&self, rank: u32) -> Result<String>;
+    /// Lets `look_up` find this rank's card without a fence.
+    fn publish(&self, card: &str) -> Result<()>;
+    /// `None` if `rank` has not published its card yet.
+    fn look_up(&self, rank: u32) -> Result<Option<String>>;
     /// A number for the node of each rank.
-    fn nodes(&mut self, size: u32) -> Option<Vec<u32>>;
+    fn nodes(&self, size: u32) -> Option<Vec<u32>>;
     /// Has `message` shown and the job ended. The caller exits next.
-    fn abort(&mut self, code: i32, message: &str);
-    fn finalize(&mut self) -> Result<()>;
+    fn abort(&self, code: i32, message: &str);
+    /// Tells the launcher that this process may exit.
+    fn finalize(&self) -> Result<()>;
+    /// Whether `resume` works. Most launchers hang up after `finalize`.
+    fn can_resume(&self) -> bool {
+        true
+    }
+    /// Takes `finalize` back.
+    fn resume(&self) -> Result<()> {
+        Ok(())
+    }
+    /// Whether `fence` works too after `resume`.
+    fn can_fence_after_resume(&self) -> bool {
+        self.can_resume()
+    }
+    /// Finishes what other ranks may need of this one.
+    fn before_exit(&self, _others_use_mpi: bool) {}
+    /// Whether the launcher fails a fence that a rank reaches late.
+    fn fence_expires(&self) -> bool {
+        false
+    }
     /// The socket, if the launcher is Ferrule's and so takes the commands of `extension`.
-    fn extended(&mut self) -> Option<&mut socket::PmiSocket> {
+    fn extended(&self) -> Option<&socket::PmiSocket> {
         None
     }
 }
 
 pub(crate) type Greeted = (Place, Box<dyn Client>);
 
-/// The innermost launcher comes first: an `mpiexec` may run inside a Slurm step.
-pub(crate) fn detect() -> Result<Greeted> {
-    if var_os(PMI_FD).is_some() {
-        match read::<String>("PMI_JOBID") {
-            Some(job) => pmi2::greet(&job),
-            None => pmi1::greet_inherited(),
+pub(crate) fn greet() -> Result<Greeted> {
+    let (mut place, client) = match detect::protocol()? {
+        Protocol::Pmi1 => pmi1::greet_inherited()?,
+        Protocol::Pmi1At(address) => pmi1::greet_at(&address)?,
+        Protocol::Pmi2 { job } => pmi2::greet(&job)?,
+        Protocol::Pmix => pmix::greet()?,
+        Protocol::Slurm { tasks } => slurm::greet(tasks)?,
+        Protocol::None => {
+            let job = JobId::random();
+            (
+                Place { job, rank: 0, size: 1, app_num: 0, universe_size: None },
+                Box::new(Singleton) as _,
+            )
         }
-    } else if let Some(address) = read::<String>("PMI_PORT") {
-        pmi1::greet_at(&address)
-    } else if var_os("PMIX_NAMESPACE").is_some() {
-        pmix::greet()
-    } else if let Some(tasks) = slurm::tasks_of_step() {
-        slurm::greet(tasks)
-    } else {
-        greet_nobody()
+    };
+    if place.size == 1 {
+        place.job = JobId::random();
     }
+    Ok((place, client))
 }
 
-fn greet_nobody() -> Result<Greeted> {
-    for name in [PMI_SIZE, "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "MPIRUN_NPROCS"] {
-        if let Some(tasks @ 2..) = read(name) {
-            return Err(Error::UnknownLauncher { name, tasks });
-        }
-    }
-    let place = Place { rank: 0, size: 1, app_num: 0, universe_size: None };
-    Ok((place, Box::new(Singleton::default())))
+/// The id of the job that its launcher calls `name`. Names are short and get reused, so the id also
+/// depends on `variables`, which the launcher sets alike in all of the job's processes.
+fn job_id(name: &str, variables: &[&str]) -> JobId {
+    let values = variables.iter().map(|name| std::env::var(name).unwrap_or_default());
+    let parts = Vec::from_iter([name.to_owned()].into_iter().chain(values));
+    let digest = Sha256::digest(parts.join("\0"));
+    JobId(std::array::from_fn(|index| digest[index]))
 }
 
-/// The key for stores that all ranks of a job share.
-fn ranked(key: &str, rank: u32) -> String {
-    format!("{key}-{rank}")
+/// With the numbers of a job and a step, these tell it from the steps of other clusters.
+const SLURM_STEP_VARIABLES: [&str; 2] = ["SLURM_CLUSTER_NAME", "SLURM_STEP_NODELIST"];
+
+/// The key of a card, in stores that all ranks of a job share.
+fn card_key(rank: u32) -> String {
+    format!("ferrule-card-{rank}")
+}
+
+/// The name of a card in a name service, which other jobs may share.
+fn card_name(job: JobId, rank: u32) -> String {
+    format!("ferrule-{}-{rank}", hex::encode(job.0))
 }
 
 /// Turns a C library's return code into a result.
@@ -106,33 +140,34 @@ fn c_string(text: &str) -> std::ffi::CString {
 }
 
 /// A world of one.
-#[derive(Default)]
-struct Singleton(HashMap<String, String>);
+struct Singleton;
 
 impl Client for Singleton {
-    fn put(&mut self, own_rank: u32, key: &str, value: &str) -> Result<()> {
-        self.0.insert(ranked(key, own_rank), value.to_owned());
+    fn fence(&self, _card: &str) -> Result<()> {
         Ok(())
     }
 
-    fn fence(&mut self) -> Result<()> {
+    fn get(&self, rank: u32) -> Result<String> {
+        Err(Error::Refused { request: card_key(rank), answer: "not found".to_owned() })
+    }
+
+    fn publish(&self, _card: &str) -> Result<()> {
         Ok(())
     }
 
-    fn get(&mut self, rank: u32, key: &str) -> Result<String> {
-        let missing = || Error::Refused { request: key.to_owned(), answer: "not found".to_owned() };
-        self.0.get(&ranked(key, rank)).cloned().ok_or_else(missing)
+    fn look_up(&self, rank: u32) -> Result<Option<String>> {
+        self.get(rank).map(Some)
     }
 
-    fn nodes(&mut self, _size: u32) -> Option<Vec<u32>> {
+    fn nodes(&self, _size: u32) -> Option<Vec<u32>> {
         None
     }
 
-    fn abort(&mut self, _code: i32, message: &str) {
+    fn abort(&self, _code: i32, message: &str) {
         log::tell(message);
     }
 
-    fn finalize(&mut self) -> Result<()> {
+    fn finalize(&self) -> Result<()> {
         Ok(())
     }
 }

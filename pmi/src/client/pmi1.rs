@@ -3,17 +3,19 @@
 use std::net::TcpStream;
 use std::time::Duration;
 
-use ferrule_base::log;
+use ferrule_base::{JobId, log};
 
-use super::socket::{PmiSocket, bad_variable, inherit};
-use super::{Client, Greeted, Place, ranked};
+use super::socket::{PmiSocket, bad_variable, inherit, succeeded};
+use super::{Client, Greeted, Place, card_key, card_name, job_id};
 use crate::environment::{PMI_FD, PMI_RANK, PMI_SIZE, read};
-use crate::extension::{GREETING, REASON};
+use crate::extension::{ENDED, GREETING, OWNER, REASON, RESUME};
 use crate::wire::Command;
-use crate::{Result, mapping};
+use crate::{Error, Result, mapping};
 
 struct Pmi1 {
     socket: PmiSocket,
+    job: JobId,
+    rank: u32,
     store: String,
     /// Ferrule's launcher prints the reason for an abort itself.
     is_ferrule: bool,
@@ -28,7 +30,7 @@ pub(super) fn greet_inherited() -> Result<Greeted> {
 pub(super) fn greet_at(address: &str) -> Result<Greeted> {
     let id: u32 = read("PMI_ID").ok_or_else(|| bad_variable("PMI_ID"))?;
     let stream = TcpStream::connect(address).map_err(|_| bad_variable("PMI_PORT"))?;
-    let mut socket = PmiSocket::new(stream);
+    let socket = PmiSocket::new(stream);
     socket.order(Command::new("initack").with("pmiid", id))?;
     let [size, rank, _debug] = [socket.receive()?, socket.receive()?, socket.receive()?];
     let (rank, size) =
@@ -36,15 +38,17 @@ pub(super) fn greet_at(address: &str) -> Result<Greeted> {
     greet(socket, rank, size)
 }
 
-fn greet(mut socket: PmiSocket, rank: u32, size: u32) -> Result<Greeted> {
+fn greet(socket: PmiSocket, rank: u32, size: u32) -> Result<Greeted> {
     let init = Command::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
     let is_ferrule = socket.ask(init, |answer| Some(answer.text(GREETING).is_some()))?;
-    let store = socket.ask_field(Command::new("get_my_kvsname"), "kvsname")?;
+    let store: String = socket.ask_field(Command::new("get_my_kvsname"), "kvsname")?;
     // Launchers answer -1 for what they do not know.
     let app_num = socket.ask_field(Command::new("get_appnum"), "appnum").unwrap_or(0);
     let universe_size = socket.ask_field(Command::new("get_universe_size"), "size").ok();
-    let place = Place { rank, size, app_num, universe_size };
-    Ok((place, Box::new(Pmi1 { socket, store, is_ferrule })))
+    // Our name for the store is random, and so is MPICH's. Intel's is only a process id.
+    let job = job_id(&store, if is_ferrule { &[] } else { &["I_MPI_HYDRA_UUID"] });
+    let place = Place { job, rank, size, app_num, universe_size };
+    Ok((place, Box::new(Pmi1 { socket, job, rank, store, is_ferrule })))
 }
 
 impl Pmi1 {
@@ -54,24 +58,38 @@ impl Pmi1 {
 }
 
 impl Client for Pmi1 {
-    fn put(&mut self, own_rank: u32, key: &str, value: &str) -> Result<()> {
-        self.socket.order(self.about("put", &ranked(key, own_rank)).with("value", value))
+    fn fence(&self, card: &str) -> Result<()> {
+        self.socket.order(self.about("put", &card_key(self.rank)).with("value", card))?;
+        self.socket.fence()
     }
 
-    fn fence(&mut self) -> Result<()> {
-        self.socket.order(Command::new("barrier_in"))
+    fn get(&self, rank: u32) -> Result<String> {
+        self.socket.ask_field(self.about("get", &card_key(rank)), "value")
     }
 
-    fn get(&mut self, rank: u32, key: &str) -> Result<String> {
-        self.socket.ask_field(self.about("get", &ranked(key, rank)), "value")
+    fn publish(&self, card: &str) -> Result<()> {
+        let publish = Command::new("publish_name").with("service", card_name(self.job, self.rank));
+        self.socket.order(publish.with("port", card))
     }
 
-    fn nodes(&mut self, size: u32) -> Option<Vec<u32>> {
+    fn look_up(&self, rank: u32) -> Result<Option<String>> {
+        let mut request = Command::new("lookup_name").with("service", card_name(self.job, rank));
+        if self.is_ferrule {
+            request = request.with(OWNER, rank);
+        }
+        let answer = self.socket.exchange(&request)?;
+        if answer.text("msg") == Some(ENDED) {
+            return Err(Error::Ended { rank });
+        }
+        Ok(answer.field("port").filter(|_| succeeded(&answer)))
+    }
+
+    fn nodes(&self, size: u32) -> Option<Vec<u32>> {
         let text: String = self.socket.ask_field(self.about("get", mapping::KEY), "value").ok()?;
         mapping::parse(&text, size)
     }
 
-    fn abort(&mut self, code: i32, message: &str) {
+    fn abort(&self, code: i32, message: &str) {
         let abort = Command::new("abort").with("exitcode", code);
         if !self.is_ferrule {
             log::tell(message);
@@ -85,11 +103,19 @@ impl Client for Pmi1 {
         }
     }
 
-    fn finalize(&mut self) -> Result<()> {
+    fn finalize(&self) -> Result<()> {
         self.socket.order(Command::new("finalize"))
     }
 
-    fn extended(&mut self) -> Option<&mut PmiSocket> {
-        self.is_ferrule.then_some(&mut self.socket)
+    fn can_resume(&self) -> bool {
+        self.is_ferrule
+    }
+
+    fn resume(&self) -> Result<()> {
+        self.socket.order(Command::new(RESUME))
+    }
+
+    fn extended(&self) -> Option<&PmiSocket> {
+        self.is_ferrule.then_some(&self.socket)
     }
 }

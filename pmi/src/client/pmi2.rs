@@ -1,65 +1,81 @@
 //! PMI-2, as `srun --mpi=pmi2` speaks it.
 
-use ferrule_base::log;
+use ferrule_base::{JobId, log};
 
-use super::socket::{PmiSocket, bad_variable, inherit};
-use super::{Client, Greeted, Place, ranked};
+use super::socket::{PmiSocket, bad_variable, inherit, succeeded};
+use super::{Client, Greeted, Place, SLURM_STEP_VARIABLES, card_key, card_name, job_id};
 use crate::environment::{PMI_FD, PMI_RANK, read};
 use crate::wire::{Command, Version};
 use crate::{Result, mapping};
 
 struct Pmi2 {
     socket: PmiSocket,
-    job: String,
+    job: JobId,
+    rank: u32,
+    /// Slurm's name for the job.
+    name: String,
 }
 
-pub(super) fn greet(job: &str) -> Result<Greeted> {
+pub(super) fn greet(name: &str) -> Result<Greeted> {
     let rank: u32 = read(PMI_RANK).ok_or_else(|| bad_variable(PMI_RANK))?;
     let mut socket = PmiSocket::new(inherit(PMI_FD)?);
     socket.order(Command::new("init").with("pmi_version", 2).with("pmi_subversion", 0))?;
     socket.version = Version::Two;
-    let init = Command::new("fullinit").with("pmijobid", job).with("pmirank", rank);
+    let init = Command::new("fullinit").with("pmijobid", name).with("pmirank", rank);
     let (size, app_num) = socket.ask(init.with("threaded", "FALSE"), |answer| {
         Some((answer.field("size")?, answer.field("appnum").unwrap_or(0)))
     })?;
-    let mut client = Pmi2 { socket, job: job.to_owned() };
+    let job = job_id(name, &SLURM_STEP_VARIABLES);
+    let client = Pmi2 { socket, job, rank, name: name.to_owned() };
     let universe_size = client.attribute("universeSize").and_then(|size| size.parse().ok());
-    Ok((Place { rank, size, app_num, universe_size }, Box::new(client)))
+    Ok((Place { job, rank, size, app_num, universe_size }, Box::new(client)))
 }
 
 impl Pmi2 {
-    fn attribute(&mut self, key: &str) -> Option<String> {
+    fn attribute(&self, key: &str) -> Option<String> {
         self.socket.ask_field(Command::new("info-getjobattr").with("key", key), "value").ok()
     }
 }
 
 impl Client for Pmi2 {
-    fn put(&mut self, own_rank: u32, key: &str, value: &str) -> Result<()> {
-        let put = Command::new("kvs-put").with("key", ranked(key, own_rank));
-        self.socket.order(put.with("value", value))
+    fn fence(&self, card: &str) -> Result<()> {
+        let put = Command::new("kvs-put").with("key", card_key(self.rank));
+        self.socket.order(put.with("value", card))?;
+        self.socket.fence()
     }
 
-    fn fence(&mut self) -> Result<()> {
-        self.socket.order(Command::new("kvs-fence"))
+    fn get(&self, rank: u32) -> Result<String> {
+        let get = Command::new("kvs-get").with("jobid", &self.name).with("srcid", rank);
+        self.socket.ask_field(get.with("key", card_key(rank)), "value")
     }
 
-    fn get(&mut self, rank: u32, key: &str) -> Result<String> {
-        let get = Command::new("kvs-get").with("jobid", &self.job).with("srcid", rank);
-        self.socket.ask_field(get.with("key", ranked(key, rank)), "value")
+    fn publish(&self, card: &str) -> Result<()> {
+        let publish = Command::new("name-publish").with("name", card_name(self.job, self.rank));
+        self.socket.order(publish.with("port", card).with("infokeycount", 0))
     }
 
-    fn nodes(&mut self, size: u32) -> Option<Vec<u32>> {
+    fn look_up(&self, rank: u32) -> Result<Option<String>> {
+        let request = Command::new("name-lookup").with("name", card_name(self.job, rank));
+        let answer = self.socket.exchange(&request.with("infokeycount", 0))?;
+        Ok(answer.field("value").filter(|_| succeeded(&answer)))
+    }
+
+    fn nodes(&self, size: u32) -> Option<Vec<u32>> {
         mapping::parse(&self.attribute(mapping::KEY)?, size)
     }
 
-    fn abort(&mut self, _code: i32, message: &str) {
+    fn abort(&self, _code: i32, message: &str) {
         log::tell(message);
         let abort = Command::new("abort").with("isworld", "TRUE").with("msg", "MPI_Abort");
         // If the launcher is gone, so is the job.
         let _ = self.socket.send(&abort);
     }
 
-    fn finalize(&mut self) -> Result<()> {
+    fn finalize(&self) -> Result<()> {
         self.socket.order(Command::new("finalize"))
+    }
+
+    fn can_resume(&self) -> bool {
+        false
     }
 }

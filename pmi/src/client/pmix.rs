@@ -4,17 +4,41 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use ferrule_base::{log, settings};
 
-use super::{Client, Greeted, Place, c_string, check};
+use super::{Client, Greeted, Place, SLURM_STEP_VARIABLES, c_string, check, job_id};
+use crate::detect::SLURM_NAMESPACE;
 use crate::{Error, Result};
 
 const RANK_WILDCARD: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
 const TYPE_BOOL: u16 = 1;
 const TYPE_STRING: u16 = 3;
+const TYPE_SIZE: u16 = 4;
+const TYPE_INT: u16 = 6;
+const TYPE_INT8: u16 = 7;
+const TYPE_INT16: u16 = 8;
+const TYPE_INT32: u16 = 9;
+const TYPE_INT64: u16 = 10;
+const TYPE_UINT: u16 = 11;
+const TYPE_UINT8: u16 = 12;
+const TYPE_UINT16: u16 = 13;
 const TYPE_UINT32: u16 = 14;
+const TYPE_UINT64: u16 = 15;
+const TYPE_RANK: u16 = 40;
+const ERROR: c_int = -1;
+const ERROR_TIMEOUT: c_int = -24;
+const ERROR_NOT_FOUND: c_int = -46;
+
+/// Its value is how many programs this rank has run before, a colon, and the card. The server keeps
+/// it when a script runs one program after another.
+const CARD_KEY: &str = "ferrule-card";
+/// Slurm reports a time-out as a general error, and has none shorter than this.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// `pmix_proc_t`
 #[repr(C)]
@@ -35,8 +59,38 @@ struct Value {
 union Data {
     flag: bool,
     string: *const c_char,
+    int8: i8,
+    int16: i16,
+    int32: i32,
+    int64: i64,
+    uint8: u8,
+    uint16: u16,
     uint32: u32,
+    uint64: u64,
     largest: [usize; 3],
+}
+
+impl Value {
+    /// Servers differ in the type that they give one key, and change it between releases.
+    ///
+    /// # Safety
+    /// `kind` names the union's live field.
+    unsafe fn integer(&self) -> Option<i128> {
+        // SAFETY: the caller promised.
+        unsafe {
+            Some(match self.kind {
+                TYPE_INT8 => self.data.int8.into(),
+                TYPE_INT16 => self.data.int16.into(),
+                TYPE_INT | TYPE_INT32 => self.data.int32.into(),
+                TYPE_INT64 => self.data.int64.into(),
+                TYPE_UINT8 => self.data.uint8.into(),
+                TYPE_UINT16 => self.data.uint16.into(),
+                TYPE_UINT | TYPE_UINT32 | TYPE_RANK => self.data.uint32.into(),
+                TYPE_SIZE | TYPE_UINT64 => self.data.uint64.into(),
+                _ => return None,
+            })
+        }
+    }
 }
 
 /// `pmix_info_t`
@@ -71,6 +125,9 @@ c_functions! {
 struct Pmix {
     api: Api,
     me: Process,
+    is_slurm: bool,
+    earlier_runs: u32,
+    committed: AtomicBool,
 }
 
 pub(super) fn greet() -> Result<Greeted> {
@@ -84,8 +141,16 @@ pub(super) fn greet() -> Result<Greeted> {
     let mut me = Process { namespace: [0; 256], rank: 0 };
     // SAFETY: `me` is a `pmix_proc_t`, and the list of directives is empty.
     check("PMIx_Init", unsafe { (api.init)(&mut me, null(), 0) })?;
-    let client = Pmix { api, me };
+    // SAFETY: the library has written a name that ends in NUL.
+    let name = unsafe { CStr::from_ptr(me.namespace.as_ptr()) }.to_string_lossy().into_owned();
+    let is_slurm = name.starts_with(SLURM_NAMESPACE);
+    let mut client = Pmix { api, me, is_slurm, earlier_runs: 0, committed: false.into() };
+    let earlier = client.card(me.rank, CARD_KEY, &[Info::set("pmix.immediate")]);
+    client.earlier_runs = earlier.map_or(0, |(runs, _)| runs + 1);
+    // Open MPI 4 names a job by 16 bits, and gives it this random key.
+    let variables = ["OMPI_MCA_orte_precondition_transports"];
     let place = Place {
+        job: job_id(&name, if is_slurm { &SLURM_STEP_VARIABLES } else { &variables }),
         rank: me.rank,
         size: client.number(RANK_WILDCARD, "pmix.job.size")?,
         app_num: client.number(me.rank, "pmix.appnum").unwrap_or(0),
@@ -107,18 +172,33 @@ impl Pmix {
         // the union's live field.
         let text = unsafe {
             let text = match (*value).kind {
-                TYPE_UINT32 => Some((*value).data.uint32.to_string()),
                 TYPE_STRING if !(*value).data.string.is_null() => {
                     let text = CStr::from_ptr((*value).data.string).to_string_lossy().into_owned();
                     libc::free((*value).data.string.cast_mut().cast());
                     Some(text)
                 }
-                _ => None,
+                _ => (*value).integer().map(|number| number.to_string()),
             };
             libc::free(value.cast());
             text
         };
         text.ok_or_else(|| unexpected(key))
+    }
+
+    /// Without a fence, a server asks another node again only for a key that it lacks.
+    fn key_of_this_run(&self) -> String {
+        match self.earlier_runs {
+            0 => CARD_KEY.to_owned(),
+            runs => format!("{CARD_KEY}-{runs}"),
+        }
+    }
+
+    /// A card of `rank`, and how many programs it had run before.
+    fn card(&self, rank: u32, key: &str, directives: &[Info]) -> Result<(u32, String)> {
+        let value = self.fetch(rank, key, directives)?;
+        let parts = value.split_once(':');
+        let parts = parts.and_then(|(runs, card)| Some((runs.parse().ok()?, card.to_owned())));
+        parts.ok_or_else(|| unexpected(key))
     }
 
     /// A fact about the job. It came at start-up or never will, so the server is not asked.
@@ -132,38 +212,94 @@ fn unexpected(key: &str) -> Error {
 }
 
 impl Client for Pmix {
-    fn put(&mut self, _own_rank: u32, key: &str, value: &str) -> Result<()> {
-        let (key, text) = (c_string(key), c_string(value));
-        let value = Value { kind: TYPE_STRING, data: Data { string: text.as_ptr() } };
-        // SAFETY: both strings end in NUL and outlive the call, which copies them.
-        check("PMIx_Put", unsafe { (self.api.put)(SCOPE_GLOBAL, key.as_ptr(), &value) })
-    }
-
-    fn fence(&mut self) -> Result<()> {
+    fn fence(&self, card: &str) -> Result<()> {
+        self.publish(card)?;
         let everyone = Process { rank: RANK_WILDCARD, ..self.me };
         // SAFETY: both lists have the one element that their length says.
-        unsafe {
-            check("PMIx_Commit", (self.api.commit)())?;
-            check("PMIx_Fence", (self.api.fence)(&everyone, 1, &Info::set("pmix.collect"), 1))
+        check("PMIx_Fence", unsafe {
+            (self.api.fence)(&everyone, 1, &Info::set("pmix.collect"), 1)
+        })
+    }
+
+    fn get(&self, rank: u32) -> Result<String> {
+        match self.card(rank, CARD_KEY, &[])? {
+            (runs, card) if runs >= self.earlier_runs => Ok(card),
+            // The library may have kept an earlier program's card from before the fence.
+            _ => Ok(self.card(rank, &self.key_of_this_run(), &[])?.1),
         }
     }
 
-    fn get(&mut self, rank: u32, key: &str) -> Result<String> {
-        self.fetch(rank, key, &[])
+    fn publish(&self, card: &str) -> Result<()> {
+        if self.committed.swap(true, Relaxed) {
+            return Ok(());
+        }
+        let text = c_string(&format!("{}:{card}", self.earlier_runs));
+        let value = Value { kind: TYPE_STRING, data: Data { string: text.as_ptr() } };
+        for key in [CARD_KEY, &self.key_of_this_run()].map(c_string) {
+            // SAFETY: both strings end in NUL and outlive the call, which copies them.
+            check("PMIx_Put", unsafe { (self.api.put)(SCOPE_GLOBAL, key.as_ptr(), &value) })?;
+        }
+        // SAFETY: the library is initialised.
+        check("PMIx_Commit", unsafe { (self.api.commit)() })
     }
 
-    fn nodes(&mut self, size: u32) -> Option<Vec<u32>> {
+    fn look_up(&self, rank: u32) -> Result<Option<String>> {
+        let start = Instant::now();
+        match self.card(rank, &self.key_of_this_run(), &[]) {
+            Ok((_, card)) => Ok(Some(card)),
+            Err(Error::Call { code: ERROR_TIMEOUT | ERROR_NOT_FOUND, .. }) => Ok(None),
+            Err(Error::Call { code: ERROR, .. }) if start.elapsed() >= SHORTEST_TIMEOUT => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn nodes(&self, size: u32) -> Option<Vec<u32>> {
         (0..size).map(|rank| self.number(rank, "pmix.nodeid").ok()).collect()
     }
 
-    fn abort(&mut self, code: i32, message: &str) {
+    fn abort(&self, code: i32, message: &str) {
         log::tell(message);
         // SAFETY: the string ends in NUL, and an empty list means the whole job.
         unsafe { (self.api.abort)(code, c"MPI_Abort".as_ptr(), null(), 0) };
     }
 
-    fn finalize(&mut self) -> Result<()> {
+    fn finalize(&self) -> Result<()> {
         // SAFETY: the list of directives is empty.
         check("PMIx_Finalize", unsafe { (self.api.finalize)(null(), 0) })
+    }
+
+    fn resume(&self) -> Result<()> {
+        let mut me = self.me;
+        // SAFETY: `me` is a `pmix_proc_t`, and the list of directives is empty.
+        check("PMIx_Init", unsafe { (self.api.init)(&mut me, null(), 0) })
+    }
+
+    /// A server takes a rank that has finalized out of the fence that the others have entered.
+    fn can_fence_after_resume(&self) -> bool {
+        false
+    }
+
+    /// Slurm gives a fence 300 s. A later program's ranks have just met at the end of the last.
+    fn fence_expires(&self) -> bool {
+        self.is_slurm && self.earlier_runs == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integers_of_any_width_and_sign_are_read() {
+        let read = |kind, data| {
+            // SAFETY: each case below sets the field that its kind names.
+            unsafe { Value { kind, data }.integer() }
+        };
+        assert_eq!(read(TYPE_INT, Data { int32: 2 }), Some(2));
+        assert_eq!(read(TYPE_INT, Data { int32: -1 }), Some(-1));
+        assert_eq!(read(TYPE_UINT32, Data { uint32: u32::MAX }), Some(u32::MAX.into()));
+        assert_eq!(read(TYPE_UINT16, Data { uint16: 7 }), Some(7));
+        assert_eq!(read(TYPE_SIZE, Data { uint64: 1 << 40 }), Some(1 << 40));
+        assert_eq!(read(TYPE_BOOL, Data { flag: true }), None);
     }
 }

@@ -14,6 +14,7 @@ mod launch;
 mod objects;
 mod p2p;
 mod packaging;
+mod runtime;
 mod soak;
 mod supervision;
 mod verbs;

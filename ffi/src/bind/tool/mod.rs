@@ -12,8 +12,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule::info::Info;
-use ferrule::runtime::{self, ThreadLevel};
 use ferrule_engine::COUNTERS;
+use parking_lot::Mutex;
 
 use self::category::Category;
 use self::performance::Meter;
@@ -44,11 +44,11 @@ impl From<ferrule::error::Error> for Refusal {
 type Result<T> = std::result::Result<T, Refusal>;
 
 /// Calls of `MPI_T_init_thread` that await their `MPI_T_finalize`.
-static USERS: AtomicUsize = AtomicUsize::new(0);
+static USERS: Mutex<usize> = Mutex::new(0);
 
 /// Runs the body of an entry point.
 fn serve<A: Abi>(function: &str, call: impl FnOnce() -> Result<()>) -> c_int {
-    let may_run = USERS.load(Relaxed) > 0 || function == "MPI_T_init_thread";
+    let may_run = *USERS.lock() > 0 || function == "MPI_T_init_thread";
     match if may_run { call() } else { Err(Refusal::NotInitialized) } {
         Ok(()) => A::SUCCESS,
         Err(Refusal::NotInitialized) => A::T_ERR_NOT_INITIALIZED,
@@ -62,16 +62,15 @@ fn serve<A: Abi>(function: &str, call: impl FnOnce() -> Result<()>) -> c_int {
 }
 
 fn init<A: Abi>(required: c_int) -> Result<c_int> {
-    if thread_level::<A>(required)? == ThreadLevel::Multiple {
-        // The tool may read counters in one thread while the program communicates in another.
-        runtime::keep_locks();
-    }
-    USERS.fetch_add(1, Relaxed);
+    thread_level::<A>(required)?;
+    *USERS.lock() += 1;
     Ok(required)
 }
 
 fn finalize() {
-    if USERS.try_update(Relaxed, Relaxed, |users| users.checked_sub(1)) == Ok(1) {
+    let mut users = USERS.lock();
+    *users = users.saturating_sub(1);
+    if *users == 0 {
         control::close_all();
         performance::close_all();
         event::unregister_all();

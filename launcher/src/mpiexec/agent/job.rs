@@ -5,17 +5,18 @@ use std::ffi::OsString;
 use std::io;
 use std::time::Duration;
 
-use ferrule_pmi::extension::{Channel, GREETING, PEER_LOST, REASON};
+use ferrule_pmi::extension::{Channel, GREETING, PEER_LOST, REASON, RESUME};
 use ferrule_pmi::mapping;
 use ferrule_pmi::wire::Command;
 
 use super::group::Group;
+use super::names::Names;
 use super::process::{self, EXEC_FAILED, Starter};
 use super::rank::{Port, Rank};
 use super::spawn::Requests;
 use super::{Outbox, report_unstarted};
 use crate::mpiexec::clock::Time;
-use crate::mpiexec::protocol::{Entries, JobNumber, Launch, Report, Stage};
+use crate::mpiexec::protocol::{Entries, JobNumber, Launch, RankId, Report, Stage};
 
 /// PMI-1's customary limits.
 const MAX_KEY_LEN: usize = 256;
@@ -29,6 +30,7 @@ pub struct Job {
     store: HashMap<String, String>,
     /// What was put here since the last fence.
     fresh: Entries,
+    names: Names,
     local_size: usize,
     in_fence: usize,
     uses_mpi: bool,
@@ -60,6 +62,7 @@ impl Job {
             universe_size: launch.universe_size,
             store: HashMap::from([(mapping::KEY.to_owned(), launch.mapping.clone())]),
             fresh: Vec::new(),
+            names: Names::new(launch.id),
             local_size: launch.ranks.len(),
             in_fence: 0,
             uses_mpi: false,
@@ -108,6 +111,7 @@ impl Job {
     pub fn release(&mut self, entries: Entries) {
         self.store.extend(entries);
         self.in_fence = 0;
+        self.names.fence_has_ended();
         self.ranks.values_mut().for_each(|rank| rank.pmi.answer(&Command::new("barrier_out")));
     }
 
@@ -119,15 +123,14 @@ impl Job {
         requests: &mut Requests,
         outbox: &mut Outbox,
     ) {
+        let id = RankId { job: self.number, rank };
         let rank = self.ranks.get_mut(&rank).expect("it has just spoken");
         let result =
             |name, success: bool| Command::new(name).with("rc", if success { 0 } else { -1 });
         let answer = match command.name() {
             "init" => {
                 rank.restart();
-                if !std::mem::replace(&mut self.uses_mpi, true) {
-                    outbox.push(Report::UsesMpi(self.number));
-                }
+                self.names.program_has_started(id.rank);
                 result("response_to_init", command.text("pmi_version") == Some("1"))
                     .with("pmi_version", 1)
                     .with("pmi_subversion", 1)
@@ -137,8 +140,7 @@ impl Job {
                 .with("kvsname_max", MAX_KEY_LEN)
                 .with("keylen_max", MAX_KEY_LEN)
                 .with("vallen_max", MAX_VALUE_LEN),
-            "get_my_kvsname" => result("my_kvsname", true)
-                .with("kvsname", format_args!("ferrule_{}_{}", std::process::id(), self.number)),
+            "get_my_kvsname" => result("my_kvsname", true).with("kvsname", self.names.store()),
             "get_appnum" => result("appnum", true).with("appnum", rank.app),
             "get_universe_size" => result("universe_size", true).with("size", self.universe_size),
             "put" => {
@@ -151,7 +153,18 @@ impl Job {
                 Some(value) => result("get_result", true).with("value", value),
                 None => result("get_result", false).with("msg", "key_not_found"),
             },
+            "publish_name" => {
+                let report = self.names.publish(id, command);
+                result("publish_result", report.map(|report| outbox.push(report)).is_some())
+            }
+            "lookup_name" => match self.names.look_up(id, command) {
+                Some(report) => return outbox.push(report),
+                None => result("lookup_result", false),
+            },
             "barrier_in" => {
+                if !std::mem::replace(&mut self.uses_mpi, true) {
+                    outbox.push(Report::UsesMpi(self.number));
+                }
                 self.in_fence += 1;
                 if self.in_fence == self.local_size {
                     let entries = std::mem::take(&mut self.fresh);
@@ -160,8 +173,15 @@ impl Job {
                 return;
             }
             "finalize" => {
-                rank.stage = Stage::Finalized;
+                rank.stage = match self.names.has_fenced() {
+                    true => Stage::Finalized,
+                    false => Stage::AfterSessions,
+                };
                 result("finalize_ack", true)
+            }
+            RESUME => {
+                rank.stage = Stage::Running;
+                result("resume_ack", true)
             }
             "abort" => {
                 let reason = command.text(REASON).and_then(|reason| hex::decode(reason).ok());

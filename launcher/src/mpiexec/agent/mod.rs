@@ -8,6 +8,7 @@ mod group;
 mod incoming;
 mod job;
 mod mailbox;
+mod names;
 mod pmi;
 mod process;
 mod program;
@@ -204,6 +205,13 @@ impl Agent {
             Order::Release { job, entries } => {
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.release(entries);
+                }
+            }
+            Order::LookedUp(id, lookup) => {
+                if let Some(rank) =
+                    self.jobs.get_mut(&id.job).and_then(|it| it.ranks.get_mut(&id.rank))
+                {
+                    rank.pmi.answer(&names::answer(lookup));
                 }
             }
             Order::Signal(signal) => {

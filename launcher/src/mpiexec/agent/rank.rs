@@ -212,7 +212,7 @@ impl Rank {
     pub fn inspect(&self) -> Option<Report> {
         let activity = match (self.stage, &self.inspection) {
             _ if !self.is_running => Activity::Ended,
-            (Stage::BeforeInit, _) => Activity::NotStarted,
+            (Stage::BeforeInit | Stage::AfterSessions, _) => Activity::NotStarted,
             (Stage::Finalized, _) => Activity::Finished,
             (Stage::Running, None) => Activity::Starting,
             (Stage::Running, Some(socket)) => {

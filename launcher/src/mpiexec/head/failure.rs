@@ -28,6 +28,8 @@ pub enum Weight {
     Afterwards,
     /// It succeeded without `MPI_Init`. That is a failure if another rank calls it.
     Absence,
+    /// It failed after its last session. That disturbs the others only if one calls `MPI_Init`.
+    AfterSessions,
     /// It failed after a peer had died.
     Effect,
     /// It exited with an error, without `MPI_Init`.
@@ -56,8 +58,9 @@ impl Failure {
         let weight = match (stage, status.code()) {
             (Stage::Finalized, Some(0)) => Weight::Success,
             (Stage::Finalized, _) => Weight::Afterwards,
-            (Stage::BeforeInit, Some(0)) => Weight::Absence,
+            (Stage::BeforeInit | Stage::AfterSessions, Some(0)) => Weight::Absence,
             (Stage::BeforeInit, Some(_)) => Weight::Exit,
+            (Stage::AfterSessions, _) => Weight::AfterSessions,
             _ => Weight::of_cause(lost_peer),
         };
         let Some(code) = status.code() else {
@@ -67,7 +70,8 @@ impl Failure {
             return (Self::new(message, 128 + signal as u8), weight);
         };
         let when = match stage {
-            Stage::BeforeInit => " without calling MPI_Init",
+            Stage::AfterSessions if code != 0 => "",
+            Stage::BeforeInit | Stage::AfterSessions => " without calling MPI_Init",
             Stage::Running => " without calling MPI_Finalize",
             Stage::Finalized => "",
         };

@@ -1,13 +1,13 @@
 //! What the head knows of one job: who still runs, the fence, and the likeliest cause of failure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::failure::{Failure, Weight};
 use super::node::NodeIndex;
 use super::spawning::Asker;
 use crate::mpiexec::clock::{self, Time};
-use crate::mpiexec::protocol::Entries;
+use crate::mpiexec::protocol::{Entries, Lookup};
 
 /// How long a failure that may be an effect waits for its cause to be reported.
 const WAIT_FOR_CAUSE: Duration = Duration::from_millis(500);
@@ -20,6 +20,7 @@ pub struct Job {
     nodes: Vec<NodeIndex>,
     fence: Entries,
     nodes_in_fence: usize,
+    pub names: HashMap<String, String>,
     uses_mpi: bool,
     /// The weightiest failure so far, the first among equals, and when it came.
     suspect: Option<(Failure, Weight, Time)>,
@@ -43,6 +44,7 @@ impl Job {
             nodes,
             fence: Vec::new(),
             nodes_in_fence: 0,
+            names: HashMap::new(),
             uses_mpi: false,
             suspect: None,
             is_spawned: false,
@@ -89,6 +91,14 @@ impl Job {
         (self.nodes_in_fence == 0).then(|| std::mem::take(&mut self.fence))
     }
 
+    pub fn look_up(&self, name: &str, owner: Option<u32>) -> Lookup {
+        match self.names.get(name) {
+            Some(port) => Lookup::Found(port.clone()),
+            None if owner.is_none_or(|rank| self.running.contains_key(&rank)) => Lookup::Absent,
+            None => Lookup::OwnerHasEnded,
+        }
+    }
+
     pub fn lose_rank(&mut self, rank: u32, failure: Failure, weight: Weight) {
         self.running.remove(&rank);
         self.blame(failure, weight);
@@ -118,7 +128,7 @@ impl Job {
     pub fn deadline(&self) -> Option<Time> {
         let (_, weight, since) = self.suspect.as_ref()?;
         match weight {
-            Weight::Absence => self.uses_mpi.then_some(*since),
+            Weight::Absence | Weight::AfterSessions => self.uses_mpi.then_some(*since),
             Weight::Effect => Some(*since + WAIT_FOR_CAUSE),
             // Let the others of a plain program say their piece too.
             Weight::Exit if !self.uses_mpi && !self.running.is_empty() => {

@@ -200,6 +200,7 @@ impl Head {
         let processes = nodes.len() + running + usize::from(self.serves_stranger);
         let common = Launch {
             job: number,
+            id: ferrule_base::JobId::random(),
             size: nodes.len() as u32,
             universe_size: self.planner.universe_size().max(processes as u32),
             mapping: ferrule_pmi::mapping::format(&nodes),
@@ -290,6 +291,14 @@ impl Head {
                     self.nodes.order_each(job.nodes(), &Order::Release { job: number, entries });
                 }
             }
+            Report::Publish { job, name, port } => {
+                self.jobs.get_mut(&job).map(|job| job.names.insert(name, port));
+            }
+            Report::LookUp { rank, name, owner } => {
+                if let Some(job) = self.jobs.get(&rank.job) {
+                    self.nodes.order(node, Order::LookedUp(rank, job.look_up(&name, owner)));
+                }
+            }
             Report::Aborted { rank, code, reason, lost_peer } => {
                 if let Some(job) = self.jobs.get_mut(&rank.job) {
                     let failure = Failure::of_abort(&job.name(rank.rank, host), code, reason);
@@ -299,7 +308,7 @@ impl Head {
             Report::Gone { rank, fate } => {
                 let Some(job) = self.jobs.get_mut(&rank.job) else { return };
                 let (failure, weight) = Failure::of_fate(&job.name(rank.rank, host), fate);
-                if weight == Weight::Afterwards && !job.is_ending {
+                if matches!(weight, Weight::Afterwards | Weight::AfterSessions) && !job.is_ending {
                     self.verdict.get_or_insert(failure.clone());
                 }
                 job.lose_rank(rank.rank, failure, weight);
