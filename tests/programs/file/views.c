@@ -1,8 +1,7 @@
-/* Random views, accessed in every way, against a model of the file that each rank keeps whole.
- * usage: views [ROUNDS] */
+/* Random views, accessed in every way, against a model of the file that each rank keeps whole. */
 #include "check.h"
 
-enum { MAX_BYTES = 600000, MAX_BLOCKS = 4000, UNTOUCHED = 0xEE };
+enum { MAX_BYTES = 600000, MAX_BLOCKS = 4000, ROUNDS = 60, UNTOUCHED = 0xEE };
 enum way { ALONE, TOGETHER, ALONE_NONBLOCKING, TOGETHER_NONBLOCKING, SPLIT, WAYS };
 
 static int rank, size;
@@ -132,8 +131,8 @@ int main(int argc, char **argv) {
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
     int amode = MPI_MODE_RDWR | MPI_MODE_CREATE | MPI_MODE_DELETE_ON_CLOSE;
     MPI_File_open(MPI_COMM_WORLD, "views.dat", amode, MPI_INFO_NULL, &fh);
-    for (int round = 0, rounds = argc > 1 ? atoi(argv[1]) : 60; round < rounds; round++) one_round(fh, "views.dat", round);
+    for (int round = 0; round < ROUNDS; round++) one_round(fh, "views.dat", round);
     MPI_File_close(&fh);
-    CHECK(rank != 0 || access("views.dat", F_OK) != 0);
+    CHECK(access("views.dat", F_OK) != 0);
     return MPI_Finalize();
 }

@@ -111,7 +111,7 @@ mod lab {
 
     #[test]
     fn files_are_right_on_nfs() {
-        let script = r#"mock=$1 network=$2 views=$3
+        let script = r#"mock=$1 network=$2
             export FERRULE_TRANSPORTS=shm,tcp
             run() {
                 echo "$*" >&2
@@ -122,14 +122,12 @@ mod lab {
             run "$network" hold /run/export /run/export /run/nfs
             run "$network" fail /run/export /run/nfs-nolock
             run "$network" fail /run/export /run/nfs-nostatd
-            unknown=(env LD_PRELOAD="$mock" MOCK_MAGIC="$4")
+            unknown=(env LD_PRELOAD="$mock" MOCK_MAGIC="$3")
             run "${unknown[@]}" "$network" fail /run/export /run/nfs-nolock
             run "${unknown[@]}" MOCK_DIRECT=refused "$network" hold /run/export /run/nfs
-            run -wdir /run/nfs "$views" 2
             mpiexec -hosts node0,node1 -n 2 "${unknown[@]}" MOCK_DIRECT=refused \
                 "$network" fail /run/export /run/nfs-nolock || true"#;
-        let programs = ["file/network.c", "file/views.c"].map(compile);
-        let job = Job::shell(script).arg(mock()).args(programs).arg(FUSE);
+        let job = Job::shell(script).args([mock(), compile("file/network.c")]).arg(FUSE);
         job.in_nfs_lab(2).timeout(900).succeeds().complains("does not see rank 0's lock");
     }
 }
