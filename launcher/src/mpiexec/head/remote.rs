@@ -19,7 +19,7 @@ use nix::unistd::Pid;
 use crate::mpiexec::keepalive::Keepalive;
 use crate::mpiexec::link::{self, Receiver};
 use crate::mpiexec::protocol::{Order, Report};
-use crate::mpiexec::{AGENT_FLAG, clock, signals};
+use crate::mpiexec::{AGENT_FLAG, clock, hosts, signals};
 
 /// What `srun` needs to find its job. The rest of Slurm's variables would act as options.
 const FOR_SRUN: [&str; 5] =
@@ -51,9 +51,9 @@ impl Reach {
     /// The command that runs an agent on `host`. This program has the same path there.
     pub fn command(&self, host: &str) -> io::Result<Command> {
         let program = std::env::current_exe()?;
-        let short = host.split('.').next().unwrap_or(host);
+        let same = || self.by_slurm.iter().find(|node| hosts::is_same(node, host));
         let mut command;
-        if let Some(node) = self.by_slurm.get(host).or(self.by_slurm.get(short)) {
+        if let Some(node) = self.by_slurm.get(host).or_else(same) {
             command = Command::new("srun");
             command.args(SRUN_OPTIONS).arg(format!("--nodelist={node}")).arg(program);
             let is_option = |name: &OsString| {
