@@ -275,14 +275,16 @@ mod lab {
         needs_root!();
         with_examples(
             r#"serve "$1" 1
-            if ssh node1 HOME=/dev/null "$2" $port; then exit 1; fi
+            if ssh node1 cd /proc '&&' HOME=/dev/null "$2" $port; then exit 1; fi
             if ssh node1 HOME=$PWD/far "$2" $port; then exit 1; fi
             cp .ferrule/key far/.ferrule; ssh node1 HOME=$PWD/far "$2" $port; wait $server
             export HOME=/dev/null
             serve "$1" 1; mpiexec -host node1 -n 1 "$2"
-            env -u FERRULE_NAME_DIR mpiexec -n 2 "$3" node1"#,
+            env -u FERRULE_NAME_DIR mpiexec -n 2 "$3" node1; wait $server
+            unset FERRULE_NAME_DIR; serve "$4" server
+            mpiexec -host node1 -n 1 "$4" client $port; test -s .ferrule-key-0"#,
         )
-        .arg(compile("dynamic/family.c"))
+        .args(["dynamic/family.c", "verbs/meet.c"].map(compile))
         .in_slurm_lab(2)
         .succeeds()
         .complains("give both nodes the same ~/.ferrule/key")

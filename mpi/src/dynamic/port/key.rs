@@ -25,9 +25,12 @@ impl KeyFile {
     /// It reads the environment, so it is for the program's own threads.
     pub fn locate() -> Self {
         let in_home = std::env::home_dir().map(|home| home.join(".ferrule/key"));
-        // Where nodes have no home to write to, this is the folder that they share.
-        let with_names = NAME_DIR.get().as_ref().map(|it| it.join(format!("key-{}", geteuid())));
-        Self(in_home.into_iter().chain(with_names).collect())
+        // Some sites mount homes read-only on their nodes, and run jobs in a shared scratch folder.
+        let elsewhere = match NAME_DIR.get() {
+            Some(folder) => Some(folder.join(format!("key-{}", geteuid()))),
+            None => std::path::absolute(format!(".ferrule-key-{}", geteuid())).ok(),
+        };
+        Self(in_home.into_iter().chain(elsewhere).collect())
     }
 
     /// The key and its file, or why there is none.
@@ -37,6 +40,10 @@ impl KeyFile {
             match read_or_create(path) {
                 Ok(key) => return Ok((key, path)),
                 Err(cause) => causes.push(format!("{}: {cause}", path.display())),
+            }
+            // Other nodes may be using this one, so it must be mended.
+            if path.exists() {
+                break;
             }
         }
         let causes = if causes.is_empty() { "no home folder".into() } else { causes.join("; ") };
@@ -56,6 +63,11 @@ fn read(path: &Path) -> io::Result<Secret> {
     let status = file.metadata()?;
     if status.mode() & 0o077 != 0 {
         return Err(io::Error::other("other users have access to it; run `chmod 600` on it"));
+    }
+    // In a folder that others can write, a link could lead to a file of ours that they know.
+    let entry = path.symlink_metadata()?;
+    if entry.is_symlink() && entry.uid() != status.uid() {
+        return Err(io::Error::other("it is a link that another user made"));
     }
     // Only root can open another user's private file. For others, NFS may show a wrong owner.
     if geteuid().is_root() && status.uid() != 0 {
