@@ -11,6 +11,7 @@ use tempfile::TempDir;
 /// How many of its last lines a failure shows of each output.
 const SHOWN_LINES: usize = 100;
 
+#[derive(Clone)]
 pub struct Outcome {
     pub status: ExitStatus,
     pub stdout: String,

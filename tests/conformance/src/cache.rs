@@ -3,6 +3,7 @@
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use ferrule_tests::{Job, Outcome};
@@ -25,6 +26,12 @@ pub fn folder(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Path
         }
     }
     Ok(folder)
+}
+
+pub const NO_MICROMAMBA: &str = "it comes from conda-forge: install micromamba";
+
+pub fn has_micromamba() -> bool {
+    Command::new("micromamba").arg("--version").output().is_ok()
 }
 
 /// Keeps other runs from changing `folder` while the result lives.

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use ferrule_tests::{Job, Outcome};
 
 use crate::selection::Exclusions;
@@ -38,6 +38,14 @@ impl Verdict {
         Self { counts, reason: String::new(), outcome: None }
     }
 
+    /// An excluded test still runs, so that an exclusion cannot outlive its reason.
+    fn excluded(self, may_pass: bool) -> Self {
+        if self.counts.passed == 0 || may_pass {
+            return Self::not_run(Counts { excluded: 1, ..Counts::default() });
+        }
+        Self::of(Err(anyhow!("it passes, so take it out of exclusions.txt")), self.outcome)
+    }
+
     /// The verdict on a job that is one test.
     pub fn of(result: Result<()>, outcome: Option<Outcome>) -> Self {
         let failed = usize::from(result.is_err());
@@ -66,6 +74,8 @@ pub struct Case {
     pub name: String,
     /// Tells it from other runs of the same test.
     pub variant: String,
+    /// More skips than this in its whole area are a failure.
+    pub most_skips: usize,
     body: Body,
 }
 
@@ -77,7 +87,12 @@ impl Case {
         variant: &str,
         body: impl Fn(&Context) -> Result<Verdict> + 'static,
     ) -> Self {
-        Self { area: area.into(), name: name.into(), variant: variant.into(), body: Box::new(body) }
+        let [area, name, variant] = [area, name, variant].map(str::to_owned);
+        Self { area, name, variant, most_skips: usize::MAX, body: Box::new(body) }
+    }
+
+    pub fn skipping_at_most(self, most_skips: usize) -> Self {
+        Self { most_skips, ..self }
     }
 
     pub fn skipped(area: &str, name: &str, reason: &'static str) -> Self {
@@ -88,8 +103,12 @@ impl Case {
     }
 
     pub fn run(&self, timeout: Option<u64>, exclusions: &Exclusions) -> Verdict {
-        (self.body)(&Context { timeout, exclusions })
-            .unwrap_or_else(|error| Verdict::of(Err(error), None))
+        let verdict = (self.body)(&Context { timeout, exclusions })
+            .unwrap_or_else(|error| Verdict::of(Err(error), None));
+        match exclusions.has(&self.name) {
+            true => verdict.excluded(exclusions.may_pass(&self.name)),
+            false => verdict,
+        }
     }
 }
 

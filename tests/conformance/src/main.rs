@@ -6,6 +6,7 @@ mod applications;
 mod benchmarks;
 mod cache;
 mod case;
+mod h5py;
 mod loaded;
 mod mpi4py;
 mod mpich;
@@ -18,27 +19,30 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use glob::Pattern;
 
-use crate::case::{Case, Counts, Verdict};
+use crate::case::Case;
 use crate::report::Report;
 use crate::selection::{Exclusions, Selection};
 
 type Cases = fn(suite: &str, &Selection) -> Result<Vec<Case>>;
 
-const SUITES: [(&str, Cases); 7] = [
+const SUITES: [(&str, Cases); 9] = [
     ("benchmarks", benchmarks::cases),
     ("applications", applications::cases),
+    ("h5py", h5py::cases),
     ("mpi4py", mpi4py::cases),
     ("mpi4py-openmpi", mpi4py::cases),
     ("mpi4py-standard", mpi4py::cases),
     ("mpich", mpich::cases),
     ("mpich-tcp", mpich::cases),
+    ("mpich-nfs", mpich::cases_on_nfs),
 ];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo conformance")]
 struct Options {
     /// What to run, such as mpich/attr, mpich/pt2pt/bsend1 or 'mpi4py/test_cco*'. The suites are
-    /// benchmarks, applications, mpi4py, mpi4py-openmpi, mpi4py-standard, mpich and mpich-tcp
+    /// benchmarks, applications, h5py, mpi4py, mpi4py-openmpi, mpi4py-standard, mpich, mpich-tcp
+    /// and mpich-nfs
     names: Vec<Pattern>,
     /// Leave these out
     #[arg(long, value_name = "NAME")]
@@ -64,12 +68,7 @@ fn main() -> Result<ExitCode> {
             continue;
         }
         for case in cases(suite, &selection)?.iter().filter(|case| selection.has(&case.name)) {
-            let verdict = if exclusions.has(&case.name) {
-                Verdict::not_run(Counts { excluded: 1, ..Counts::default() })
-            } else {
-                case.run(options.timeout, &exclusions)
-            };
-            report.add(case, &verdict)?;
+            report.add(case, &case.run(options.timeout, &exclusions))?;
         }
     }
     ensure!(!report.is_empty(), "no test has such a name: see --help");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use ferrule_tests::{Job, Outcome, mpiexec, need, prefix, prefix_with_all_abis};
 
 use crate::cache;
@@ -29,24 +29,33 @@ pub fn cases(suite: &str, selection: &Selection) -> Result<Vec<Case>> {
         need(&["python3-venv"]);
         cache::step(Job::shell(FROM_WHEEL).arg(VERSION).in_folder(folder)).map(drop)
     })?;
-    let (install, library, sizes, python) = match suite {
-        "mpi4py" => (prefix(), "libmpi.so.12", 1..=3, wheel.clone()),
-        "mpi4py-openmpi" => (prefix_with_all_abis(), "libmpi.so.40", 2..=2, wheel.clone()),
-        _ => (prefix_with_all_abis(), "libmpi_abi.so", 2..=2, built_from_source(&wheel)?),
+    // Each number of ranks, and how many tests mpi4py skips with it: those that need more ranks,
+    // a GPU or a vendor's extension. A feature that we lose would add to them.
+    let (install, library, sizes, python): (_, _, &[(u32, usize)], _) = match suite {
+        "mpi4py" => (prefix(), "libmpi.so.12", &[(1, 999), (2, 73), (3, 999)], wheel.clone()),
+        "mpi4py-openmpi" => (prefix_with_all_abis(), "libmpi.so.40", &[(2, 77)], wheel.clone()),
+        _ => (prefix_with_all_abis(), "libmpi_abi.so", &[(2, 73)], built_from_source(&wheel)?),
+    };
+    let sizes = match selection.ranks {
+        Some(ranks) => {
+            vec![sizes.iter().copied().find(|size| size.0 == ranks).unwrap_or((ranks, usize::MAX))]
+        }
+        None => sizes.to_vec(),
     };
 
     let mut cases = Vec::new();
-    for ranks in selection.ranks.map_or(sizes, |ranks| ranks..=ranks) {
+    for (ranks, most_skips) in sizes {
         for module in modules(&wheel.join("test"))? {
             let (area, name) = (format!("{suite}, -n {ranks}"), format!("{suite}/{module}"));
             let (python, main) = (python.join("venv/bin/python"), wheel.join("test/main.py"));
-            cases.push(Case::new(&area, &name.clone(), &format!("(-n {ranks})"), move |context| {
+            let case = Case::new(&area, &name.clone(), &format!("(-n {ranks})"), move |context| {
                 let job = mpiexec(ranks, &python).arg(&main).args(["--no-builddir", "-i"]);
                 let job = job.arg(format!(r"^{module}\.py$")).using(install);
                 let job = job.env("MPI4PY_LIBMPI", install.join("lib").join(library));
                 let is_excluded = |test: &str| context.exclusions.has(&format!("{name}/{test}"));
                 Ok(judge(context.run(job), is_excluded))
-            }));
+            });
+            cases.push(case.skipping_at_most(most_skips));
         }
     }
     Ok(cases)
@@ -72,6 +81,7 @@ fn judge(outcome: Outcome, is_excluded: impl Fn(&str) -> bool) -> Verdict {
     let explained = counts.failed + counts.excluded > 0 && !outcome.timed_out;
     match ended_well(&outcome) {
         Err(error) if !explained => Verdict::of(Err(error), Some(outcome)),
+        _ if counts == Counts::default() => Verdict::of(Err(anyhow!("no test ran")), Some(outcome)),
         _ => Verdict { counts, reason: failures.join(" "), outcome: Some(outcome) },
     }
 }

@@ -27,9 +27,15 @@ impl Report {
 
     pub fn add(&mut self, case: &Case, verdict: &Verdict) -> Result<()> {
         let Verdict { counts, reason, outcome } = verdict;
-        match self.areas.iter_mut().find(|(area, _)| *area == case.area) {
-            Some((_, sum)) => *sum += *counts,
-            None => self.areas.push((case.area.clone(), *counts)),
+        if !self.areas.iter().any(|(area, _)| *area == case.area) {
+            self.areas.push((case.area.clone(), Counts::default()));
+        }
+        let (_, sum) = self.areas.iter_mut().find(|(area, _)| *area == case.area).expect("added");
+        let was_within = sum.skipped <= case.most_skips;
+        *sum += *counts;
+        if was_within && sum.skipped > case.most_skips {
+            println!("FAILED {}: it skips more than {} tests", case.area, case.most_skips);
+            sum.failed += 1;
         }
         let title = format!("{} {}", case.name, case.variant);
         let title = title.trim_end();

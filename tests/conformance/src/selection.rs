@@ -35,7 +35,11 @@ impl Selection {
 }
 
 /// The checked-in list of tests that do not count.
-pub struct Exclusions(Vec<Pattern>);
+pub struct Exclusions {
+    all: Vec<Pattern>,
+    /// Those marked `sometimes`, which pass or fail by timing or by transport.
+    unsteady: Vec<Pattern>,
+}
 
 impl Exclusions {
     pub fn load() -> Result<Self> {
@@ -44,22 +48,34 @@ impl Exclusions {
 
     fn parse(text: &str) -> Result<Self> {
         let lines = text.lines().map(str::trim);
-        let patterns =
-            lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
-                let (name, _reason) = line
-                    .split_once(char::is_whitespace)
-                    .with_context(|| format!("exclusions.txt gives no reason for {line}"))?;
-                Ok(Pattern::new(name)?)
-            });
-        patterns.collect::<Result<_>>().map(Self)
+        let mut exclusions = Self { all: Vec::new(), unsteady: Vec::new() };
+        for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let unsteady = line.strip_prefix("sometimes ");
+            let (name, _reason) = unsteady
+                .unwrap_or(line)
+                .split_once(char::is_whitespace)
+                .with_context(|| format!("exclusions.txt gives no reason for {line}"))?;
+            let pattern = Pattern::new(name)?;
+            exclusions.unsteady.extend(unsteady.map(|_| pattern.clone()));
+            exclusions.all.push(pattern);
+        }
+        Ok(exclusions)
     }
 
-    /// An entry for a suite also holds for its variants: `mpich/x` for `mpich-tcp/x`.
     pub fn has(&self, name: &str) -> bool {
-        let (variant, test) = name.split_once('/').unwrap_or((name, ""));
-        let suite = variant.split_once('-').map_or(variant, |(suite, _)| suite);
-        covers(&self.0, name) || covers(&self.0, &format!("{suite}/{test}"))
+        covers_variant(&self.all, name)
     }
+
+    pub fn may_pass(&self, name: &str) -> bool {
+        covers_variant(&self.unsteady, name)
+    }
+}
+
+/// An entry for a suite also holds for its variants: `mpich/x` for `mpich-tcp/x`.
+fn covers_variant(patterns: &[Pattern], name: &str) -> bool {
+    let (variant, test) = name.split_once('/').unwrap_or((name, ""));
+    let suite = variant.split_once('-').map_or(variant, |(suite, _)| suite);
+    covers(patterns, name) || covers(patterns, &format!("{suite}/{test}"))
 }
 
 fn covers(patterns: &[Pattern], name: &str) -> bool {
@@ -86,5 +102,7 @@ mod tests {
         let exclusions = Exclusions::parse("# note\r\n\r\nmpich/a/b\tneeds a GPU\r\n").unwrap();
         assert!(exclusions.has("mpich-tcp/a/b") && !exclusions.has("mpich/a/bc"));
         assert!(Exclusions::parse("mpich/a/b\n").is_err());
+        assert!(!exclusions.may_pass("mpich/a/b"));
+        assert!(Exclusions::parse("sometimes mpich/a races").unwrap().may_pass("mpich/a/b"));
     }
 }
