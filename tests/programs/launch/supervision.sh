@@ -15,7 +15,8 @@ if [[ $WAY == local ]]; then
   there() { "$@"; }
 else
   MPIEXEC+=(-host node1)
-  there() { ssh node1 "${*@Q}" </dev/null; }
+  # Without `exit`, `ps` would take over the shell's children, and it dies of their SIGCHLD.
+  there() { ssh node1 "${*@Q}; exit" </dev/null; }
 fi
 
 die() { echo "$WAY, ${PWD##*/}, lines ${BASH_LINENO[*]}: $*" >&2; exit 1; }
