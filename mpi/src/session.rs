@@ -50,6 +50,7 @@ impl Session {
     /// To be called once, when the session's communicators have finished their work. It waits for
     /// the operations whose requests were freed.
     pub fn finalize(&self) -> Result<()> {
+        let synced = crate::file::sync_open_files(Some(self));
         let detached = self.0.send_buffer.detach();
         let Communicators { all, freed } = std::mem::take(&mut *self.0.communicators.lock());
         for comm in all.iter().filter_map(Weak::upgrade) {
@@ -57,7 +58,7 @@ impl Session {
         }
         drop(freed);
         runtime::close_session();
-        detached.map(drop)
+        synced.and(detached.map(drop))
     }
 
     pub(crate) fn add(&self, comm: &Comm) {

@@ -33,6 +33,7 @@ use serde::de::DeserializeOwned;
 use self::access::Split;
 pub use self::access::{Access, Data, Position};
 use self::background::Background;
+pub(crate) use self::close::sync_open_files;
 use self::exchange::{Turns, agree, block_on, spawn};
 use self::hints::{Choice, Hints};
 pub use self::mode::{Direction, Mode};

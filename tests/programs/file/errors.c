@@ -152,6 +152,17 @@ static void open_waits_for_a_lease_but_not_for_a_fifo(void) {
     OK(MPI_File_close(&fh));
 }
 
+static void the_end_of_a_session_reports_for_its_open_files(void) {
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+    OK(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session));
+    OK(MPI_Group_from_session_pset(session, "mpi://SELF", &group));
+    OK(MPI_Comm_create_from_group(group, "file", MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm));
+    start_and_free(open_on(comm, "/dev/full", MPI_MODE_WRONLY), sizeof data, 0);
+    CHECK_CLASS(MPI_Session_finalize(&session), rank == last ? MPI_ERR_NO_SPACE : MPI_SUCCESS);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     rank = rank_in(MPI_COMM_WORLD), last = size_of(MPI_COMM_WORLD) - 1;
@@ -172,6 +183,7 @@ int main(int argc, char **argv) {
     close_syncs_what_was_written_and_nothing_else();
     a_local_file_is_neither_locked_nor_accessed_directly();
     delayed_failures_reach_the_files_own_handler();
+    the_end_of_a_session_reports_for_its_open_files();
     if (rank == 0) open_waits_for_a_lease_but_not_for_a_fifo();
     return MPI_Finalize();
 }
