@@ -65,8 +65,9 @@ fn examine_cache(findings: &mut Findings) {
         CacheMode::Userfaultfd => match verbs::can_watch_memory() {
             Ok(()) => findings.note("registration cache: userfaultfd"),
             Err(error) => findings.problem(format_args!(
-                "the registration cache is off, since userfaultfd fails: {error}. It needs Linux 5.11 \
-                 and a seccomp profile that allows it; FERRULE_VERBS_CACHE=odp does without"
+                "the registration cache is off, since it cannot watch memory: {error}. It needs Linux \
+                 5.12, rdma-core 35 and a seccomp profile that allows userfaultfd; \
+                 FERRULE_VERBS_CACHE=odp does without"
             )),
         },
     }

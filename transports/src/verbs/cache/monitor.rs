@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 use memmap2::MmapMut;
@@ -37,8 +38,11 @@ mod uffd {
 /// With more changes than this unread, everything counts as changed.
 const BACKLOG: usize = 1024;
 
-/// How often to let our thread run before a transfer does without the cache.
+/// How often to let another thread finish a change before a transfer does without the cache.
 const PATIENCE: usize = 16;
+
+/// Long enough for our thread to be given the core, which a yield does not ensure.
+const NAP: Duration = Duration::from_micros(50);
 
 pub fn page_size() -> usize {
     // SAFETY: it only reads a constant.
@@ -72,6 +76,8 @@ struct Monitor {
     probe: MmapMut,
     /// An event may have left the kernel that is not in `changes` yet.
     busy: AtomicBool,
+    /// The program has closed the descriptor, so our thread has ended.
+    stopped: AtomicBool,
     changes: Changes,
     /// Never locked by our thread: subscribers pass changes on to each other.
     subscribers: Mutex<Vec<Weak<Changes>>>,
@@ -105,6 +111,7 @@ impl Monitor {
             descriptor,
             probe: MmapMut::map_anon(page_size()).map_err(errno)?,
             busy: AtomicBool::new(false),
+            stopped: AtomicBool::new(false),
             changes: Changes::new(),
             subscribers: Mutex::default(),
         });
@@ -139,8 +146,8 @@ impl Monitor {
                 (Ok(_), uffd::EVENT_REMAP) => self.changes.push(from..from + len),
                 (Ok(_), _) => self.changes.push(from..to),
                 (Err(Errno::EAGAIN | Errno::EINTR), _) => {}
-                // The program has closed the descriptor. We stay busy, so nothing is trusted.
-                (Err(_), _) => return,
+                // We stay busy, so nothing is trusted.
+                (Err(_), _) => return self.stopped.store(true, SeqCst),
             }
             self.busy.store(false, SeqCst);
         }
@@ -160,7 +167,23 @@ impl Monitor {
         let mut request = [start, len, uffd::DONT_WAKE];
         // SAFETY: the argument is a `uffdio_writeprotect`, and it lifts a protection never set.
         let probed = unsafe { uffd::write_protect(self.descriptor.as_raw_fd(), &mut request) };
-        probed.is_ok() && !self.busy.load(SeqCst)
+        probed.is_ok() && self.await_queueing()
+    }
+
+    /// False if our thread has ended. Otherwise it needs only a moment of a core, which the thread
+    /// whose change it has just read often takes from it.
+    fn await_queueing(&self) -> bool {
+        let mut yields = 0..PATIENCE;
+        while self.busy.load(SeqCst) {
+            if self.stopped.load(SeqCst) {
+                return false;
+            }
+            match yields.next() {
+                Some(_) => std::thread::yield_now(),
+                None => std::thread::sleep(NAP),
+            }
+        }
+        true
     }
 }
 
