@@ -15,6 +15,9 @@ use crate::{Error, Handler, Members};
 
 const SLOT_BITS: u32 = 24;
 
+/// The library's one tag whose messages between live peers outlast a loss. Survivors agree by it.
+pub const AGREEMENT_TAG: i32 = -2;
+
 /// A slot, and in the top bits how often it was reused, which keeps a message that was never
 /// received from turning up in a later communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -111,7 +114,8 @@ impl Context {
     /// The loss that fails the library's own messages. They are steps of a collective or the like,
     /// which a live peer may have given up.
     pub fn internal_loss(&self, tag: Option<i32>) -> Option<&Error> {
-        self.broken.as_deref().filter(|_| self.is_internal || tag.is_some_and(|tag| tag < 0))
+        let is_internal = || self.is_internal || tag.is_some_and(|tag| tag < 0);
+        self.broken.as_deref().filter(|_| is_internal() && tag != Some(AGREEMENT_TAG))
     }
 
     #[inline]

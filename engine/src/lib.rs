@@ -44,12 +44,12 @@ pub mod fuzzing {
 }
 
 pub use ferrule_base::spawn_thread;
-pub use ferrule_transports::shm::{Segment, Stores};
-pub use ferrule_transports::verbs::{Published, Remote, RemoteOp};
+pub use ferrule_transports::shm::{Doorbell, Segment, Stores};
+pub use ferrule_transports::verbs::{PortSet, Published, Remote, RemoteOp};
 
 pub use self::card::Card;
 pub use self::connect::Endpoint;
-pub use self::context::{Binding, ContextId, Slots};
+pub use self::context::{AGREEMENT_TAG, Binding, ContextId, Slots};
 pub use self::engine::{Engine, Options};
 pub use self::error::{Error, Loss};
 pub use self::lifecycle::Leaving;

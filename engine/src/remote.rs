@@ -1,18 +1,42 @@
-//! One-sided access by RDMA, in which the target's CPU takes no part.
+//! What windows need: access by RDMA, in which the target's CPU takes no part, and a way to wait for
+//! a rank with which there may be no link.
 
 use std::io;
+use std::sync::Arc;
 
 use ferrule_base::settings::engine::Transport;
 use ferrule_datatype::Buffer;
 use ferrule_transports::verbs::{Published, Remote, RemoteOp, Verbs};
 
 use crate::core::Core;
+use crate::error::explain;
 use crate::peer::{Connection, MYSELF, PeerId};
 use crate::rendezvous::Token;
 use crate::request::Stage;
-use crate::{ContextId, Engine, Error, Request};
+use crate::{ContextId, Doorbell, Engine, Error, Request};
 
 impl Engine {
+    /// Neighbours can end this process's sleep by it.
+    pub fn doorbell(&self) -> Result<Arc<Doorbell>, Error> {
+        let refused = |error| Error::system(format!("cannot open a socket: {}", explain(&error)));
+        self.with(|core| core.wire.shm.doorbell()).map_err(refused)
+    }
+
+    /// The loss of a rank or of its job, as far as we have heard.
+    pub fn loss_of(&self, id: ContextId, rank: u32) -> Option<Error> {
+        self.with(|core| {
+            let protocol = &mut core.protocol;
+            protocol.contexts[id].broken.as_ref()?;
+            let peer = protocol.route(id, rank).peer;
+            match &protocol.peers[peer].connection {
+                Connection::Failed(loss) => Some(loss.clone()),
+                // Where there is a link, the rank lives until that breaks.
+                Connection::Open(_) => None,
+                _ => protocol.jobs.loss(protocol.peers[peer].id.job),
+            }
+        })
+    }
+
     /// Lets peers on verbs use `len` bytes at `base`. `None` where that is not possible.
     ///
     /// # Safety

@@ -57,7 +57,7 @@ impl Comm {
         })
     }
 
-    fn start_twin(&self) -> Result<(Self, Request)> {
+    pub(crate) fn start_twin(&self) -> Result<(Self, Request)> {
         let blank = |of: &Self, local| {
             Self::unbound(Context::open(), of.rank(), of.peers().clone(), local).heir_of(self)
         };

@@ -6,6 +6,7 @@
 pub mod barrier;
 mod bell;
 mod connection;
+mod doorbell;
 mod kernel_copy;
 mod link;
 pub mod passing;
@@ -17,12 +18,13 @@ mod sync;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ferrule_datatype::Buffer;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 pub use self::connection::{Connection, Connector, Presence};
+pub use self::doorbell::Doorbell;
 pub use self::kernel_copy::Neighbour;
 use self::link::Link;
 pub use self::ring::INLINE;
@@ -43,6 +45,9 @@ const ALWAYS_WATCHED: usize = 4;
 /// About a microsecond. A peer's frame can be here before the peer has begun to wait for the answer.
 const LOOKS_FOR_PRESENCE: u32 = 2048;
 
+/// Stands for the doorbell among the links' sockets.
+const DOORBELL: u64 = u64::MAX;
+
 pub struct Shm {
     links: LinkMap<Link>,
     watched: Vec<LinkId>,
@@ -50,6 +55,7 @@ pub struct Shm {
     connector: Connector,
     /// The links' sockets, which become readable to wake us.
     sockets: Epoll,
+    doorbell: Weak<Doorbell>,
     traffic: Traffic,
 }
 
@@ -66,6 +72,7 @@ impl Shm {
             parked: Vec::new(),
             connector,
             sockets: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            doorbell: Weak::new(),
             traffic: Traffic::default(),
         })
     }
@@ -229,8 +236,24 @@ impl Shm {
         let mut events = [EpollEvent::empty(); 16];
         let ready = self.sockets.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
         for event in &events[..ready] {
-            self.links[LinkId(event.data() as u32)].read_socket();
+            match event.data() {
+                DOORBELL => self.doorbell.upgrade().into_iter().for_each(|it| it.silence()),
+                id => self.links[LinkId(id as u32)].read_socket(),
+            }
         }
+    }
+
+    /// The process's one doorbell, which is open while anyone holds it.
+    pub fn doorbell(&mut self) -> io::Result<Arc<Doorbell>> {
+        if let Some(doorbell) = self.doorbell.upgrade() {
+            return Ok(doorbell);
+        }
+        let doorbell = Arc::new(Doorbell::new()?);
+        // Edge-triggered, since a forked child may keep the socket open after we have closed it.
+        let readable = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, DOORBELL);
+        self.sockets.add(doorbell.descriptor(), readable)?;
+        self.doorbell = Arc::downgrade(&doorbell);
+        Ok(doorbell)
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
