@@ -7,6 +7,7 @@ use crate::comm::Comm;
 use crate::error::Result;
 use crate::request::{Peer, Request, Status, test_once, wait_until};
 use crate::runtime::engine;
+use crate::window::serve_origins;
 
 /// A message that a matched probe has claimed, and that no other receive can match.
 #[derive(Debug)]
@@ -34,13 +35,14 @@ impl Comm {
     /// Waits for a message, and leaves it to be received.
     pub fn probe(&self, source: Peer, tag: Option<i32>) -> Result<Status> {
         let pattern = self.pattern(source, tag)?;
+        serve_origins();
         wait_until(|| self.look(pattern).transpose())
     }
 
     /// As [`Self::probe`], without waiting.
     pub fn try_probe(&self, source: Peer, tag: Option<i32>) -> Result<Option<Status>> {
         let pattern = self.pattern(source, tag)?;
-        test_once(|| self.look(pattern).transpose()).transpose()
+        test_once(|| self.look(pattern).transpose()).inspect(|_| serve_origins()).transpose()
     }
 
     /// Waits for a message, and claims it.

@@ -112,6 +112,7 @@ impl Window {
 
     /// A request that completes when the access's buffers may be used again.
     pub fn request_for(&self, issued: Issued) -> Request {
+        self.progress_on_completion();
         let Issued(Some(rank)) = issued else { return Request::DONE };
         let (window, mark) = (self.clone(), self.0.outbox.lock().mark(rank));
         Request::polling(move || {
@@ -168,7 +169,7 @@ impl Window {
         else {
             return self.update_afar(access, at.datatype, update, operand, result);
         };
-        control.guarded(|| {
+        self.guarded(control, || {
             result.inspect(|result| there.copy_to(result));
             update.apply(&operand, &there);
         });
@@ -187,6 +188,7 @@ impl Window {
         place.datatype.check_committed()?;
         let len = extent(place.datatype.size_of(place.count)?)?;
         self.enter(rank)?;
+        self.count_calls(1);
         if len == 0 {
             return Ok(None);
         }

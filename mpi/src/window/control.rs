@@ -2,14 +2,15 @@
 //!
 //! The epoch lock is Mellor-Crummey and Scott's fair reader-writer lock. It needs only
 //! fetch-and-add, so CPUs and RDMA adapters run the same protocol, and nobody starves.
+//!
+//! Its two counters cannot tell whose release is missing. So a CPU also records each ticket in the
+//! [`Claim`] of its owner, from before it is taken until before it is released. The claims say whom
+//! to wake, and whether all who are still ahead of a ticket have died.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use serde::{Deserialize, Serialize};
-
-/// After this many spins, the guard's holder has probably lost its core.
-const SPINS: u32 = 200;
 
 /// Whom a lock keeps out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,52 +43,131 @@ impl Ticket {
             LockKind::Shared => releases as u32 == self.ahead as u32,
         }
     }
+
+    fn waits_for(self, other: Self) -> bool {
+        let number = |it: Self| (it.ahead as u32).wrapping_add((it.ahead >> u32::BITS) as u32);
+        let conflicts = self.kind == LockKind::Exclusive || other.kind == LockKind::Exclusive;
+        conflicts && number(self).wrapping_sub(number(other)).cast_signed() > 0
+    }
+}
+
+/// One origin's ticket for one target. All zeros at first.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Claim {
+    state: AtomicU32,
+    /// The origin sleeps, and nobody has rung its doorbell yet.
+    pub asleep: AtomicBool,
+    ahead: AtomicU64,
+}
+
+impl Claim {
+    const NONE: u32 = 0;
+    /// The origin is taking a ticket, and may have it already.
+    const TAKING: u32 = 1;
+    const SHARED: u32 = 2;
+    const EXCLUSIVE: u32 = 3;
+
+    pub fn ticket(&self) -> Option<Ticket> {
+        let kind = match self.state.load(Acquire) {
+            Self::SHARED => LockKind::Shared,
+            Self::EXCLUSIVE => LockKind::Exclusive,
+            _ => return None,
+        };
+        Some(Ticket { kind, ahead: self.ahead.load(Acquire) })
+    }
+
+    /// Whether `ticket` may have to wait for this claim's owner.
+    pub fn blocks(&self, ticket: Ticket) -> bool {
+        self.state.load(Acquire) == Self::TAKING
+            || self.ticket().is_some_and(|other| ticket.waits_for(other))
+    }
+
+    pub fn withdraw(&self) {
+        self.state.store(Self::NONE, Release);
+    }
 }
 
 /// All zeros at first. It has a pair of cache lines to itself.
+#[derive(Default)]
 #[repr(C, align(128))]
 pub(super) struct Control {
     pub requests: AtomicU64,
     pub releases: AtomicU64,
-    /// Non-zero while someone accumulates.
+    /// While a rank accumulates, one more than its number.
     pub guard: AtomicU64,
+    /// The name of the target's own doorbell.
+    pub doorbell: AtomicU64,
+    /// Waiters that map the target, and have gone to sleep.
+    pub sleepers: AtomicU32,
+    /// Waiters that have asked by message, and so depend on the target's process.
+    pub distant_waiters: AtomicU32,
+    /// A waiter knows of a death, so a ticket may be admitted though it is not due.
+    pub has_lost_rank: AtomicBool,
 }
 
 impl Control {
-    pub fn take_ticket(&self, kind: LockKind) -> Ticket {
-        Ticket { kind, ahead: self.requests.fetch_add(kind.weight(), SeqCst) }
+    pub fn take_ticket(&self, claim: &Claim, kind: LockKind) -> Ticket {
+        // Whoever takes a later ticket sees this store, by way of `requests`.
+        claim.state.store(Claim::TAKING, Release);
+        let ahead = self.requests.fetch_add(kind.weight(), SeqCst);
+        claim.ahead.store(ahead, Release);
+        let state = if kind == LockKind::Shared { Claim::SHARED } else { Claim::EXCLUSIVE };
+        claim.state.store(state, Release);
+        Ticket { kind, ahead }
     }
 
-    pub fn admits(&self, ticket: Ticket) -> bool {
+    pub fn is_due(&self, ticket: Ticket) -> bool {
         ticket.is_due(self.releases.load(SeqCst))
     }
 
     /// Whether someone may be waiting for this.
-    pub fn release(&self, kind: LockKind) -> bool {
+    pub fn release(&self, claim: &Claim, kind: LockKind) -> bool {
+        claim.withdraw();
         let releases = self.releases.fetch_add(kind.weight(), SeqCst).wrapping_add(kind.weight());
         !Ticket { kind, ahead: self.requests.load(SeqCst) }.is_due(releases)
     }
 
-    /// Runs `update`, which must not wait, while no other accumulate does. That costs one atomic
-    /// instruction, as a bare fetch-and-add would, and lets long accumulates use vectors.
+    /// Takes the guard for `rank` if `holder` has it, or if nobody does for `None`. Otherwise it
+    /// returns who does.
     #[inline(always)]
-    pub fn guarded<T>(&self, update: impl FnOnce() -> T) -> T {
-        while self.guard.swap(1, Acquire) != 0 {
-            self.await_guard();
-        }
-        let result = update();
-        self.guard.store(0, Release);
-        result
+    pub fn take_guard(&self, holder: Option<u32>, rank: u32) -> Result<(), Option<u32>> {
+        let (old, new) = (guard_word(holder), guard_word(Some(rank)));
+        self.guard.compare_exchange(old, new, Acquire, Relaxed).map(drop).map_err(guard_holder)
     }
+}
 
-    #[cold]
-    fn await_guard(&self) {
-        for _ in 0..SPINS {
-            if self.guard.load(Relaxed) == 0 {
-                return;
+#[inline(always)]
+pub(super) fn guard_word(holder: Option<u32>) -> u64 {
+    holder.map_or(0, |rank| u64::from(rank) + 1)
+}
+
+pub(super) fn guard_holder(word: u64) -> Option<u32> {
+    word.checked_sub(1).map(|rank| rank as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::LockKind::{Exclusive, Shared};
+    use super::*;
+
+    #[test]
+    fn claims_keep_the_order_of_the_counters_even_where_those_wrap() {
+        for start in [0, u64::from(u32::MAX) - 1, u64::MAX - 1] {
+            let control =
+                Control { requests: start.into(), releases: start.into(), ..Control::default() };
+            let kinds = [Exclusive, Shared, Shared, Exclusive, Exclusive, Shared];
+            let claims = kinds.map(|_| Claim::default());
+            let take = |(claim, kind)| control.take_ticket(claim, kind);
+            let tickets = Vec::from_iter(claims.iter().zip(kinds).map(take));
+            for (first, claim) in claims.iter().enumerate() {
+                assert!(control.is_due(tickets[first]));
+                for &ticket in &tickets[first..] {
+                    let is_blocked = claims.iter().any(|claim| claim.blocks(ticket));
+                    assert_eq!(is_blocked, !control.is_due(ticket));
+                }
+                control.release(claim, kinds[first]);
             }
-            std::hint::spin_loop();
         }
-        std::thread::yield_now();
     }
 }

@@ -4,22 +4,24 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use ferrule_base::settings::engine::{TRANSPORTS, Transport};
-use ferrule_engine::{Lock, Published, Remote};
+use ferrule_engine::{Doorbell, Lock, PortSet, Published, Remote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::arena::{Arena, Need};
 use super::epoch::Epochs;
+use super::survivors::Jobs;
 use super::{Atomics, Flavor, Inner, Site, Target, Window};
 use crate::attribute::Attributes;
-use crate::bail;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
 use crate::object::Alias;
 use crate::runtime::engine;
+use crate::{bail, error, memory};
 
 /// What a rank asks for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ struct Holding {
     /// It has mapped its island's arena.
     shares: bool,
     remote: Option<Site<Remote>>,
+    /// Those that `remote` is registered with.
+    ports: Option<PortSet>,
 }
 
 /// This rank's memory.
@@ -46,6 +50,8 @@ struct Memory {
     /// The program's own memory. In a dynamic window it begins at address 0.
     given: Option<usize>,
     shares: bool,
+    /// If it has neighbours.
+    doorbell: Option<Arc<Doorbell>>,
 }
 
 impl Window {
@@ -95,14 +101,34 @@ impl Window {
         if unit == 0 {
             bail!(Disp, "disp_unit is 0, but must be positive");
         }
-        let need = Need {
-            size: if given.is_some() { 0 } else { size },
-            contiguous: flavor == Flavor::Shared
-                && info.flag("alloc_shared_noncontig") != Some(true),
-        };
-        let comm = comm.twin()?;
+        let window = Self::assemble(comm, flavor, given, size, unit, info);
+        if Jobs::of(comm).is_some_and(|jobs| !jobs.agree(window.is_ok())) {
+            window?;
+            let unheard = || error!(Other, "a rank was lost while the window was being made");
+            return Err(engine().loss(comm.context()).map_or_else(unheard, Into::into));
+        }
+        let window = window?;
+        window.set_info(info);
+        if window.0.mapped_ranks.len() < window.0.targets.len() {
+            window.start_serving();
+        }
+        Ok(window)
+    }
+
+    fn assemble(
+        comm: &Comm,
+        flavor: Flavor,
+        given: Option<usize>,
+        size: usize,
+        unit: usize,
+        info: &Info,
+    ) -> Result<Self> {
+        // Unlike a twin's, its messages between live ranks outlast the loss of a third.
+        let (comm, request) = comm.start_twin()?;
+        request.wait()?;
         let uses_shm = TRANSPORTS.get().contains(&Transport::Shm);
-        let wishes = comm.allgather_value(&Wish { size, unit, need, uses_shm })?;
+        let wish = need(flavor, size, info).map(|need| Wish { size, unit, need, uses_shm });
+        let wishes = agree(&comm, wish)?;
         let islands = islands(&comm, flavor, &wishes)?;
 
         let mut memory = Memory::obtain(&comm, flavor, given, &wishes, &islands);
@@ -120,10 +146,17 @@ impl Window {
         let targets = memory.routes(&comm, &wishes, &islands, &holdings);
         let atomics = choose_atomics(&comm, &holdings, &targets)?;
         let targets = targets?;
-        let window = Self(Arc::new(Inner {
+        if let (Some(doorbell), Some(control)) =
+            (&memory.doorbell, targets[comm.rank() as usize].control())
+        {
+            control.doorbell.store(doorbell.name(), SeqCst);
+        }
+        let is_mapped = |&rank: &u32| targets[rank as usize].mapped.is_some();
+        Ok(Self(Arc::new(Inner {
             flavor,
             atomics,
-            all_mapped: targets.iter().all(|target| target.mapped.is_some()),
+            mapped_ranks: (0..comm.size()).filter(is_mapped).collect(),
+            doorbell: memory.doorbell,
             targets,
             epochs: Lock::new(Epochs::new(comm.size())),
             outbox: Lock::default(),
@@ -134,14 +167,19 @@ impl Window {
             alias: Alias::new(),
             comm,
             _published: memory.published,
-            _arena: memory.arena,
-        }));
-        window.set_info(info);
-        if !window.0.all_mapped {
-            window.start_serving();
-        }
-        Ok(window)
+            arena: memory.arena,
+        })))
     }
+}
+
+fn need(flavor: Flavor, size: usize, info: &Info) -> Result<Need> {
+    let contiguous = flavor == Flavor::Shared && info.flag("alloc_shared_noncontig") != Some(true);
+    Ok(match flavor {
+        Flavor::Create | Flavor::Dynamic => Need { size: 0, alignment: 1, contiguous },
+        Flavor::Allocate | Flavor::Shared => {
+            Need { size, alignment: memory::alignment(info)?, contiguous }
+        }
+    })
 }
 
 /// Every rank's value, or the first rank's error.
@@ -159,7 +197,8 @@ fn islands(comm: &Comm, flavor: Flavor, wishes: &[Wish]) -> Result<Vec<u32>> {
     (0..).zip(wishes).map(island).collect()
 }
 
-/// The adapter's atomics are used if every rank reaches every target by RDMA.
+/// The adapter's atomics are used if all ranks reach each target by RDMA through one adapter. From
+/// afar that is the target's own, but a neighbour goes through the one that it has open itself.
 fn choose_atomics(
     comm: &Comm,
     holdings: &[Holding],
@@ -168,9 +207,14 @@ fn choose_atomics(
     if holdings.iter().all(|holding| holding.remote.is_none()) {
         return Ok(Atomics::Cpu);
     }
-    let has_atomics =
-        |target: &Target| target.remote.is_some_and(|site| site.control.has_atomics());
-    let ours = targets.as_ref().map(|targets| targets.iter().all(has_atomics));
+    let own_ports = holdings[comm.rank() as usize].ports;
+    let suits = |(target, holding): (&Target, &Holding)| {
+        let both = own_ports.zip(holding.ports);
+        target.remote.is_some_and(|site| site.control.has_atomics())
+            && (target.mapped.is_none()
+                || both.is_some_and(|(ours, theirs)| ours.shares_atomics_with(&theirs)))
+    };
+    let ours = targets.as_ref().map(|targets| targets.iter().zip(holdings).all(suits));
     let everyone = agree(comm, ours.map_err(Clone::clone))?.into_iter().all(|reaches| reaches);
     Ok(if everyone { Atomics::Adapter } else { Atomics::Cpu })
 }
@@ -205,40 +249,41 @@ impl Memory {
         if flavor == Flavor::Shared && !shares {
             bail!(RmaShared, "rank {me} cannot map rank 0's memory; is shm in FERRULE_TRANSPORTS?");
         }
-        let arena = shared.map_or_else(|| Arena::create(&[need(me)]), Ok)?;
-        Ok(Self { published: Vec::new(), arena, given, shares })
+        let arena = shared.map_or_else(|| Arena::create(comm, &[need(me)]), Ok)?;
+        let doorbell = (shares && neighbours.len() > 1).then(|| engine().doorbell()).transpose()?;
+        Ok(Self { published: Vec::new(), arena, given, shares, doorbell })
     }
 
     /// Registers all of it with the adapter, or nothing.
     fn publish(&mut self, size: usize) {
-        let given = self.given.map(|base| (std::ptr::with_exposed_provenance_mut(base), size));
-        let pieces = [(self.arena.base(), self.arena.len())].into_iter().chain(given);
+        let pieces = [self.arena.exposed()].into_iter().chain(self.given.map(|it| it..it + size));
+        let pieces = pieces.map(|it| (std::ptr::with_exposed_provenance_mut(it.start), it.len()));
         // SAFETY: the registrations are dropped with the window, and before the arena.
         let published = pieces.map(|(base, len)| unsafe { engine().publish(base, len) });
         self.published = published.collect::<Option<_>>().unwrap_or_default();
     }
 
     fn holding(&self, me: u32) -> Holding {
-        Holding { shares: self.shares, remote: self.remote(me) }
+        let ports = self.published.first().map(Published::ports);
+        Holding { shares: self.shares, remote: self.remote(me), ports }
     }
 
     /// For a member of the arena.
     fn mapped(&self, rank: u32) -> Option<Site<usize>> {
-        let (base, offsets) = (self.arena.base().expose_provenance(), self.arena.offsets(rank)?);
-        Some(Site {
-            data: self.given.unwrap_or(base + offsets.data),
-            control: base + offsets.control,
-        })
+        let site = self.arena.site(rank)?;
+        Some(Site { data: self.given.unwrap_or(site.data), ..site })
     }
 
     /// For a member of the arena.
     fn remote(&self, rank: u32) -> Option<Site<Remote>> {
-        let (base, offsets) = (self.published.first()?.remote(), self.arena.offsets(rank)?);
-        let data = self.published.get(1).map_or(base.at(offsets.data), Published::remote);
-        Some(Site { data, control: base.at(offsets.control) })
+        let (arena, site) = (self.published.first()?.remote(), self.arena.site(rank)?);
+        let at = |address: usize| arena.at(address - self.arena.exposed().start);
+        let data = self.published.get(1).map_or(at(site.data), Published::remote);
+        Some(Site { data, control: at(site.control) })
     }
 
-    /// To spare connections, one rank of each other island is tried, and stands for the rest.
+    /// To spare connections, one rank of each other island is tried, and stands for all there
+    /// that have the same ports.
     fn routes(
         &self,
         comm: &Comm,
@@ -247,20 +292,21 @@ impl Memory {
         holdings: &[Holding],
     ) -> Result<Vec<Target>> {
         let me = comm.rank();
-        let mut reached = HashMap::from([(islands[me as usize], false)]);
+        let mut reached = HashMap::new();
         let route = |rank: u32| {
             let (Wish { size, unit, .. }, holding) =
                 (wishes[rank as usize], holdings[rank as usize]);
             let mapped = self.mapped(rank).filter(|_| rank == me || holding.shares);
             let remote = match holding.remote {
                 _ if mapped.is_some() => self.remote(rank),
+                _ if islands[rank as usize] == islands[me as usize] => None,
                 Some(site) => {
-                    let island = islands[rank as usize];
-                    let reaches = match reached.get(&island) {
+                    let kind = (islands[rank as usize], holding.ports);
+                    let reaches = match reached.get(&kind) {
                         Some(&known) => known,
                         None => engine().reaches(comm.context(), rank, &site.control)?,
                     };
-                    reached.insert(island, reaches);
+                    reached.insert(kind, reaches);
                     reaches.then_some(site)
                 }
                 None => None,

@@ -5,6 +5,8 @@ use std::sync::atomic::fence;
 
 use ferrule_datatype::Buffer;
 
+use super::progress::CALLS_PER_PASS;
+use super::survivors::Jobs;
 use super::{LockKind, Window, tags};
 use crate::attribute::Attributed;
 use crate::error::Result;
@@ -45,19 +47,53 @@ pub(super) struct Epochs {
     fenced: bool,
     /// While we are exposed: the receives of the origins' notices that they have completed.
     exposure: Option<Vec<Request>>,
-    /// Flushes since the last pass of progress.
-    pub quiet_flushes: u32,
+    /// At least one.
+    pub calls_to_pass: u32,
 }
 
 impl Epochs {
     pub fn new(size: u32) -> Self {
         let rights = vec![Right::None; size as usize];
-        Self { epoch: Epoch::None, rights, fenced: false, exposure: None, quiet_flushes: 0 }
+        let calls_to_pass = CALLS_PER_PASS;
+        Self { epoch: Epoch::None, rights, fenced: false, exposure: None, calls_to_pass }
+    }
+
+    /// Whether the target may be accessed with no further step.
+    #[inline(always)]
+    fn is_open(&self, rank: u32) -> bool {
+        matches!(self.rights[rank as usize], Right::Started | Right::Locked(_) | Right::Unchecked)
+            || matches!(self.epoch, Epoch::Fenced)
+    }
+
+    /// Counts an access, unless the target is not open or it is time for a pass.
+    #[inline(always)]
+    pub fn admits_short_path(&mut self, rank: u32) -> bool {
+        let admits = self.calls_to_pass > 1 && self.is_open(rank);
+        if admits {
+            self.calls_to_pass -= 1;
+        }
+        admits
     }
 
     /// For a lock or a start, after which the last fence no longer allows for accesses.
     pub fn make_way(&mut self) -> Result<()> {
         self.check_idle().inspect(|()| self.fenced = false)
+    }
+
+    /// Returns the rights that the epoch had.
+    pub fn end_access(&mut self) -> Vec<Right> {
+        self.epoch = Epoch::None;
+        let none = vec![Right::None; self.rights.len()];
+        std::mem::replace(&mut self.rights, none)
+    }
+
+    /// Forgets one target of [`Epoch::Locked`], and returns the right to it.
+    pub fn end_lock(&mut self, rank: u32) -> Right {
+        self.epoch = match self.epoch {
+            Epoch::Locked(count @ 2..) => Epoch::Locked(count - 1),
+            _ => Epoch::None,
+        };
+        std::mem::replace(&mut self.rights[rank as usize], Right::None)
     }
 
     /// Fails if an access epoch is open.
@@ -90,20 +126,12 @@ impl Epochs {
 }
 
 impl Window {
-    /// Whether the target may be accessed with no further step.
-    #[inline(always)]
-    pub(super) fn is_open(&self, rank: u32) -> bool {
-        let epochs = self.0.epochs.lock();
-        matches!(epochs.rights[rank as usize], Right::Started | Right::Locked(_) | Right::Unchecked)
-            || matches!(epochs.epoch, Epoch::Fenced)
-    }
-
     /// Fails unless the target may be accessed in this epoch.
     pub(super) fn enter(&self, rank: u32) -> Result<()> {
-        if self.is_open(rank) {
+        let mut epochs = self.0.epochs.lock();
+        if epochs.is_open(rank) {
             return Ok(());
         }
-        let mut epochs = self.0.epochs.lock();
         match epochs.epoch {
             Epoch::None | Epoch::Fenced if epochs.fenced => epochs.epoch = Epoch::Fenced,
             Epoch::LockedAll => {
@@ -125,16 +153,40 @@ impl Window {
         let completed = self.complete_all(true);
         self.0.comm.barrier()?;
         self.0.epochs.lock().fenced = more;
+        self.progress_on_completion();
         completed
     }
 
     /// Ends the window. It is collective.
+    ///
+    /// If a rank has died, it fails and ends the window all the same, with any epoch that is open.
     pub fn free(&self) -> Result<()> {
+        if self.loss().is_some() {
+            self.abandon_epochs();
+        }
         self.0.epochs.lock().end_fenced()?;
         self.delete_attributes()?;
-        let ended = self.fence(false);
+        let completed = self.complete_all(true);
+        self.0.epochs.lock().fenced = false;
+        let met = match Jobs::of(&self.0.comm) {
+            None => self.0.comm.barrier(),
+            Some(jobs) => {
+                jobs.agree(true);
+                self.loss().map_or(Ok(()), Err)
+            }
+        };
         self.stop_serving();
-        ended
+        completed.and(met)
+    }
+
+    /// A program that has met a death seldom closes its epochs, and others may wait for its locks.
+    fn abandon_epochs(&self) {
+        let mut epochs = self.0.epochs.lock();
+        let (rights, exposure) = (epochs.end_access(), epochs.exposure.take());
+        drop(epochs);
+        // These can only report the loss again.
+        _ = self.release_all(rights);
+        _ = wait_all(exposure.into_iter().flatten());
     }
 
     /// Exposes this rank's part to `origins`, until [`Self::wait`].
@@ -170,12 +222,14 @@ impl Window {
             *epoch = Epoch::None;
             targets
         };
+        self.progress_on_completion();
         self.complete_all(true).and(self.give_notices(&targets, tags::COMPLETED))
     }
 
     /// Waits until the origins of [`Self::post`] have completed.
     pub fn wait(&self) -> Result<()> {
         let notices = self.0.epochs.lock().exposure.take().ok_or_else(unexposed)?;
+        self.progress_on_completion();
         wait_all(notices).map(drop)
     }
 

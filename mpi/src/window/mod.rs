@@ -13,20 +13,23 @@ mod control;
 mod create;
 mod dynamic;
 mod epoch;
+mod lock;
 mod nearby;
 mod orders;
 mod outbox;
 mod passive;
+mod progress;
 mod properties;
 mod rdma;
 mod region;
 mod server;
 mod slices;
+mod survivors;
 mod update;
 
 use std::sync::Arc;
 
-use ferrule_engine::{Lock, Published, Remote};
+use ferrule_engine::{Doorbell, Lock, Published, Remote};
 
 pub use self::access::{Issued, Place};
 use self::arena::Arena;
@@ -35,6 +38,7 @@ pub use self::control::LockKind;
 use self::dynamic::Attached;
 use self::epoch::Epochs;
 use self::outbox::Outbox;
+pub use self::progress::serve_origins;
 pub use self::properties::Part;
 use self::properties::Properties;
 use self::server::Server;
@@ -50,8 +54,10 @@ mod tags {
     /// The operand of an order, if it is too long to travel with it.
     pub const OPERAND: i32 = 1;
     pub const REPLY: i32 = 2;
-    pub const POSTED: i32 = 3;
-    pub const COMPLETED: i32 = 4;
+    /// These two are negative, so a wait for them fails when any rank is lost. The rank that should
+    /// send them may have given up its epoch then.
+    pub const POSTED: i32 = -3;
+    pub const COMPLETED: i32 = -4;
 }
 
 /// Memory that a group of processes exposes to each other. Clones are the same window.
@@ -78,7 +84,7 @@ pub enum Flavor {
 enum Atomics {
     /// The origin's CPU where the target is mapped, and else the target's.
     Cpu,
-    /// The target node's RDMA adapter, even for the target itself.
+    /// The one RDMA adapter through which all ranks reach the target, even the target itself.
     Adapter,
 }
 
@@ -87,8 +93,10 @@ struct Inner {
     flavor: Flavor,
     atomics: Atomics,
     targets: Vec<Target>,
-    /// Every target is mapped, so no order ever arrives.
-    all_mapped: bool,
+    /// The targets that are mapped. No order ever arrives from them.
+    mapped_ranks: Vec<u32>,
+    /// Wakes them, unless this rank is the only one.
+    doorbell: Option<Arc<Doorbell>>,
     epochs: Lock<Epochs>,
     outbox: Lock<Outbox>,
     server: Lock<Server>,
@@ -98,7 +106,7 @@ struct Inner {
     alias: Alias,
     /// Before the arena, so that the memory is deregistered before it is unmapped.
     _published: Vec<Published>,
-    _arena: Arena,
+    arena: Arena,
 }
 
 /// One rank's part of a window, as this process reaches it.

@@ -1,7 +1,7 @@
 //! The short path: consecutive values of a named type, in a mapped target, within an open epoch.
 //!
 //! It refuses nothing. Whatever it does not recognise takes the general path in `access`, which
-//! would do the same, and which has the error messages.
+//! would do the same, and which has the error messages and makes progress.
 
 use ferrule_datatype::Buffer;
 
@@ -20,7 +20,7 @@ impl Window {
         let size = place.datatype.as_predefined()?.dense_size()?;
         let start = usize::try_from(place.displacement).ok()?.checked_mul(target.unit)?;
         let fits = place.count.checked_mul(size)? == len && start.checked_add(len)? <= target.size;
-        if !fits || !self.is_open(rank) {
+        if !fits || !self.0.epochs.lock().admits_short_path(rank) {
             return None;
         }
         let first = std::ptr::with_exposed_provenance_mut(base + start);
@@ -55,7 +55,7 @@ impl Window {
                 let (addend, there) =
                     (<$integer>::from_ne_bytes(*operand.first_chunk()?), there.cast::<$integer>());
                 // SAFETY: `there` is as long as the operand, and the guard keeps other updates out.
-                let old = control.guarded(|| unsafe {
+                let old = self.guarded(control, || unsafe {
                     let old = there.read_unaligned();
                     there.write_unaligned(old.wrapping_add(addend));
                     old

@@ -76,6 +76,7 @@ impl Window {
 
     /// Has [`Self::settle`] also wait until the target has carried the accesses out.
     pub(super) fn confirm(&self, rank: u32) {
+        self.flush_writes(rank);
         if self.0.outbox.lock().is_unconfirmed(rank) {
             self.ask(rank, &Order::Flush);
         }

@@ -35,6 +35,9 @@ struct Lane {
     retired: u64,
     /// An order may not have been carried out, though its transfers are done.
     unconfirmed: bool,
+    /// Counts the puts by RDMA, and those of them that a flush in `pending` or before it covers.
+    writes: u64,
+    flushed: u64,
     /// It is in `busy`.
     listed: bool,
     failure: Option<Error>,
@@ -90,11 +93,29 @@ impl Outbox {
         self.lanes.get(rank as usize).is_some_and(|lane| lane.unconfirmed)
     }
 
+    pub fn count_write(&mut self, rank: u32) {
+        self.lane(rank).writes += 1;
+    }
+
+    /// The count of the target's writes, unless a flush covers them all.
+    pub fn unflushed(&self, rank: u32) -> Option<u64> {
+        let lane = self.lanes.get(rank as usize)?;
+        (lane.flushed < lane.writes).then_some(lane.writes)
+    }
+
+    /// For a flush that was started after that many writes.
+    pub fn push_flush(&mut self, rank: u32, writes: u64, flush: Request) {
+        self.push(rank, flush.into());
+        let lane = self.lane(rank);
+        lane.flushed = lane.flushed.max(writes);
+    }
+
     /// The targets that are not known to be complete.
     pub fn busy(&mut self) -> Vec<u32> {
         self.busy.retain(|&rank| {
             let lane = &mut self.lanes[rank as usize];
-            lane.listed = lane.unconfirmed || !lane.pending.is_empty() || lane.failure.is_some();
+            let is_settled = lane.pending.is_empty() && lane.failure.is_none();
+            lane.listed = lane.unconfirmed || lane.flushed < lane.writes || !is_settled;
             lane.listed
         });
         self.busy.clone()

@@ -3,21 +3,13 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use ferrule_engine::Pattern;
-
 use super::access::rank_of;
-use super::control::Control;
 use super::epoch::{Epoch, Right};
 use super::orders::Order;
-use super::{Atomics, LockKind, Window, tags};
+use super::{Atomics, LockKind, Window};
 use crate::error::{Error, Result};
-use crate::request::{Peer, progress, wait_until};
-use crate::runtime::engine;
+use crate::request::{Peer, wait_until};
 use crate::{bail, error};
-
-/// A program may spin on a mapped window while others wait for its messages, or for its core. So
-/// one flush in this many makes progress, even where there is nothing to wait for.
-const FLUSHES_PER_PASS: u32 = 32;
 
 impl Window {
     /// Waits for a lock on the target. With `unchecked`, the program promises that none conflicts.
@@ -34,7 +26,10 @@ impl Window {
         };
         epochs.rights[rank as usize] = if unchecked { Right::Unchecked } else { Right::Locking };
         drop(epochs);
-        if unchecked { Ok(()) } else { self.acquire(rank, kind) }
+        if unchecked {
+            return Ok(());
+        }
+        self.acquire(rank, kind).inspect_err(|_| _ = self.0.epochs.lock().end_lock(rank))
     }
 
     /// Completes the accesses to the target, and gives up its lock.
@@ -42,20 +37,13 @@ impl Window {
         let Some(rank) = rank_of(target.into())? else { return Ok(()) };
         self.target(rank)?;
         let mut epochs = self.0.epochs.lock();
-        epochs.epoch = match (&epochs.epoch, epochs.rights[rank as usize]) {
-            (&Epoch::Locked(count), Right::Locked(_) | Right::Unchecked) => {
-                if count > 1 {
-                    Epoch::Locked(count - 1)
-                } else {
-                    Epoch::None
-                }
-            }
+        let right = match (&epochs.epoch, epochs.rights[rank as usize]) {
+            (Epoch::Locked(_), Right::Locked(_) | Right::Unchecked) => epochs.end_lock(rank),
             _ => bail!(RmaSync, "rank {rank} is not locked by MPI_Win_lock"),
         };
-        let right = std::mem::replace(&mut epochs.rights[rank as usize], Right::None);
         drop(epochs);
         let released = self.release(rank, right).and(self.settle(rank));
-        self.breathe();
+        self.progress_on_completion();
         released
     }
 
@@ -67,9 +55,8 @@ impl Window {
         epochs.rights.fill(if unchecked { Right::Unchecked } else { Right::Promised });
         drop(epochs);
         // The program may touch mapped memory with no further call.
-        let mut mapped =
-            self.ranks().filter(|&rank| self.0.targets[rank as usize].mapped.is_some());
-        mapped.try_for_each(|rank| self.redeem(rank))
+        let locked = self.0.mapped_ranks.iter().try_for_each(|&rank| self.redeem(rank));
+        locked.inspect_err(|_| _ = self.unlock_all())
     }
 
     /// Completes all accesses, and ends the epoch of [`Self::lock_all`].
@@ -78,13 +65,10 @@ impl Window {
         if epochs.epoch != Epoch::LockedAll {
             bail!(RmaSync, "the window is not locked by MPI_Win_lock_all");
         }
-        epochs.epoch = Epoch::None;
-        let none = vec![Right::None; epochs.rights.len()];
-        let rights = std::mem::replace(&mut epochs.rights, none);
+        let rights = epochs.end_access();
         drop(epochs);
-        let released = self.ranks().zip(rights).map(|(rank, right)| self.release(rank, right));
-        let released = released.fold(Ok(()), Result::and).and(self.complete_all(false));
-        self.breathe();
+        let released = self.release_all(rights);
+        self.progress_on_completion();
         released
     }
 
@@ -114,7 +98,7 @@ impl Window {
     /// Orders this process's own loads and stores with the accesses of others.
     #[inline]
     pub fn sync(&self) {
-        self.breathe();
+        self.progress_on_completion();
         fence(SeqCst);
     }
 
@@ -128,7 +112,7 @@ impl Window {
         if !is_mapped {
             return self.flush_afar(rank, remotely);
         }
-        self.breathe();
+        self.progress_on_completion();
         Ok(())
     }
 
@@ -137,7 +121,7 @@ impl Window {
         if remotely {
             self.confirm(rank);
         }
-        self.breathe();
+        self.progress_on_completion();
         self.settle(rank)
     }
 
@@ -145,20 +129,8 @@ impl Window {
         if !matches!(self.0.epochs.lock().epoch, Epoch::Locked(_) | Epoch::LockedAll) {
             bail!(RmaSync, "no rank is locked; call MPI_Win_lock or MPI_Win_lock_all first");
         }
-        self.breathe();
+        self.progress_on_completion();
         self.complete_all(remotely)
-    }
-
-    /// Makes progress, always if there may be orders to serve and else now and then.
-    #[inline(always)]
-    fn breathe(&self) {
-        let mut epochs = self.0.epochs.lock();
-        epochs.quiet_flushes += 1;
-        if epochs.quiet_flushes == FLUSHES_PER_PASS || !self.0.all_mapped {
-            epochs.quiet_flushes = 0;
-            drop(epochs);
-            pass();
-        }
     }
 
     /// Takes the lock that a lock-all has promised, or waits for the thread that does.
@@ -171,30 +143,30 @@ impl Window {
             }
             _ => Some(false),
         });
-        if ours { self.acquire(rank, LockKind::Shared) } else { Ok(()) }
+        let undo = |_: &Error| self.0.epochs.lock().rights[rank as usize] = Right::Promised;
+        if ours { self.acquire(rank, LockKind::Shared).inspect_err(undo) } else { Ok(()) }
     }
 
     fn acquire(&self, rank: u32, kind: LockKind) -> Result<()> {
-        let acquired = match (self.adapter(rank), self.0.targets[rank as usize].control()) {
-            (Some(adapter), _) => adapter.lock(kind),
-            (None, Some(control)) => self.acquire_mapped(control, kind),
+        match (self.adapter(rank), self.epoch_lock(rank)) {
+            (Some(adapter), _) => adapter.lock(kind)?,
+            (None, Some(lock)) => lock.acquire(kind)?,
             (None, None) => {
                 self.ask(rank, &Order::Lock(kind));
-                self.settle(rank)
+                self.settle(rank)?;
             }
-        };
-        // After a failure the epoch can still be closed, with nothing to release.
-        let right = if acquired.is_ok() { Right::Locked(kind) } else { Right::Unchecked };
-        self.0.epochs.lock().rights[rank as usize] = right;
-        acquired
+        }
+        self.0.epochs.lock().rights[rank as usize] = Right::Locked(kind);
+        Ok(())
     }
 
-    fn acquire_mapped(&self, control: &Control, kind: LockKind) -> Result<()> {
-        let ticket = control.take_ticket(kind);
-        // A probe fails once a member is lost, which may be the one that holds the lock.
-        let pattern = Pattern { source: None, tag: Some(tags::REPLY) };
-        let loss = || engine().probe(self.0.comm.context(), pattern).err();
-        wait_until(|| if control.admits(ticket) { Some(Ok(())) } else { Some(Err(loss()?.into())) })
+    /// Completes all accesses, and gives up the locks among `rights`.
+    pub(super) fn release_all(&self, rights: Vec<Right>) -> Result<()> {
+        // The flushes of all targets are under way at once.
+        let busy = self.0.outbox.lock().busy();
+        busy.into_iter().for_each(|rank| self.flush_writes(rank));
+        let released = self.ranks().zip(rights).map(|(rank, right)| self.release(rank, right));
+        released.fold(Ok(()), Result::and).and(self.complete_all(false))
     }
 
     /// Once the target is settled after this, the accesses are complete and the lock is free.
@@ -204,12 +176,12 @@ impl Window {
             self.confirm(rank);
             return Ok(());
         };
-        let control = self.0.targets[rank as usize].control();
-        if let (Some(control), Atomics::Cpu) = (control, self.0.atomics) {
-            self.release_mapped(control, kind);
+        if let (Some(lock), Atomics::Cpu) = (self.epoch_lock(rank), self.0.atomics) {
+            lock.release(self.0.comm.rank(), kind);
             return Ok(());
         }
         // The target cannot tell when RDMA, or the reading of a long get, is over.
+        self.flush_writes(rank);
         let settled = self.settle(rank);
         match self.adapter(rank) {
             Some(adapter) => adapter.unlock(kind)?,
@@ -217,21 +189,6 @@ impl Window {
         }
         settled
     }
-
-    /// Whoever is next may be asleep: a neighbour, or one that serves a distant origin.
-    pub(super) fn release_mapped(&self, control: &Control, kind: LockKind) {
-        if control.release(kind) {
-            let mapped =
-                self.ranks().filter(|&rank| self.0.targets[rank as usize].mapped.is_some());
-            mapped.for_each(|rank| engine().nudge(self.0.comm.context(), rank));
-            engine().notify();
-        }
-    }
-}
-
-#[inline(never)]
-fn pass() {
-    progress();
 }
 
 #[cold]

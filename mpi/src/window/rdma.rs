@@ -1,4 +1,7 @@
 //! Accesses, locks and accumulates by RDMA, in which the target's CPU takes no part.
+//!
+//! The answer to a write or an atomic does not prove that it is in the target's memory, and what
+//! follows may overtake it on another rail. So a flush comes between it and whatever depends on it.
 
 use std::mem::offset_of;
 use std::ops::Range;
@@ -7,7 +10,7 @@ use ferrule_datatype::{Buffer, Primitive};
 use ferrule_engine::{ContextId, Remote, RemoteOp};
 
 use super::access::Access;
-use super::control::{Control, Ticket};
+use super::control::{Control, Ticket, guard_holder, guard_word};
 use super::orders::BACKLOG;
 use super::region::Region;
 use super::update::Update;
@@ -34,6 +37,11 @@ struct Path {
 impl Path {
     fn start(self, remote: Remote, op: RemoteOp, buffer: Buffer) -> Request {
         Request::of_send(engine().start_remote(self.context, self.rank, remote, op, buffer))
+    }
+
+    /// `site` is the target's.
+    fn start_flush(self, site: &Site<Remote>) -> Request {
+        Request::of_send(engine().start_flush(self.context, self.rank, site.control))
     }
 
     /// One transfer for each run.
@@ -68,37 +76,51 @@ impl Window {
         let requests = path.start_runs(base, &access.region, op, local).into_iter();
         let mut outbox = self.0.outbox.lock();
         let backlog = requests.fold(0, |_, request| outbox.push(access.rank, request.into()));
+        if op == RemoteOp::Write {
+            outbox.count_write(access.rank);
+        }
         drop(outbox);
         if backlog > BACKLOG {
             progress();
         }
     }
 
+    /// Has [`Self::settle`] also wait until the puts by RDMA are in the target's memory.
+    pub(super) fn flush_writes(&self, rank: u32) {
+        let Some(site) = &self.0.targets[rank as usize].remote else { return };
+        let Some(writes) = self.0.outbox.lock().unflushed(rank) else { return };
+        let flush = Path { context: self.0.comm.context(), rank: Some(rank) }.start_flush(site);
+        self.0.outbox.lock().push_flush(rank, writes, flush);
+    }
+
     /// `None` if the window uses the CPU's atomics.
     #[inline]
-    pub(super) fn adapter(&self, rank: u32) -> Option<Adapter> {
+    pub(super) fn adapter(&self, rank: u32) -> Option<Adapter<'_>> {
         let target = &self.0.targets[rank as usize];
         let site = target.remote.filter(|_| self.0.atomics == Atomics::Adapter)?;
         let rank = target.mapped.is_none().then_some(rank);
-        Some(Adapter { path: Path { context: self.0.comm.context(), rank }, site })
+        Some(Adapter { window: self, path: Path { context: self.0.comm.context(), rank }, site })
     }
 }
 
 /// Atomic operations on one target. Each is complete on return.
-pub(super) struct Adapter {
+pub(super) struct Adapter<'a> {
+    window: &'a Window,
     path: Path,
     site: Site<Remote>,
 }
 
-impl Adapter {
+impl Adapter<'_> {
     fn add(&self, field: usize, addend: u64) -> Result<u64> {
         self.path.atomic(self.site.control.at(field), RemoteOp::FetchAdd(addend))
     }
 
+    /// It fails rather than wait once a rank is lost, since the counters do not say whose turn it is.
     pub fn lock(&self, kind: LockKind) -> Result<()> {
         let ticket =
             Ticket { kind, ahead: self.add(offset_of!(Control, requests), kind.weight())? };
         while !ticket.is_due(self.add(offset_of!(Control, releases), 0)?) {
+            self.window.loss().map_or(Ok(()), Err)?;
             std::thread::yield_now();
         }
         Ok(())
@@ -154,16 +176,18 @@ impl Adapter {
             if batch.is_empty() {
                 return Ok(());
             }
-            wait_all(Vec::from_iter(batch.iter().zip(&mut old).map(
-                |((remote, _, change), old)| {
-                    // SAFETY: `wait_all` waits for every request, whatever happens.
-                    self.path.start(*remote, change.first_step(), unsafe { u64::target(old) })
-                },
-            )))?;
+            self.complete(batch.iter().zip(&mut old).map(|((remote, _, change), old)| {
+                // SAFETY: `complete` waits for every request, whatever happens.
+                self.path.start(*remote, change.first_step(), unsafe { u64::target(old) })
+            }))?;
             for ((remote, at, change), [mut old]) in batch.into_iter().zip(old) {
                 while let Some(new) = change.remainder(old) {
-                    let swap = RemoteOp::CompareSwap { expected: old, new };
-                    if std::mem::replace(&mut old, self.path.atomic(remote, swap)?) == old {
+                    let (swap, mut found) = (RemoteOp::CompareSwap { expected: old, new }, [0]);
+                    // SAFETY: as above.
+                    self.complete([self
+                        .path
+                        .start(remote, swap, unsafe { u64::target(&mut found) })])?;
+                    if std::mem::replace(&mut old, found[0]) == old {
                         break;
                     }
                 }
@@ -172,13 +196,30 @@ impl Adapter {
         }
     }
 
+    /// Waits until the changes are in the target's memory. The flush follows them at once, so it
+    /// adds no round trip.
+    fn complete(&self, changes: impl IntoIterator<Item = Request>) -> Result<()> {
+        let mut requests = Vec::from_iter(changes);
+        requests.push(self.path.start_flush(&self.site));
+        wait_all(requests).map(drop)
+    }
+
+    /// The guard is taken from a holder that has died.
     fn guarded(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let guard = self.site.control.at(offset_of!(Control, guard));
-        while self.path.atomic(guard, RemoteOp::CompareSwap { expected: 0, new: 1 })? != 0 {
+        let pass_on = |from, to| {
+            let swap = RemoteOp::CompareSwap { expected: guard_word(from), new: guard_word(to) };
+            self.path.atomic(guard, swap).map(guard_holder)
+        };
+        let (me, mut expected) = (Some(self.window.0.comm.rank()), None);
+        while let holder = pass_on(expected, me)?
+            && holder != expected
+        {
+            expected = holder.filter(|&rank| self.window.loss_of(rank).is_some());
             std::thread::yield_now();
         }
         let done = work();
-        self.path.atomic(guard, RemoteOp::CompareSwap { expected: 1, new: 0 }).and(done)
+        pass_on(me, None).and(done)
     }
 
     /// Reads, modifies and writes, or works in place if the target is mapped.
@@ -200,11 +241,10 @@ impl Adapter {
         let staging = Staging::zeroed(access.region.len)?;
         // SAFETY: every transfer below is waited for.
         let copy = unsafe { staging.buffer() };
-        let transfer =
-            |op| wait_all(self.path.start_runs(self.site.data, &access.region, op, &copy));
-        transfer(RemoteOp::Read)?;
+        let start = |op| self.path.start_runs(self.site.data, &access.region, op, &copy);
+        wait_all(start(RemoteOp::Read))?;
         modify(&copy);
-        if matches!(update, Update::Keep) { Ok(()) } else { transfer(RemoteOp::Write).map(drop) }
+        if matches!(update, Update::Keep) { Ok(()) } else { self.complete(start(RemoteOp::Write)) }
     }
 }
 

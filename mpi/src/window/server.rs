@@ -5,16 +5,19 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ferrule_datatype::Buffer;
 use ferrule_engine::{Engine, Pattern, Progress, Task};
 
-use super::control::{Control, Ticket};
+use super::control::Ticket;
+use super::lock::EpochLock;
 use super::orders::{ACKNOWLEDGEMENT, INLINE, Order};
+use super::progress::SERVED_WINDOWS;
 use super::region::Region;
 use super::{Window, tags};
 use crate::error::Result;
-use crate::request::Request;
+use crate::request::{Request, wait_until};
 use crate::runtime::{self, engine};
 use crate::staging::Staging;
 
@@ -26,6 +29,8 @@ pub(super) struct Server {
     busy: Vec<u32>,
     /// A [`Backlog`] task exists.
     has_task: bool,
+    /// It counts among the [`SERVED_WINDOWS`].
+    is_serving: bool,
 }
 
 #[derive(Default)]
@@ -60,7 +65,7 @@ struct Backlog(Window);
 impl Task for Backlog {
     fn advance(&mut self, _: &Engine) -> Progress {
         let server = &mut *self.0.0.server.lock();
-        let Server { origins, busy, has_task } = server;
+        let Server { origins, busy, has_task, .. } = server;
         let mut moved = false;
         busy.retain(|&rank| {
             let origin = &mut origins[rank as usize];
@@ -79,16 +84,29 @@ impl Task for Backlog {
 impl Window {
     /// The engine then keeps the window alive.
     pub(super) fn start_serving(&self) {
+        self.0.server.lock().is_serving = true;
+        SERVED_WINDOWS.fetch_add(1, Relaxed);
         let window = self.clone();
         engine().serve(self.0.comm.context(), Arc::new(move |engine| window.take_orders(engine)));
     }
 
+    /// For when every origin is done or lost. Afterwards the engine holds nothing of the window.
     pub(super) fn stop_serving(&self) {
-        engine().serve(self.0.comm.context(), Arc::new(|_| {}));
+        if !std::mem::take(&mut self.0.server.lock().is_serving) {
+            return;
+        }
+        SERVED_WINDOWS.fetch_sub(1, Relaxed);
+        let context = self.0.comm.context();
+        engine().serve(context, Arc::new(|_| {}));
+        wait_until(|| (!self.0.server.lock().has_task).then_some(()));
+        if self.loss().is_some() {
+            // The reply to a lost origin's get is sent from the window's memory.
+            engine().finish_detached(context);
+        }
     }
 
     fn take_orders(&self, engine: &Engine) {
-        let Server { origins, busy, has_task } = &mut *self.0.server.lock();
+        let Server { origins, busy, has_task, .. } = &mut *self.0.server.lock();
         let pattern = Pattern { source: None, tag: Some(tags::ORDER) };
         while let Ok(Some((message, envelope))) = engine.claim(self.0.comm.context(), pattern) {
             let (rank, staging) = (envelope.source, or_abort(Staging::zeroed(envelope.len)));
@@ -116,7 +134,7 @@ impl Window {
             }
             moved = true;
         }
-        while let Some(mut step) = origin.steps.pop_front_if(|step| self.is_ready(step)) {
+        while let Some(mut step) = origin.steps.pop_front_if(|step| self.is_ready(rank, step)) {
             if step.receive.take().is_none_or(|receive| receive.finish().error.is_none()) {
                 self.carry_out(rank, step, &mut origin.refused);
             }
@@ -157,18 +175,25 @@ impl Window {
         Some(unsafe { region.at(site.data) })
     }
 
-    fn own_control(&self) -> &Control {
-        self.myself().control().expect("a process maps its own part")
+    fn own_lock(&self) -> EpochLock<'_> {
+        self.epoch_lock(self.0.comm.rank()).expect("a process maps its own part")
     }
 
-    fn is_ready(&self, step: &mut Step) -> bool {
-        let control = self.own_control();
-        match step.order {
-            Order::Lock(kind) => {
-                control.admits(*step.ticket.get_or_insert_with(|| control.take_ticket(kind)))
-            }
-            _ => step.receive.as_ref().is_none_or(Request::is_done),
+    fn is_ready(&self, rank: u32, step: &mut Step) -> bool {
+        let Order::Lock(kind) = step.order else {
+            return step.receive.as_ref().is_none_or(Request::is_done);
+        };
+        let lock = self.own_lock();
+        let ticket = *step.ticket.get_or_insert_with(|| {
+            lock.control.distant_waiters.fetch_add(1, SeqCst);
+            lock.take_ticket(rank, kind)
+        });
+        // A lost origin keeps its claim, which the others pass over.
+        let is_ready = lock.admits(ticket) || self.loss_of(rank).is_some();
+        if is_ready {
+            lock.control.distant_waiters.fetch_sub(1, SeqCst);
         }
+        is_ready
     }
 
     fn carry_out(&self, rank: u32, step: Step, refused: &mut bool) {
@@ -181,7 +206,7 @@ impl Window {
             (Order::Put(_), Some(there)) => operand.copy_to(&there),
             (Order::Get(_), Some(there)) => drop(self.start_send(rank, tags::REPLY, there).free()),
             (Order::Update { update, fetch, .. }, Some(there)) => {
-                let old = self.own_control().guarded(|| {
+                let old = self.guarded(self.own_lock().control, || {
                     let old = fetch.then(|| Staging::copy_of(&there));
                     update.apply(&operand, &there);
                     old
@@ -192,7 +217,7 @@ impl Window {
             (Order::Get(_) | Order::Update { .. }, None) => reply(Staging::default()),
             (order @ (Order::Flush | Order::Lock(_) | Order::Unlock(_)), _) => {
                 if let Order::Unlock(kind) = order {
-                    self.release_mapped(self.own_control(), kind);
+                    self.own_lock().release(rank, kind);
                 }
                 let answer = if std::mem::take(refused) { &[][..] } else { &ACKNOWLEDGEMENT };
                 reply(answer.to_vec().into());

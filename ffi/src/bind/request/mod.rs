@@ -7,6 +7,7 @@ use std::ffi::c_int;
 
 use ferrule::error::Result;
 use ferrule::request::{Completion, Request, Status};
+use ferrule::window::serve_origins;
 
 pub(super) use self::generalized::InC;
 use self::generalized::complete;
@@ -54,7 +55,13 @@ fn wait<A: Abi>(held: &Held<A, Request>, status: StatusOut<A>) -> Result<()> {
 
 #[inline(always)]
 fn test<A: Abi>(held: &Held<A, Request>, flag: &mut c_int, status: StatusOut<A>) -> Result<()> {
-    let done = held.get_optional()?.is_none_or(Request::test);
+    let done = match active(held.get_optional()?) {
+        Some(request) => request.test(),
+        None => {
+            serve_origins();
+            true
+        }
+    };
     *flag = done.into();
     if done { wait(held, status) } else { Ok(()) }
 }
@@ -64,6 +71,7 @@ fn get_status<A: Abi>(
     flag: &mut c_int,
     status: StatusOut<A>,
 ) -> Result<()> {
+    serve_origins();
     let done = request.is_none_or(Request::test);
     *flag = done.into();
     match active(request) {

@@ -8,6 +8,7 @@ use std::ffi::c_int;
 use ferrule::error;
 use ferrule::error::{Error, Result};
 use ferrule::request::{self, Completion, Request};
+use ferrule::window::serve_origins;
 
 use super::{REQUESTS, active, finish, set_empty};
 use crate::abi::Abi;
@@ -108,7 +109,7 @@ impl Call {
         if self == Self::Wait {
             Some(request::wait_until(ready))
         } else {
-            request::test_once(ready)
+            request::test_once(ready).inspect(|_| serve_origins())
         }
     }
 

@@ -1,0 +1,160 @@
+//! A mapped target's two locks, as CPUs take them: the epoch's lock, and the accumulates' guard.
+//!
+//! A waiter says that it sleeps, and then looks once more. A releaser counts its release, and then
+//! looks for sleepers, so no wake-up is lost. A rank that has died is passed over.
+
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use super::control::{Claim, Control, Ticket, guard_holder};
+use super::{LockKind, Window};
+use crate::error::Result;
+use crate::runtime::engine;
+
+/// After this many spins, the guard's holder has probably lost its core.
+const SPINS: u32 = 200;
+
+/// The epoch lock of a mapped target.
+#[derive(Clone, Copy)]
+pub(super) struct EpochLock<'a> {
+    window: &'a Window,
+    target: u32,
+    pub control: &'a Control,
+    /// By origin.
+    claims: &'a [Claim],
+}
+
+impl EpochLock<'_> {
+    /// Waits for the lock. It fails only if the target is lost.
+    pub fn acquire(self, kind: LockKind) -> Result<()> {
+        let me = self.window.0.comm.rank();
+        let ticket = self.take_ticket(me, kind);
+        if self.control.is_due(ticket) { Ok(()) } else { self.wait(me, ticket) }
+    }
+
+    #[cold]
+    fn wait(self, me: u32, ticket: Ticket) -> Result<()> {
+        let (claim, mut has_slept) = (&self.claims[me as usize], false);
+        let ready = || match self.admits(ticket) {
+            true => Some(Ok(())),
+            // It can no longer release the locks that it has taken for others.
+            false => self.window.loss_of(self.target).map(Err),
+        };
+        let result = engine().wait_until_announcing_sleep(ready, || {
+            claim.asleep.store(true, SeqCst);
+            if !std::mem::replace(&mut has_slept, true) {
+                self.control.sleepers.fetch_add(1, SeqCst);
+            }
+            fence(SeqCst);
+        });
+        if has_slept {
+            claim.asleep.store(false, Relaxed);
+            self.control.sleepers.fetch_sub(1, Relaxed);
+        }
+        result.inspect_err(|_| claim.withdraw())
+    }
+
+    /// For this rank, or in the target's process for one that has asked by message.
+    pub fn take_ticket(self, origin: u32, kind: LockKind) -> Ticket {
+        let ticket = self.control.take_ticket(&self.claims[origin as usize], kind);
+        if !self.control.is_due(ticket) {
+            fence(SeqCst);
+            // A waiter that goes by the claims may have seen ours before it had a ticket.
+            if self.control.has_lost_rank.load(SeqCst) {
+                self.wake_waiters();
+            }
+        }
+        ticket
+    }
+
+    pub fn admits(self, ticket: Ticket) -> bool {
+        self.control.is_due(ticket) || self.window.loss().is_some() && self.only_dead_block(ticket)
+    }
+
+    #[cold]
+    fn only_dead_block(self, ticket: Ticket) -> bool {
+        self.control.has_lost_rank.store(true, SeqCst);
+        fence(SeqCst);
+        let mut claims = self.window.ranks().zip(self.claims);
+        claims.all(|(rank, claim)| !claim.blocks(ticket) || self.window.loss_of(rank).is_some())
+    }
+
+    pub fn release(self, origin: u32, kind: LockKind) {
+        if self.control.release(&self.claims[origin as usize], kind) {
+            self.wake_waiters();
+        }
+    }
+
+    /// Wakes those whose turn it may be.
+    #[inline(never)]
+    fn wake_waiters(self) {
+        let Self { window, control, .. } = self;
+        if control.distant_waiters.load(SeqCst) != 0 {
+            window.wake(self.target);
+        }
+        if control.sleepers.load(SeqCst) == 0 {
+            return;
+        }
+        let may_enter = |ticket| control.is_due(ticket) || control.has_lost_rank.load(SeqCst);
+        for &rank in &window.0.mapped_ranks {
+            let claim = &self.claims[rank as usize];
+            if claim.asleep.load(SeqCst)
+                && claim.ticket().is_some_and(may_enter)
+                && claim.asleep.swap(false, SeqCst)
+            {
+                window.wake(rank);
+            }
+        }
+    }
+}
+
+impl Window {
+    /// `None` if the target is not mapped.
+    #[inline]
+    pub(super) fn epoch_lock(&self, target: u32) -> Option<EpochLock<'_>> {
+        let control = self.0.targets[target as usize].control()?;
+        Some(EpochLock { window: self, target, control, claims: self.0.arena.claims(control) })
+    }
+
+    /// For a mapped rank, to which there need be no link.
+    fn wake(&self, rank: u32) {
+        match (&self.0.doorbell, self.0.targets[rank as usize].control()) {
+            (Some(doorbell), Some(theirs)) if rank != self.0.comm.rank() => {
+                doorbell.ring(theirs.doorbell.load(Relaxed));
+            }
+            _ => engine().notify(),
+        }
+    }
+
+    /// Runs `update`, which must not wait, while no other accumulate does. That costs one atomic
+    /// instruction, as a bare fetch-and-add would, and lets long accumulates use vectors.
+    #[inline(always)]
+    pub(super) fn guarded<T>(&self, control: &Control, update: impl FnOnce() -> T) -> T {
+        if control.take_guard(None, self.0.comm.rank()).is_err() {
+            self.await_guard(control);
+        }
+        let result = update();
+        control.guard.store(0, Release);
+        result
+    }
+
+    #[cold]
+    fn await_guard(&self, control: &Control) {
+        let holder = || guard_holder(control.guard.load(Relaxed));
+        let take_from = |holder| control.take_guard(holder, self.0.comm.rank()).is_ok();
+        loop {
+            for _ in 0..SPINS {
+                if holder().is_none() && take_from(None) {
+                    return;
+                }
+                std::hint::spin_loop();
+            }
+            // Only a pass brings news of a death.
+            engine().pass();
+            match holder() {
+                Some(rank) if self.loss_of(rank).is_some() && take_from(Some(rank)) => return,
+                _ => std::thread::yield_now(),
+            }
+        }
+    }
+}
