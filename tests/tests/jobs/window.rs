@@ -1,11 +1,11 @@
-//! One-sided communication. The same programs run over RDMA in the verbs tests.
+//! One-sided communication on one machine. `verbs::lab` has the windows that use RDMA.
 
 use ferrule_tests::*;
 
 fn on_both_transports(ranks: u32, program: &str) {
     for transport in ["shm", "tcp"] {
         let job = mpiexec(ranks, compile(program));
-        job.env("FERRULE_TRANSPORTS", transport).succeeds().prints("ok");
+        job.env("FERRULE_TRANSPORTS", transport).timeout(120).succeeds().prints("ok");
     }
 }
 
@@ -29,4 +29,52 @@ fn a_neighbour_needs_no_help_from_its_target() {
 fn background_progress_serves_a_target_that_is_outside_mpi() {
     let job = mpiexec(3, compile("window/absent_target.c")).env("FERRULE_TRANSPORTS", "tcp");
     job.env("FERRULE_BACKGROUND_PROGRESS", "1").succeeds().prints("ok");
+}
+
+#[test]
+fn a_rank_that_polls_in_any_way_serves_the_others() {
+    on_both_transports(3, "window/polling.c");
+}
+
+#[test]
+fn sleepers_are_woken_for_a_lock_in_the_order_that_they_asked() {
+    let program = compile("window/handover.c");
+    mpiexec(24, &program).arg("allocate").timeout(120).succeeds().prints("ok");
+    let no_rings = mpiexec(7, &program).arg("shared").env("FERRULE_TRANSPORTS", "tcp");
+    no_rings.timeout(120).succeeds().prints("ok");
+    let job = mpiexec(5, &program).args(["allocate", ":", "-n", "1", "env"]);
+    let last_is_distant = job.arg("FERRULE_TRANSPORTS=tcp").arg(&program).arg("allocate");
+    last_is_distant.timeout(120).succeeds().prints("ok");
+}
+
+#[test]
+fn allocated_parts_are_aligned_as_asked() {
+    on_both_transports(3, "window/alignment.c");
+}
+
+/// Runs `$lost_client`'s server, with the arguments in `$server`, and its clients of `$clients` ranks.
+pub const LOST_CLIENTS: &str = r#"
+    mpiexec ${server_hosts:-} -n 2 "$lost_client" server $server & pid=$!
+    until [[ -e port ]]; do kill -0 $pid; sleep 0.05; done
+    while [[ -e port ]]; do kill -0 $pid; mpiexec -n $clients "$lost_client" client &>/dev/null || true; done
+    wait $pid"#;
+
+fn lose_clients(stride: &str) {
+    for (transport, clients) in [("shm", "2"), ("tcp", "1")] {
+        let job = Job::shell(LOST_CLIENTS).env("lost_client", compile("window/lost_client.c"));
+        let job = job.env("clients", clients);
+        job.env("server", stride).env("FERRULE_TRANSPORTS", transport).succeeds().prints("ok");
+    }
+}
+
+#[test]
+fn a_server_outlives_a_client_that_dies_with_a_lock() {
+    lose_clients("100000");
+}
+
+mod slow {
+    #[test]
+    fn a_server_outlives_a_client_that_dies_in_any_call() {
+        super::lose_clients("5");
+    }
 }

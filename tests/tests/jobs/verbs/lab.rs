@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use ferrule_tests::*;
 
 use super::boot::boot;
+use crate::window::LOST_CLIENTS;
 
 const MIB: u64 = 1 << 20;
 
@@ -18,7 +19,6 @@ fn programs() -> Vec<(&'static str, PathBuf)> {
         ("stale", "verbs/stale.c"),
         ("steady", "verbs/steady.c"),
         ("suite", "p2p/suite.c"),
-        ("absent_target", "window/absent_target.c"),
     ];
     sources.map(|(name, source)| (name, compile(source))).into()
 }
@@ -116,7 +116,6 @@ fn four_nodes_with_two_rails() {
             ),
             ("two-rails", r#"$pair "$suite" 3 1100000 4"#),
             ("no-rings", r#"FERRULE_VERBS_RINGS=0 $pair "$suite" 4 40000 4"#),
-            ("window", r#"mpiexec -hosts node0,node1 -ppn 2 -n 4 "$absent_target""#),
             (
                 "huge",
                 r#"$pair "$repeat" 27000000 1
@@ -141,7 +140,7 @@ fn four_nodes_with_two_rails() {
             ),
         ],
     );
-    for name in ["four-nodes", "two-rails", "no-rings", "window", "loss"] {
+    for name in ["four-nodes", "two-rails", "no-rings", "loss"] {
         cases[name].succeeds_on_verbs().says("ok");
     }
     cases["two-rails"]
@@ -158,4 +157,64 @@ fn four_nodes_with_two_rails() {
     // Soft-RoCE now and then gives no status, and the deadline for the port ends the job.
     let link_down = cases["link-down"].fails().says("node0").says("node1").says("rxe1:1");
     link_down.says_any(&["(status ", "which is down: it has not come back"]);
+}
+
+#[test]
+fn windows_on_two_rails() {
+    let sources = [
+        ("absent_target", "window/absent_target.c"),
+        ("flushes", "window/flushes.c"),
+        ("lost_client", "window/lost_client.c"),
+        ("polling", "window/polling.c"),
+        ("suite", "window/suite.c"),
+        ("two_adapters", "window/two_adapters.c"),
+    ];
+    // Ranks 0 and 1 are on node0, and rank 2 is on node1. Each has the devices that are named.
+    let with_devices = |[first, second, third]: [&str; 3]| {
+        format!(
+            r#"mpiexec -hosts node0,node1 -ppn 2 -n 1 env FERRULE_VERBS_DEVICES={first} "$two_adapters" \
+                : -n 1 env FERRULE_VERBS_DEVICES={second} "$two_adapters" \
+                : -n 1 env FERRULE_VERBS_DEVICES={third} "$two_adapters""#
+        )
+    };
+    let cases = boot(
+        3,
+        &["--rails", "2"],
+        &sources.map(|(name, source)| (name, compile(source))),
+        &[
+            ("suite", r#"$pair "$suite" 5"#),
+            ("suite-with-neighbours", r#"mpiexec -hosts node0,node1 -ppn 2 -n 3 "$suite" 3"#),
+            ("absent-target", r#"mpiexec -hosts node0,node1 -ppn 2 -n 4 "$absent_target""#),
+            ("polling", r#"$pair "$polling""#),
+            ("flushes", r#"FERRULE_VERBS_RINGS=0 $pair "$flushes" 25"#),
+            (
+                "lost-clients",
+                &format!(
+                    "server_hosts='-hosts node1,node2 -ppn 1' server='100000 RDMA' clients=1{LOST_CLIENTS}"
+                ),
+            ),
+            ("one-adapter", &with_devices(["rxe0,rxe1", "rxe0", "rxe0"])),
+            // node2 routes between the rails, so that node1's first port reaches both of node0's.
+            (
+                "router",
+                "ssh node2 'echo 1 >/proc/sys/net/ipv4/ip_forward'
+                ssh node1 ip route add 10.77.1.1 via 10.77.0.3
+                ip route add 10.77.0.0/24 via 10.77.1.3 metric 9",
+            ),
+            ("two-adapters", &with_devices(["rxe0", "rxe1", "rxe0"])),
+        ],
+    );
+    for name in ["suite", "suite-with-neighbours", "absent-target", "polling", "lost-clients"] {
+        cases[name].succeeds_on_verbs().says("ok");
+    }
+    // Soft-RoCE never acknowledges early, and its atomics share one lock. So these count work.
+    let busiest = |name: &str| {
+        let case = cases[name].succeeds_on_verbs().says("ok");
+        case.numbers("verbs_work_requests").into_iter().max().unwrap()
+    };
+    let flushes = busiest("flushes");
+    cases["flushes"].holds((200..250).contains(&flushes), "one read follows each of 100 writes");
+    cases["one-adapter"].holds(busiest("one-adapter") >= 300, "the adapter does the atomics");
+    cases["router"].succeeds();
+    cases["two-adapters"].holds(busiest("two-adapters") < 100, "the CPUs do the atomics");
 }
