@@ -18,8 +18,8 @@ const COMPLETION: u32 = 2;
 /// This process's windows that orders may arrive for.
 pub(super) static SERVED_WINDOWS: AtomicUsize = AtomicUsize::new(0);
 
-/// Serves the origins of this process's windows, if any depend on it. It is for a test or a probe
-/// that has its answer already, and so would make no progress.
+/// Serves the origins of this process's windows, if any depend on it. It is for a wait, test or
+/// probe that has its answer already, and so would make no progress.
 #[doc(hidden)]
 #[inline(always)]
 pub fn serve_origins() {

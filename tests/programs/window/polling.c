@@ -8,7 +8,7 @@ enum flavor { CREATE, ALLOCATE, SHARED, DYNAMIC, FLAVORS };
 enum way {
     LOCK, LOCK_ALL, FLUSH, FLUSH_LOCAL, FLUSH_ALL, FLUSH_LOCAL_ALL, FETCH, SWAP, WAIT, TEST, WAITALL,
     TESTANY, FETCH_ALONE, SWAP_ALONE, GET_ALONE, PUT_ALONE, RPUT, SYNC, WIN_TEST, FENCE, IPROBE,
-    TEST_NULL, TESTANY_NULL, WAYS
+    WAIT_NULL, TEST_NULL, TESTANY_NULL, WAYS
 };
 
 static MPI_Win win, other, alone;
@@ -33,7 +33,7 @@ static int look(enum way way, int target, MPI_Aint at) {
     case FLUSH_LOCAL: MPI_Win_flush_local(target, win); break;
     case FLUSH_ALL: MPI_Win_flush_all(win); break;
     case FLUSH_LOCAL_ALL: MPI_Win_flush_local_all(win); break;
-    case WAIT: case RPUT: MPI_Wait(&request, &status); break;
+    case WAIT: case RPUT: case WAIT_NULL: MPI_Wait(&request, &status); break;
     case WAITALL: MPI_Waitall(1, &request, &status); break;
     case TEST: case TEST_NULL: while (!done) MPI_Test(&request, &done, &status); break;
     case TESTANY: case TESTANY_NULL: while (!done) MPI_Testany(1, &request, &index, &done, &status); break;

@@ -44,8 +44,11 @@ fn set_empty<A: Abi>(status: StatusOut<A>) {
 fn wait<A: Abi>(held: &Held<A, Request>, status: StatusOut<A>) -> Result<()> {
     if held.is_trivial() {
         held.clear();
+        set_empty(status);
+        return Ok(());
     }
     let Some(request) = active(held.get_optional()?) else {
+        serve_origins();
         set_empty(status);
         return Ok(());
     };
@@ -55,13 +58,7 @@ fn wait<A: Abi>(held: &Held<A, Request>, status: StatusOut<A>) -> Result<()> {
 
 #[inline(always)]
 fn test<A: Abi>(held: &Held<A, Request>, flag: &mut c_int, status: StatusOut<A>) -> Result<()> {
-    let done = match active(held.get_optional()?) {
-        Some(request) => request.test(),
-        None => {
-            serve_origins();
-            true
-        }
-    };
+    let done = held.get_optional()?.is_none_or(Request::test);
     *flag = done.into();
     if done { wait(held, status) } else { Ok(()) }
 }
