@@ -25,7 +25,7 @@ fn random_traffic_survives_every_kind_of_device() {
             depths: [Depths::WANTED, SHALLOW][pick(1, 2)],
             in_order: pick(2, 2) == 1,
             max_inline: [220, 60, 0][pick(4, 3)],
-            lands_late: seed % 5 == 0,
+            lands_late: seed.is_multiple_of(5),
             ..Model::default()
         };
         let options = Options { rings: [16, 1, 0][pick(12, 3)], ..OPTIONS };
@@ -57,10 +57,10 @@ fn random_traffic_survives_every_kind_of_device() {
 
 #[test]
 fn a_peer_finds_every_frame_of_a_link_that_is_flushed() {
-    for seed in 0..20 {
+    for seed in 0..20_u64 {
         let model = Model { lands_late: true, ..Model::default() };
         let mut cluster = Cluster::star(seed, 1, 1, model, OPTIONS);
-        if seed % 2 == 0 {
+        if seed.is_multiple_of(2) {
             warm_ring(&mut cluster, 1, 0);
         }
         let before = cluster.processes[0].received(1);

@@ -104,9 +104,10 @@ fn flush(cluster: &mut Cluster, published: Remote) -> u64 {
 #[test]
 fn only_a_flush_proves_that_writes_and_atomics_have_landed() {
     let mut late = 0;
-    for seed in 0..24 {
+    for seed in 0..24_u64 {
         // With a shallow queue, the flush is started while pieces wait for their turn.
-        let depths = Depths { sends: if seed % 2 == 0 { 4 } else { 128 }, ..Depths::WANTED };
+        let depths =
+            Depths { sends: if seed.is_multiple_of(2) { 4 } else { 128 }, ..Depths::WANTED };
         let model = Model { depths, lands_late: true, max_message: 20_000, ..Model::default() };
         let mut cluster = Cluster::star(seed, 1, 1 + seed as u16 % 3, model, OPTIONS);
         let mut words = vec![0_u64; 1 << 16];

@@ -14,6 +14,14 @@ pair="mpiexec -hosts node0,node1 -ppn 1 -n 2"
 # It may still read the install, wherever that is.
 nobody="setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search"
 export pair nobody FERRULE_STATS=1
+# Gives node0 and node1 a home each, with one key for ports. The machine's own home is read-only
+# here, and a file in the working folder belongs to whoever runs the lab, who need not be root.
+share_key() {
+    export HOME=/tmp/home
+    local make="umask 077; mkdir -p $HOME/.ferrule; echo the key of this lab >$HOME/.ferrule/key"
+    sh -c "$make" && ssh node1 "$make"
+}
+export -f share_key
 "#;
 
 /// Runs each case in turn. A program is in the variable that is named beside it.

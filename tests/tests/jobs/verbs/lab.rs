@@ -51,7 +51,7 @@ fn two_nodes_with_no_setting() {
                 mpiexec -hosts node0,node1 -ppn 2 -n 4 "$imb" -npmin 4 -iter 2 -msglen lengths PingPong Allreduce Alltoall
                 echo "packets=$(($(sent) - before))""#,
             ),
-            ("connect-afar", &format!("host=node1; {connect}")),
+            ("connect-afar", &format!("share_key; host=node1; {connect}")),
             ("connect-nearby", &format!("host=node0; {connect}")),
             ("spawn-afar", r#"mpiexec -n 1 "$meet" spawn node1"#),
             ("spawn-nearby", r#"mpiexec -n 1 "$meet" spawn node0"#),
@@ -190,7 +190,7 @@ fn windows_on_two_rails() {
             (
                 "lost-clients",
                 &format!(
-                    "server_hosts='-hosts node1,node2 -ppn 1' server='100000 RDMA' clients=1{LOST_CLIENTS}"
+                    "share_key; server_hosts='-hosts node1,node2 -ppn 1' server='100000 RDMA' clients=1{LOST_CLIENTS}"
                 ),
             ),
             ("one-adapter", &with_devices(["rxe0,rxe1", "rxe0", "rxe0"])),
