@@ -30,8 +30,10 @@ pub fn is_unanswered(socket: BorrowedFd) -> bool {
         info
     };
     // A receiver that is short of memory answers each retransmission without taking it, and the
-    // pauses between them grow to minutes. So only one that was sent since the last answer counts.
-    let resent = (ROUND_TRIP_MS..info.tcpi_last_ack_recv).contains(&info.tcpi_last_data_sent);
+    // pauses between them grow to minutes. So one must have been sent since the last answer, or be
+    // long overdue because our own network is down.
+    let resent = (ROUND_TRIP_MS..info.tcpi_last_ack_recv).contains(&info.tcpi_last_data_sent)
+        || info.tcpi_last_ack_recv > info.tcpi_rto / 1000 * 3 / 2;
     (info.tcpi_probes >= 2 || info.tcpi_retransmits >= 2 && resent)
         && Duration::from_millis(info.tcpi_last_ack_recv.into()) >= peer_timeout() - check_period()
 }
