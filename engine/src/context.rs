@@ -84,6 +84,9 @@ pub struct Context {
     pub broken: Option<Box<Error>>,
     /// All its messages are the library's own, whatever their tags.
     pub is_internal: bool,
+    /// It is internal, and a receive has failed in it. From then on it keeps no messages, since a
+    /// later exchange could take those of the one that was given up.
+    pub is_abandoned: bool,
     /// Breaks along with this one.
     pub twin: Option<ContextId>,
     pub handler: Option<Handler>,
@@ -104,6 +107,7 @@ impl Context {
             closed: false,
             broken: None,
             is_internal: false,
+            is_abandoned: false,
             twin: None,
             handler: None,
             name: Box::default(),
@@ -200,6 +204,15 @@ impl Protocol {
             if let Some(context) = self.contexts.get(id) {
                 context.broken.get_or_insert(Box::new(loss.clone()));
             }
+        }
+    }
+
+    pub fn abandon_context(&mut self, id: ContextId) {
+        self.contexts[id].is_abandoned = true;
+        while let Some(message) =
+            self.matcher.take_message_where(&mut self.contexts[id].queues, |_| true)
+        {
+            self.discard(message);
         }
     }
 

@@ -149,7 +149,11 @@ impl Protocol {
         let context = &self.contexts[id];
         let loss = context.broken.as_deref()?;
         let (Some(source), None) = (pattern.source, context.internal_loss(pattern.tag)) else {
-            return Some(loss.clone());
+            let loss = loss.clone();
+            if context.is_internal {
+                self.abandon_context(id);
+            }
+            return Some(loss);
         };
         let id = self.route(id, source).peer;
         match &self.peers[id].connection {

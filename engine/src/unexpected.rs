@@ -104,7 +104,7 @@ impl Protocol {
         self.keep(peer, address, bytes.len(), Body::Bytes(copy));
     }
 
-    /// `None` if the context is gone, and the message with it.
+    /// `None` if the context is gone or abandoned, and the message with it.
     pub fn keep(
         &mut self,
         peer: PeerId,
@@ -114,7 +114,7 @@ impl Protocol {
     ) -> Option<MessageId> {
         let Address { context: id, source, tag } = address;
         let kept = Kept { peer, envelope: Envelope { source, tag, len }, body };
-        let Some(context) = self.contexts.get(id) else {
+        let Some(context) = self.contexts.get(id).filter(|it| !it.is_abandoned) else {
             self.decline(kept);
             return None;
         };

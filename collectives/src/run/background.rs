@@ -11,9 +11,9 @@ use ferrule_engine::{Engine, Lock, Progress, Task};
 
 use super::agreement::Comparison;
 use super::cursor::{Channel, Cursor};
-use crate::Call;
 use crate::error::Result;
 use crate::schedule::Schedule;
+use crate::{Call, Error};
 
 static RUNNING: Lock<Running> = Lock::new(Running { jobs: Vec::new(), has_driver: false });
 
@@ -28,6 +28,8 @@ pub struct Job {
     pub call: Call,
     /// What has to succeed before the first run.
     pub comparison: Option<Box<Comparison>>,
+    /// Why a run was given up halfway. A later one could match its messages, so it fails too.
+    pub abandoned: Option<ferrule_engine::Error>,
     /// Keeps the channel's contexts open.
     pub _owner: Arc<dyn Send + Sync>,
 }
@@ -80,6 +82,9 @@ impl Started {
         match self.take_steps() {
             Ok(progress) if progress != Progress::Done => progress,
             ended => {
+                if let (Err(Error::Engine(loss)), Some(job)) = (&ended, &mut self.job) {
+                    job.abandoned = Some(loss.clone());
+                }
                 *self.home.lock() = Home { job: self.job.take(), result: Some(ended.map(drop)) };
                 Progress::Done
             }
@@ -88,6 +93,9 @@ impl Started {
 
     fn take_steps(&mut self) -> Result<Progress> {
         let Some(job) = &mut self.job else { return Ok(Progress::Done) };
+        if let Some(loss) = &job.abandoned {
+            return Err(loss.clone().into());
+        }
         let (channel, schedule, call) = match &job.comparison {
             Some(first) => (&first.channel, &first.schedule, &first.call),
             None => (&job.channel, &*job.schedule, &job.call),

@@ -124,14 +124,14 @@ impl Collectives {
             || work(&mut state),
         );
         match &result {
-            Err(error @ Error::Engine(_)) => self.abandon(error, state),
+            Err(error @ Error::Engine(_)) => self.abandon(error),
             _ => *self.state.lock() = Some(state),
         }
         result
     }
 
     #[cold]
-    fn abandon(&self, error: &Error, _state: Box<State>) {
+    fn abandon(&self, error: &Error) {
         self.abandoned.get_or_init(|| error.clone());
     }
 
@@ -170,7 +170,7 @@ impl Collectives {
         let (seat, tuning) = (self.seat(), self.site.tuning);
         let schedule = state.plans.find(&call, || seat, tuning).schedule(seat, tuning).clone();
         let channel = self.channel(state.tags.next(class));
-        Job { channel, schedule, call, comparison: None, _owner: owner }
+        Job { channel, schedule, call, comparison: None, abandoned: None, _owner: owner }
     }
 
     fn comparison(&self, state: &mut State, call: &Call, form: Form) -> Comparison {

@@ -36,9 +36,10 @@ static void receive_in_every_way(MPI_Comm all) {
 }
 
 static void outlive(MPI_Comm all, MPI_Comm copy) {
-    int rank = rank_in(all), other = 1 - rank, value = -1, flag;
-    MPI_Request named, wild, unmatched;
+    int rank = rank_in(all), other = 1 - rank, value = -1, spread = 0, flag;
+    MPI_Request named, wild, unmatched, persistent;
     MPI_Status *ignore = MPI_STATUS_IGNORE;
+    MPI_Bcast_init(&spread, 1, MPI_INT, 0, all, MPI_INFO_NULL, &persistent);
     MPI_Irecv(&value, 1, MPI_INT, other, 1, all, &named);
     MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 2, all, &wild);
     /* Rank 1 never joins this one, as if it had given up on hearing of the death. */
@@ -60,14 +61,18 @@ static void outlive(MPI_Comm all, MPI_Comm copy) {
     CHECK(MPI_Recv(NULL, 0, MPI_INT, DEAD, 0, all, ignore) != MPI_SUCCESS);
     CHECK(MPI_Iprobe(DEAD, 0, all, &flag, ignore) != MPI_SUCCESS);
     CHECK(MPI_Send(NULL, 0, MPI_INT, DEAD, 0, all) != MPI_SUCCESS);
-    CHECK(MPI_Probe(MPI_ANY_SOURCE, 0, all, ignore) != MPI_SUCCESS);
+    CHECK(MPI_Probe(MPI_ANY_SOURCE, 2, all, ignore) != MPI_SUCCESS);
 
     /* The message of a broadcast that failed must not be taken for that of the next. */
-    if (rank == 1) CHECK(MPI_Bcast(&value, 1, MPI_INT, 0, all) != MPI_SUCCESS);
-    MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 0) MPI_Bcast(&value, 1, MPI_INT, 0, all);
-    MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 1) CHECK(MPI_Bcast(&value, 1, MPI_INT, 0, all) != MPI_SUCCESS);
+    for (int turn = 0; turn < 3; turn++) {
+        if (rank == (turn + 1) % 2) {
+            int blocking = MPI_Bcast(&value, 1, MPI_INT, 0, all);
+            MPI_Start(&persistent);
+            int repeated = MPI_Wait(&persistent, ignore);
+            CHECK(rank == 0 || (blocking != MPI_SUCCESS && repeated != MPI_SUCCESS));
+        }
+        CHECK_CLASS(MPI_Sendrecv(NULL, 0, MPI_INT, other, 0, NULL, 0, MPI_INT, other, 0, all, ignore), MPI_SUCCESS);
+    }
     CHECK(MPI_Barrier(all) != MPI_SUCCESS);
 }
 
