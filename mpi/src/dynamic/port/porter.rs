@@ -111,7 +111,7 @@ pub struct Porter {
 impl Porter {
     pub fn run(self) {
         // The process needs descriptors to meet its callers. Further ones wait in the backlog.
-        let share = Endpoint::descriptor_limit() / 4;
+        let share = Endpoint::descriptor_limit() / 8;
         let mut strangers = VecDeque::new();
         loop {
             let listeners = if self.lobby.len() < share { &self.listeners[..] } else { &[] };
