@@ -48,8 +48,12 @@ impl File {
         let result = settled.and(self.0.close_storage(storage));
         let closed =
             self.finish_close(Closed { result, was_dirty, has_counter_file: shared.has_file() });
-        if self.0.leads_its_job && closed.as_ref().is_err_and(|it| it.class() == Class::ProcAborted)
-        {
+        let has_lost = closed.as_ref().is_err_and(|it| it.class() == Class::ProcAborted);
+        if has_lost && shared.has_file() {
+            // We may have created it anew, after our leader had removed it.
+            shared.remove_file();
+        }
+        if has_lost && self.0.leads_its_job {
             // Rank 0 may be among the dead, or may have done this already.
             let _ = self.remove_files();
         }

@@ -109,7 +109,14 @@ impl File {
             let _ = file.test_locks()?;
         }
         file.sync_at_finalize();
-        file.set_info(info).map(|()| file)
+        // A process that has died may have finished this call, and used the shared pointer.
+        let clean_up = |error: &crate::error::Error| {
+            if error.class() == Class::ProcAborted {
+                file.0.shared.remove_file();
+            }
+        };
+        file.set_info(info).inspect_err(clean_up)?;
+        Ok(file)
     }
 
     /// Deletes a file. It is not collective.
