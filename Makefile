@@ -55,7 +55,7 @@ lint: build-tools
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check fuzz/src/*.rs
 	@test -x $(LINTERS)/mypy || { python3 -m venv $(dir $(LINTERS)) && $(LINTERS)/pip install --quiet ruff mypy wheel; }
-	$(LINTERS)/ruff check --quiet --no-cache --line-length 100 packaging
+	$(LINTERS)/ruff check --quiet --no-cache --line-length 100 packaging tests/conformance/inputs
 	$(LINTERS)/mypy --disallow-untyped-defs --ignore-missing-imports --cache-dir target/mypy packaging/backend.py
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
 	cargo clippy --quiet --workspace --all-features --all-targets -- -D warnings

@@ -9,7 +9,8 @@ use sha2::{Digest, Sha256};
 
 use crate::secret::random_bytes;
 
-/// One launch. It is random because launchers reuse their own job names.
+/// One launch. It is random under our `mpiexec`. Elsewhere it is a hash of what the launcher tells
+/// every rank, since a session may not wait for another rank to choose it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub [u8; 16]);
 

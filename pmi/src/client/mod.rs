@@ -117,8 +117,10 @@ fn job_id(name: &str, variables: &[&str]) -> JobId {
     JobId(std::array::from_fn(|index| digest[index]))
 }
 
-/// With the numbers of a job and a step, these tell it from the steps of other clusters.
-const SLURM_STEP_VARIABLES: [&str; 2] = ["SLURM_CLUSTER_NAME", "SLURM_STEP_NODELIST"];
+/// With the numbers of a job and a step, these tell it from the steps of other clusters, and from
+/// its own earlier runs if it was requeued.
+const SLURM_STEP_VARIABLES: [&str; 3] =
+    ["SLURM_CLUSTER_NAME", "SLURM_STEP_NODELIST", "SLURM_RESTART_COUNT"];
 
 /// The key of a card, in stores that all ranks of a job share.
 fn card_key(rank: u32) -> String {
