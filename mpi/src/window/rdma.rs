@@ -184,9 +184,8 @@ impl Adapter<'_> {
                 while let Some(new) = change.remainder(old) {
                     let (swap, mut found) = (RemoteOp::CompareSwap { expected: old, new }, [0]);
                     // SAFETY: as above.
-                    self.complete([self
-                        .path
-                        .start(remote, swap, unsafe { u64::target(&mut found) })])?;
+                    let room = unsafe { u64::target(&mut found) };
+                    self.complete([self.path.start(remote, swap, room)])?;
                     if std::mem::replace(&mut old, found[0]) == old {
                         break;
                     }

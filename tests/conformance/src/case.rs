@@ -41,7 +41,7 @@ impl Verdict {
     /// An excluded test still runs, so that an exclusion cannot outlive its reason.
     fn excluded(self, may_pass: bool) -> Self {
         if self.counts.passed == 0 || may_pass {
-            return Self::not_run(Counts { excluded: 1, ..Counts::default() });
+            return Self { counts: Counts { excluded: 1, ..Counts::default() }, ..self };
         }
         Self::of(Err(anyhow!("it passes, so take it out of exclusions.txt")), self.outcome)
     }

@@ -48,6 +48,10 @@ impl Report {
             if self.verbose {
                 println!("{output}");
             }
+        } else if counts.excluded > 0 && counts.passed == 0 {
+            if self.verbose {
+                println!("EXCLUDED {title}: {reason}\n{output}");
+            }
         } else if !reason.is_empty() {
             println!("SKIPPED {title}: {reason}");
         } else if let (true, Some(outcome)) = (self.verbose, outcome) {
