@@ -12,9 +12,10 @@ use crate::selection::Selection;
 const VERSION: &str = "3.16.0";
 
 /// `$1` is Python, `$2` the folder to write in and `$3` its server's view. The rest place ranks.
+/// pytest empties its temporary folder, so each rank has its own. They share rank 0's files.
 const SCRIPT: &str = r#"
-    mpiexec "${@:4}" -n 2 "$1" -m pytest -q -p no:cacheprovider --basetemp "$2/pytest" \
-        --with-mpi -m mpi --pyargs h5py.tests.test_file
+    mpiexec "${@:4}" -n 2 sh -c 'exec "$0" -m pytest -q -p no:cacheprovider --basetemp "$1/$PMI_RANK" \
+        --with-mpi -m mpi --pyargs h5py.tests.test_file' "$1" "$2"
     mpiexec "${@:4}" -n 2 "$1" columns.py write "$2/columns.h5"
     "$1" columns.py check "$3/columns.h5""#;
 
