@@ -15,14 +15,22 @@ use crate::selection::Selection;
 
 const FOLDERS: [&str; 2] = ["io", "errors/io"];
 
+/// `bigtype` has two buffers of 2 GiB, and the server keeps its file in memory.
+const MEMORY: &[&str] = &["--memory", "8192"];
+
 /// Each line of `tests` has a number, the ranks, a program and its arguments.
+///
+/// `i_noncontig_coll2` cuts the distance between two blocks of `malloc` to an `int`. That crashes
+/// once `malloc` hands it a block from the arena of the library's service thread.
 const SCRIPT: &str = r#"
+    export MALLOC_ARENA_MAX=1
     while IFS=$'\t' read -ra words; do
         test=${words[0]} status=0
         mkdir "/run/nfs/$test"
-        mpiexec --timeout 600 -hosts node0,node1 -wdir "/run/nfs/$test" -n "${words[@]:1}" \
+        mpiexec --timeout 1800 -hosts node0,node1 -wdir "/run/nfs/$test" -n "${words[@]:1}" \
             </dev/null >"$test.out" 2>"$test.err" || status=$?
         printf $status >"$test.status"
+        rm -r "/run/nfs/$test"
     done <tests"#;
 
 pub fn cases_on_nfs(suite: &str, selection: &Selection) -> Result<Vec<Case>> {
@@ -45,7 +53,13 @@ pub fn cases_on_nfs(suite: &str, selection: &Selection) -> Result<Vec<Case>> {
     let cases = tests.into_iter().enumerate().map(|(number, (name, entry))| {
         let (boot, list) = (boot.clone(), list.clone());
         Case::new(suite, &name, &entry.variant(), move |context| {
-            let job = || Job::shell(SCRIPT).file("tests", &*list).in_nfs_lab(2).timeout(3600);
+            let job = || {
+                Job::shell(SCRIPT)
+                    .file("tests", &*list)
+                    .in_nfs_lab(2)
+                    .lab_options(MEMORY)
+                    .timeout(7200)
+            };
             let outcome = part_of(boot.get_or_init(|| context.run(job())), number)?;
             Ok(Verdict::of(entry.judge(&outcome), Some(outcome)))
         })
