@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 mod countdown;
+pub mod counters;
+mod explain;
 pub mod hang;
 mod id;
 pub mod log;
@@ -13,6 +15,7 @@ pub mod settings;
 mod thread;
 
 pub use countdown::Countdown;
+pub use explain::explain;
 pub use id::{JobId, NodeId, ProcessId, host_name};
 pub use panic::abort_on_panic;
 pub use ranges::fold_ranges;

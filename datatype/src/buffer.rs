@@ -9,6 +9,13 @@ use crate::{Plan, memory};
 /// Data between two scattered buffers passes through this much stack, which stays in cache.
 const STAGE_BYTES: usize = 8192;
 
+/// Where a buffer's bytes live, which decides how they can be copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// The CPU can read and write it.
+    Host,
+}
+
 /// Memory to send from or receive into. Making one is the unsafe promise; using it is safe.
 ///
 /// A contiguous buffer holds no plan, so cloning and dropping it touch no reference count.
@@ -68,6 +75,12 @@ impl Buffer {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Where its bytes live.
+    #[inline(always)]
+    pub fn memory_kind(&self) -> MemoryKind {
+        MemoryKind::Host
     }
 
     /// The first byte, if the memory is the packed form already. It is never null.

@@ -16,7 +16,7 @@ mod nesting;
 mod plan;
 mod primitive;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, MemoryKind};
 pub use error::Error;
 pub use layout::{Block, Bounds, Distribution, Layout, MAX_DEPTH, Order, Share, Slice};
 pub use nesting::post_order;

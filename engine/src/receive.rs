@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 
 use ferrule_base::settings::engine::Transport;
 use ferrule_datatype::{Buffer, memory};
-use ferrule_transports::tcp::StreamSink;
 use ferrule_transports::{Header, Sink};
 
 use crate::context::ContextId;
@@ -210,9 +209,7 @@ impl Sink for Protocol {
     fn failed(&mut self, peer: PeerId, cause: io::Error) {
         self.ended.push((peer, cause));
     }
-}
 
-impl StreamSink for Protocol {
     fn begin(&mut self, peer: PeerId, header: Header) {
         match header.kind() {
             EAGER => self.begin_message(peer, Address::of(header), header.payload_len()),

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use ferrule_base::settings::engine::Transport;
 use ferrule_datatype::{Buffer, memory};
 use ferrule_transports::shm::{self, Shm};
-use ferrule_transports::tcp::{StreamSink, Tcp};
+use ferrule_transports::tcp::Tcp;
 use ferrule_transports::verbs::{self, Verbs};
-use ferrule_transports::{Header, Retry};
+use ferrule_transports::{Header, Retry, Sink};
 use smallvec::{SmallVec, smallvec};
 
 use crate::connect::Channel;
@@ -198,7 +198,7 @@ impl Wire {
     }
 
     #[inline(always)]
-    pub fn poll(&mut self, sink: &mut impl StreamSink) -> bool {
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut moved = self.shm.poll(sink);
         self.passes = self.passes.wrapping_add(1);
         if self.verbs.is_active() | self.tcp.is_active() {
@@ -211,7 +211,7 @@ impl Wire {
     }
 
     #[inline(never)]
-    fn poll_network(&mut self, rings_moved: bool, sink: &mut impl StreamSink) -> bool {
+    fn poll_network(&mut self, rings_moved: bool, sink: &mut impl Sink) -> bool {
         let mut moved = self.verbs.is_active() && self.verbs.poll(sink);
         if rings_moved || moved {
             self.tcp_rest = TCP_REST;
@@ -228,7 +228,7 @@ impl Wire {
     }
 
     /// Delivers all that a peer sent before it left.
-    pub fn drain(&mut self, transport: Transport, peer: PeerId, sink: &mut impl StreamSink) {
+    pub fn drain(&mut self, transport: Transport, peer: PeerId, sink: &mut impl Sink) {
         match transport {
             Transport::Shm => self.shm.drain(peer, sink),
             Transport::Verbs => self.verbs.drain(peer, sink),

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use ferrule_engine::fuzzing::Control;
-use ferrule_transports::tcp::{StreamSink, Tcp};
+use ferrule_transports::tcp::Tcp;
 use ferrule_transports::{Header, LinkId, Sink};
 
 /// The frames that were delivered, joined up again.
@@ -29,9 +29,7 @@ impl Sink for Received {
     fn failed(&mut self, _: LinkId, cause: io::Error) {
         panic!("{cause}");
     }
-}
 
-impl StreamSink for Received {
     fn begin(&mut self, _: LinkId, header: Header) {
         self.0.extend(header.to_bytes());
     }

@@ -21,6 +21,18 @@ impl Sink for Landing {
         ControlFlow::Continue(())
     }
 
+    fn begin(&mut self, _: LinkId, _: Header) {
+        unreachable!("every frame comes whole");
+    }
+
+    fn piece(&mut self, _: LinkId, _: &[u8]) {}
+
+    fn landing(&mut self, _: LinkId) -> Option<&mut [u8]> {
+        None
+    }
+
+    fn landed(&mut self, _: LinkId, _: usize) {}
+
     fn transferred(&mut self, _: LinkId, _: u64, _: usize) {
         unreachable!("a ring does no remote access");
     }

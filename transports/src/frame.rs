@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
-/// The engine's name for a connection: a small index, reused after the link is detached.
+/// The engine's name for a peer: a small index. It has one link at a time, on any transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LinkId(pub u32);
 
@@ -66,6 +66,18 @@ pub trait Sink {
     /// A frame arrived; `payload` is valid only during the call. `Break` asks the transport to
     /// return soon, because a caller can go on; a transport may still finish its batch.
     fn frame(&mut self, link: LinkId, header: Header, payload: &[u8]) -> ControlFlow<()>;
+
+    /// Stands for [`Self::frame`] where a long payload is delivered as it comes. The payload
+    /// follows through `piece`, or through `landing` and `landed`.
+    fn begin(&mut self, link: LinkId, header: Header);
+
+    fn piece(&mut self, link: LinkId, bytes: &[u8]);
+
+    /// Where the next bytes of the payload belong, if that is one stretch of memory.
+    fn landing(&mut self, link: LinkId) -> Option<&mut [u8]>;
+
+    /// `len` bytes were read to the start of the landing.
+    fn landed(&mut self, link: LinkId, len: usize);
 
     /// The remote memory access of `len` bytes that was started with `token` is complete.
     fn transferred(&mut self, link: LinkId, token: u64, len: usize);

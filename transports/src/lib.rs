@@ -1,14 +1,33 @@
 //! Moves bytes to one peer by shared memory, verbs or TCP.
 //!
-//! Every transport carries *frames*, a [`Header`] and a payload, reliably and in order. None
-//! blocks or buffers without bound: one that is full answers [`Retry`]. They share a shape rather
-//! than a trait, because the engine picks among them with a `match`, never a `dyn` call.
+//! A [`Link`] carries *frames*, a [`Header`] and a payload, reliably and in order. No transport
+//! blocks or buffers without bound: one that is full answers [`Retry`]. Beside its link, a peer may
+//! have [`Path`]s, which move data from buffer to buffer.
+//!
+//! A [`Connector`] negotiates connections, and [`Transports`] drives them. Their users see
+//! capabilities and opaque keys, and never a transport's types.
+//!
+//! To add a transport, implement the traits in `transport.rs` and add a line to `list.rs`.
 
+mod connector;
 mod frame;
 mod link_map;
+mod list;
+mod path;
 pub mod race;
 pub mod shm;
 pub mod tcp;
+mod transport;
+mod transports;
 pub mod verbs;
 
+pub use connector::{
+    Answer, Confirmation, Connection, Connector, Failure, Offer, Options, Pending,
+};
 pub use frame::{Header, LinkId, Retry, Sink, Traffic};
+pub use list::TransportId;
+pub use path::{Access, Exposure, Key, PathCapabilities, Registration, Transfer};
+pub use shm::{Doorbell, Presence, Segment, Stores, barrier, passing};
+pub use tcp::silence;
+pub use transport::{Armed, Capabilities, DIRECT, Limits, SHORT};
+pub use transports::{Link, Path, Transports};

@@ -7,7 +7,7 @@ mod value;
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-pub use value::{Bytes, Shape, Value};
+pub use value::{Bytes, Shape, Value, choose};
 
 /// Declares settings, and `ALL` to list them. The doc comment is the help text.
 macro_rules! settings {

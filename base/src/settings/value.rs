@@ -23,7 +23,7 @@ pub enum Shape {
 }
 
 /// Looks `text` up in `choices`, in any letter case.
-pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let text = text.to_ascii_lowercase();
     let names = || choices.iter().map(|(name, _)| *name);
     let found = choices.iter().find(|(name, _)| *name == text);

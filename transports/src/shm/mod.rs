@@ -11,6 +11,7 @@ mod kernel_copy;
 mod link;
 pub mod passing;
 mod ring;
+mod seam;
 mod segment;
 mod shuttles;
 mod stores;
@@ -56,7 +57,10 @@ pub struct Shm {
     /// The links' sockets, which become readable to wake us.
     sockets: Epoll,
     doorbell: Weak<Doorbell>,
+    kernel_copy: bool,
+    /// What went through the rings, and what the kernel copied.
     traffic: Traffic,
+    by_kernel: Traffic,
 }
 
 /// Links share the 64 bits of the bell.
@@ -73,7 +77,9 @@ impl Shm {
             connector,
             sockets: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             doorbell: Weak::new(),
+            kernel_copy: true,
             traffic: Traffic::default(),
+            by_kernel: Traffic::default(),
         })
     }
 

@@ -22,6 +22,7 @@ mod receive;
 mod remote;
 mod ring;
 pub mod route;
+mod seam;
 mod send;
 mod station;
 mod transfer;
@@ -32,6 +33,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::adapter::{Adapter, installed_ports};
 use self::cache::Cache;
+pub(crate) use self::cache::Lease;
 pub use self::connect::{Connection, Connector, Options, Pending};
 pub use self::device::RemoteOp;
 use self::device::{Device, Queue, Target};
@@ -46,7 +48,7 @@ use crate::link_map::LinkMap;
 use crate::{LinkId, Traffic};
 
 /// Further ports are not used.
-pub const MAX_RAILS: usize = 8;
+pub const MAX_RAILS: usize = crate::path::MAX_RAILS;
 
 /// Why registrations cannot be cached in this process, if so.
 pub fn can_watch_memory() -> io::Result<()> {

@@ -23,6 +23,14 @@ pub struct Remote {
 }
 
 impl Remote {
+    pub(super) fn of(key: crate::Key) -> Option<Self> {
+        Some(Self { address: key.address, keys: key.remote_keys?, atomics: false })
+    }
+
+    pub fn key(self) -> crate::Key {
+        crate::Key { address: self.address, remote_keys: Some(self.keys) }
+    }
+
     #[must_use]
     pub fn at(self, offset: usize) -> Self {
         Self { address: self.address.wrapping_add(offset as u64), ..self }

@@ -47,6 +47,18 @@ impl Sink for Inbox {
         if count.is_multiple_of(5) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
+    fn begin(&mut self, _: LinkId, _: Header) {
+        unreachable!("every frame comes whole");
+    }
+
+    fn piece(&mut self, _: LinkId, _: &[u8]) {}
+
+    fn landing(&mut self, _: LinkId) -> Option<&mut [u8]> {
+        None
+    }
+
+    fn landed(&mut self, _: LinkId, _: usize) {}
+
     fn transferred(&mut self, _: LinkId, token: u64, _: usize) {
         self.transfers.push(token);
     }

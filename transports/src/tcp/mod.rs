@@ -3,6 +3,9 @@
 //! Large payloads are written from the sender's buffer and read into the receiver's, so a link
 //! keeps no more than the start of one short frame.
 
+mod seam;
+pub mod silence;
+
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -25,20 +28,6 @@ const SCRATCH: usize = 64 << 10;
 /// With this few links, trying each socket takes fewer system calls than asking `epoll` first.
 const READ_BLINDLY: usize = 2;
 
-/// A sink that can take a long payload as it comes.
-pub trait StreamSink: Sink {
-    /// Stands for [`Sink::frame`]; the payload follows through the other methods.
-    fn begin(&mut self, link: LinkId, header: Header);
-
-    fn piece(&mut self, link: LinkId, bytes: &[u8]);
-
-    /// Where the next bytes of the payload belong, if that is one stretch of memory.
-    fn landing(&mut self, link: LinkId) -> Option<&mut [u8]>;
-
-    /// `len` bytes were read to the start of the landing.
-    fn landed(&mut self, link: LinkId, len: usize);
-}
-
 struct Link {
     socket: Arc<OwnedFd>,
     /// How much the socket has taken of the frame that is being sent.
@@ -56,6 +45,8 @@ pub struct Tcp {
     ids: Vec<LinkId>,
     epoll: Epoll,
     scratch: Vec<u8>,
+    /// A socket is written from memory, so what is not contiguous is packed here first.
+    staging: Vec<u8>,
     traffic: Traffic,
 }
 
@@ -66,6 +57,7 @@ impl Tcp {
             ids: Vec::new(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             scratch: Vec::new(),
+            staging: Vec::new(),
             traffic: Traffic::default(),
         })
     }
@@ -126,7 +118,7 @@ impl Tcp {
     }
 
     /// Whether any byte moved.
-    pub fn poll(&mut self, sink: &mut impl StreamSink) -> bool {
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut moved = false;
         if self.ids.len() <= READ_BLINDLY {
             for index in 0..self.ids.len() {
@@ -143,11 +135,11 @@ impl Tcp {
     }
 
     /// Delivers all that a peer wrote before it left.
-    pub fn drain(&mut self, id: LinkId, sink: &mut impl StreamSink) {
+    pub fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {
         while let Ok(true) = self.read(id, sink) {}
     }
 
-    fn receive(&mut self, id: LinkId, sink: &mut impl StreamSink) -> bool {
+    fn receive(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
         self.read(id, sink).unwrap_or_else(|cause| {
             sink.failed(id, cause);
             true
@@ -155,7 +147,7 @@ impl Tcp {
     }
 
     /// Reads once, and again for as long as a payload keeps coming.
-    fn read(&mut self, id: LinkId, sink: &mut impl StreamSink) -> io::Result<bool> {
+    fn read(&mut self, id: LinkId, sink: &mut impl Sink) -> io::Result<bool> {
         let link = &mut self.links[id];
         let mut moved = false;
         while !moved || link.expected > 0 {
@@ -212,7 +204,7 @@ impl Link {
     }
 
     /// Cuts `bytes` into frames, and returns how many were payload.
-    fn deliver(&mut self, id: LinkId, mut bytes: &[u8], sink: &mut impl StreamSink) -> u64 {
+    fn deliver(&mut self, id: LinkId, mut bytes: &[u8], sink: &mut impl Sink) -> u64 {
         let mut delivered = 0;
         while !bytes.is_empty() {
             if self.expected > 0 {

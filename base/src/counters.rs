@@ -1,0 +1,93 @@
+//! What a process has moved, and how. Bytes count payload, the protocols' own few included.
+
+use std::fmt;
+use std::ops::{Index, IndexMut};
+
+macro_rules! counters {
+    ($($(#[doc = $meaning:literal])+ $counter:ident = $name:literal, $unit:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Counter {
+            $($(#[doc = $meaning])+ $counter,)*
+        }
+
+        impl Counter {
+            pub const ALL: &[Self] = &[$(Self::$counter),*];
+
+            pub const fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            pub const fn meaning(self) -> &'static str {
+                [$(concat!($($meaning),+)),*][self as usize].trim_ascii_start()
+            }
+
+            /// Whether it sums sizes. The others count occurrences.
+            pub const fn is_bytes(self) -> bool {
+                [$($unit),*][self as usize]
+            }
+        }
+    };
+}
+
+const BYTES: bool = true;
+const TIMES: bool = false;
+
+counters! {
+    /// Bytes sent through shared memory.
+    ShmSent = "shm_sent", BYTES;
+    /// Bytes received through shared memory.
+    ShmReceived = "shm_received", BYTES;
+    /// Bytes copied into or out of shared-memory rings.
+    ShmCopied = "shm_copied", BYTES;
+    /// Bytes sent over RDMA.
+    VerbsSent = "verbs_sent", BYTES;
+    /// Bytes received over RDMA.
+    VerbsReceived = "verbs_received", BYTES;
+    /// Bytes copied into or out of Ferrule's RDMA buffers.
+    VerbsCopied = "verbs_copied", BYTES;
+    /// Bytes sent over TCP.
+    TcpSent = "tcp_sent", BYTES;
+    /// Bytes received over TCP.
+    TcpReceived = "tcp_received", BYTES;
+    /// Bytes copied through Ferrule's buffers for TCP.
+    TcpCopied = "tcp_copied", BYTES;
+    /// Messages that arrived before their receive.
+    UnexpectedMessages = "unexpected_messages", TIMES;
+    /// Work requests posted to send queues.
+    VerbsWorkRequests = "verbs_work_requests", TIMES;
+    /// Completions of those work requests.
+    VerbsSendCompletions = "verbs_send_completions", TIMES;
+    /// Packets sent by RDMA write into a peer's ring.
+    VerbsRingMessages = "verbs_ring_messages", TIMES;
+    /// Registrations of the program's memory.
+    CacheRegistrations = "cache_registrations", TIMES;
+    /// Transfers whose memory was registered already.
+    CacheHits = "cache_hits", TIMES;
+    /// Registrations that ended because their memory was unmapped.
+    CacheInvalidations = "cache_invalidations", TIMES;
+}
+
+/// A value for each [`Counter`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters([u64; Counter::ALL.len()]);
+
+impl Index<Counter> for Counters {
+    type Output = u64;
+
+    fn index(&self, counter: Counter) -> &u64 {
+        &self.0[counter as usize]
+    }
+}
+
+impl IndexMut<Counter> for Counters {
+    fn index_mut(&mut self, counter: Counter) -> &mut u64 {
+        &mut self.0[counter as usize]
+    }
+}
+
+impl fmt::Display for Counters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("stats:")?;
+        Counter::ALL.iter().try_for_each(|&it| write!(f, " {}={}", it.name(), self[it]))
+    }
+}

@@ -1,0 +1,87 @@
+//! The values with which data moves from buffer to buffer, beside a link.
+
+use ferrule_datatype::MemoryKind;
+use serde::{Deserialize, Serialize};
+
+use crate::TransportId;
+
+/// A key holds this many remote keys at most, one for each of its owner's ports.
+pub const MAX_RAILS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PathCapabilities {
+    /// The kind of memory that it reaches, at both ends.
+    pub memory: MemoryKind,
+    /// Less than this is better sent in frames.
+    pub min_len: usize,
+    /// The most to expose at once.
+    pub segment: usize,
+    /// The caller's CPU copies, before the call returns.
+    pub uses_cpu: bool,
+}
+
+/// A place in a peer's memory, with the right to use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    pub(crate) address: u64,
+    /// `None` for memory that needs no registration.
+    pub(crate) remote_keys: Option<[u32; MAX_RAILS]>,
+}
+
+impl Key {
+    /// The place that is `offset` bytes further on.
+    #[must_use]
+    pub fn at(self, offset: usize) -> Self {
+        Self { address: self.address.wrapping_add(offset as u64), ..self }
+    }
+}
+
+/// What a peer may do with exposed memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Memory that one peer may use until it is retired.
+#[must_use]
+#[derive(Debug)]
+pub struct Exposure {
+    pub(crate) transport: TransportId,
+    pub(crate) access: Access,
+    pub(crate) key: Key,
+    pub(crate) lease: Option<crate::verbs::Lease>,
+}
+
+impl Exposure {
+    pub fn key(&self) -> Key {
+        self.key
+    }
+}
+
+/// Memory that any peer may read and write until this is dropped.
+pub struct Registration {
+    key: Key,
+    _regions: Box<dyn Send + Sync>,
+}
+
+impl Registration {
+    pub(crate) fn new(key: Key, regions: impl Send + Sync + 'static) -> Self {
+        Self { key, _regions: Box::new(regions) }
+    }
+
+    pub fn key(&self) -> Key {
+        self.key
+    }
+}
+
+/// What became of a get, put or flush.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    Done,
+    /// The buffer is in use until the sink hears of the token, or the link is detached.
+    Started,
+    /// The data has to go in frames. A part of it may have been copied.
+    Refused,
+}

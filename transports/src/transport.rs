@@ -1,0 +1,241 @@
+//! What a transport implements. [`Transports`](crate::Transports) and
+//! [`Connector`](crate::Connector) document the methods that they pass on.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::time::Instant;
+
+use ferrule_base::counters::Counters;
+use ferrule_datatype::Buffer;
+use smallvec::SmallVec;
+
+use crate::{
+    Access, Exposure, Header, Key, LinkId, Options, PathCapabilities, Registration, Retry, Sink,
+    Transfer, TransportId,
+};
+
+/// The longest payload of a short send. This much shares a cache line with its header.
+pub const SHORT: usize = 44;
+
+/// The longest payload of a direct send.
+pub const DIRECT: usize = 4 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// The peer can map our memory, and the link passes descriptors.
+    pub shares_memory: bool,
+}
+
+/// When a link switches protocols.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The longest payload of one frame of this message. It is at least 256 bytes, and a payload of
+    /// up to 256 bytes always reaches [`Sink::frame`] whole.
+    pub frame: usize,
+    /// The longest message that is sent before it is matched.
+    pub eager: usize,
+}
+
+/// What a sleeper waits for.
+#[derive(Clone, Debug, Default)]
+pub struct Armed {
+    /// They stay open for as long as the transports live. Up to four rails need no heap.
+    pub descriptors: SmallVec<[RawFd; 11]>,
+    /// When to poll again, even if no descriptor is readable.
+    pub deadline: Option<Instant>,
+}
+
+impl Armed {
+    pub(crate) fn wake_by(&mut self, deadline: Option<Instant>) {
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+    }
+}
+
+/// The facts about a transport that never change.
+#[derive(Clone, Copy)]
+pub(crate) struct Properties {
+    /// How messages to the user call it.
+    pub title: &'static str,
+    pub capabilities: Capabilities,
+    /// The path that it offers beside each link.
+    pub path: Option<PathCapabilities>,
+    pub poll_cost: PollCost,
+    pub socket: SocketKind,
+    /// The caller may send only once the callee has finished its end.
+    pub needs_ready: bool,
+    /// If it cannot be set up, the user is warned and TCP takes its place.
+    pub falls_back: bool,
+}
+
+/// What a poll costs when it finds nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PollCost {
+    /// A few loads. It is inlined into every pass.
+    Loads,
+    /// It is polled in every pass while it is active.
+    Call,
+    /// It is left out of most passes while other transports are busier.
+    SystemCall,
+}
+
+/// The sockets on which a transport is offered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SocketKind {
+    Unix,
+    Network,
+    Any,
+}
+
+/// One transport's part of a handshake message.
+#[derive(Default)]
+pub(crate) struct Terms {
+    pub bytes: Vec<u8>,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+/// A transport's half of the handshake. Each error is a sentence for the user, and names the host.
+pub(crate) trait Connect: Sized + Send + Sync {
+    /// The callee's end, before the caller has confirmed it.
+    type Pending: Send + 'static;
+    type Connection: Send + 'static;
+
+    fn new() -> io::Result<Self>;
+
+    fn offer(&self, options: &Options) -> Result<Terms, String>;
+
+    /// `None` if the transport does not apply, and that is nothing to warn of.
+    fn answer(
+        &self,
+        options: &Options,
+        offer: Terms,
+    ) -> Result<Option<(Self::Pending, Terms)>, String>;
+
+    fn confirm(&self, answer: Terms) -> Result<(Self::Connection, Vec<u8>), String>;
+
+    fn finish(pending: Self::Pending, confirmation: &[u8]) -> Result<Self::Connection, String>;
+}
+
+/// Carries frames. The methods with a body are optional.
+pub(crate) trait Transport: Rma + Sized {
+    type Connector: Connect;
+
+    const PROPERTIES: Properties;
+
+    fn new(connector: &Self::Connector, options: &Options) -> io::Result<Self>;
+
+    fn attach(
+        &mut self,
+        id: LinkId,
+        connection: <Self::Connector as Connect>::Connection,
+        socket: Arc<OwnedFd>,
+    ) -> io::Result<()>;
+
+    fn detach(&mut self, id: LinkId);
+
+    /// Whether there is anything to poll. It changes only in `attach` and `detach`.
+    fn is_active(&self) -> bool;
+
+    fn limits(&self, id: LinkId, message: &Buffer) -> Limits;
+
+    #[inline(always)]
+    fn try_send_short(&mut self, _: LinkId, _: Header, _: &[u8]) -> Result<(), Retry> {
+        Err(Retry)
+    }
+
+    #[inline(always)]
+    fn try_send(&mut self, _: LinkId, _: Header, _: &Buffer) -> Result<(), Retry> {
+        Err(Retry)
+    }
+
+    fn send(
+        &mut self,
+        id: LinkId,
+        header: Header,
+        message: &Buffer,
+        offset: usize,
+    ) -> Result<(), Retry>;
+
+    #[inline(always)]
+    fn receive_direct(
+        &mut self,
+        _: LinkId,
+        _spins: u32,
+        _room: &mut [u8],
+        _wanted: impl FnOnce(Header) -> bool,
+    ) -> Option<Header> {
+        None
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Called once in several thousand passes, for work that can wait.
+    fn sweep(&mut self) {}
+
+    fn drain(&mut self, id: LinkId, sink: &mut impl Sink);
+
+    fn is_flushed(&mut self, id: LinkId) -> bool;
+
+    /// Adds what to wait for. False if there is work already.
+    fn arm(&mut self, armed: &mut Armed) -> bool;
+
+    fn disarm(&mut self) {}
+
+    fn send_descriptor(&mut self, _: LinkId, _: BorrowedFd) -> io::Result<u64> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn take_descriptor(&mut self, _: LinkId, _number: u64) -> Option<OwnedFd> {
+        None
+    }
+
+    fn count(&self, counters: &mut Counters);
+}
+
+/// Moves data from buffer to buffer. A transport that has no path keeps these refusals.
+pub(crate) trait Rma {
+    /// Whether this link has the path that the transport's properties describe.
+    fn has_path(&self, _: LinkId) -> bool {
+        false
+    }
+
+    fn expose(
+        &mut self,
+        _: TransportId,
+        _: LinkId,
+        _: Range<usize>,
+        _: Access,
+    ) -> Option<Exposure> {
+        None
+    }
+
+    fn retire(&mut self, _: Exposure, _moved: usize) {}
+
+    fn accepts(&self, _: LinkId, _: &Key) -> bool {
+        false
+    }
+
+    fn get(&mut self, _: LinkId, _: Key, _: (Buffer, Range<usize>), _token: u64) -> Transfer {
+        Transfer::Refused
+    }
+
+    fn put(&mut self, _: LinkId, _: Key, _: (Buffer, Range<usize>), _token: u64) -> Transfer {
+        Transfer::Refused
+    }
+
+    fn flush(&mut self, _: LinkId, _: Key, _token: u64) -> Transfer {
+        Transfer::Done
+    }
+
+    fn peer_is_polling(&self, _: LinkId) -> bool {
+        false
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Transports::register`](crate::Transports::register).
+    unsafe fn register(&mut self, _: Range<usize>) -> Option<Registration> {
+        None
+    }
+}
