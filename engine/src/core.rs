@@ -76,8 +76,6 @@ pub struct Core {
     /// One of them waits in the kernel for all.
     pub armed: bool,
     pub allows_verbs: bool,
-    /// Our own entry has a queue pair that is connected to itself.
-    pub has_loopback: bool,
     pub kernel_copy: bool,
 }
 

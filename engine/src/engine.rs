@@ -76,7 +76,6 @@ impl Engine {
                 sleepers: 0,
                 armed: false,
                 allows_verbs: options.transports.contains(&Transport::Verbs),
-                has_loopback: false,
                 kernel_copy: options.kernel_copy,
             };
             let waiters =

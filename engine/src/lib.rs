@@ -45,7 +45,7 @@ pub mod fuzzing {
 
 pub use ferrule_base::spawn_thread;
 pub use ferrule_transports::shm::{Doorbell, Segment, Stores};
-pub use ferrule_transports::verbs::{PortSet, Published, Remote, RemoteOp};
+pub use ferrule_transports::verbs::Remote as Key;
 
 pub use self::card::Card;
 pub use self::connect::Endpoint;
@@ -57,6 +57,7 @@ pub use self::lock::{Guard, Lock, allow_threads, is_threaded, serialize_threads}
 pub use self::matching::Pattern;
 pub use self::members::{Directory, Job, Members};
 pub use self::progress::{Handler, Progress, Task};
+pub use self::remote::Registration;
 pub use self::request::{Envelope, Outcome, Request};
 pub use self::send::SendMode;
 pub use self::stall::StallHook;

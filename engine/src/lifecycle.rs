@@ -256,9 +256,6 @@ impl Core {
     }
 
     fn end_link(&mut self, id: PeerId, cause: &io::Error) {
-        if id == MYSELF {
-            return self.end_loopback(cause);
-        }
         let Some(&mut Link { transport, .. }) = self.protocol.peers[id].link() else { return };
         self.wire.drain(transport, id, &mut self.protocol);
         self.do_chores();

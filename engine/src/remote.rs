@@ -1,19 +1,27 @@
 //! What windows need: access by RDMA, in which the target's CPU takes no part, and a way to wait for
 //! a rank with which there may be no link.
 
-use std::io;
 use std::sync::Arc;
 
 use ferrule_base::settings::engine::Transport;
 use ferrule_datatype::Buffer;
-use ferrule_transports::verbs::{Published, Remote, RemoteOp, Verbs};
+use ferrule_transports::verbs::{Published, RemoteOp, Verbs};
 
 use crate::core::Core;
 use crate::error::explain;
 use crate::peer::{Connection, MYSELF, PeerId};
 use crate::rendezvous::Token;
 use crate::request::Stage;
-use crate::{ContextId, Doorbell, Engine, Error, Request};
+use crate::{ContextId, Doorbell, Engine, Error, Key, Request};
+
+/// Memory that peers may reach by RDMA, until this is dropped.
+pub struct Registration(Published);
+
+impl Registration {
+    pub fn key(&self) -> Key {
+        self.0.remote()
+    }
+}
 
 impl Engine {
     /// Neighbours can end this process's sleep by it.
@@ -42,126 +50,90 @@ impl Engine {
     /// # Safety
     ///
     /// While the result lives, the memory must stay mapped and may change at any time.
-    pub unsafe fn publish(&self, base: *mut u8, len: usize) -> Option<Published> {
+    pub unsafe fn register(&self, base: *mut u8, len: usize) -> Option<Registration> {
         let start = base.expose_provenance();
         let published = self.with(|core| {
             // SAFETY: the caller's promise.
             core.allows_verbs.then(|| unsafe { core.wire.verbs.publish(start..start + len) })
         });
-        published?.inspect_err(|error| tracing::info!(%error, "memory stays private")).ok()?
+        published?
+            .inspect_err(|error| tracing::info!(%error, "memory stays private"))
+            .ok()?
+            .map(Registration)
     }
 
-    /// Connects to a peer, and says whether every [`RemoteOp`] works on what it has published.
-    pub fn reaches(&self, id: ContextId, rank: u32, remote: &Remote) -> Result<bool, Error> {
-        let on_verbs = self.connect(id, rank)? == Some(Transport::Verbs);
-        Ok(on_verbs
-            && remote.has_atomics()
-            && self.with(|core| {
-                let peer = core.protocol.route(id, rank).peer;
-                core.is_on_verbs(peer) && core.wire.verbs.can_do_atomics(peer)
-            }))
+    /// Connects to a peer, and says whether put and get work on a key of its.
+    pub fn reaches(&self, id: ContextId, rank: u32, _: &Key) -> Result<bool, Error> {
+        Ok(self.connect(id, rank)? == Some(Transport::Verbs))
     }
 
-    /// Starts `op` between `buffer` and as many bytes at `remote`, which `rank` has published. The
-    /// request is done when the target's device has answered. An atomic leaves the old value in `buffer`.
-    ///
-    /// With no rank, it goes through our own device to memory that we have published. That is how
-    /// to update a word that others update by RDMA, since the CPU's atomics do not exclude those.
-    pub fn start_remote(
+    /// The request is done when `data` may be used again.
+    pub fn start_put(&self, id: ContextId, rank: u32, key: Key, data: Buffer) -> Request {
+        self.start_transfer(id, rank, data.clone(), |verbs, peer, token| {
+            verbs.start(peer, RemoteOp::Write, (data.clone(), 0..data.len()), key, token);
+        })
+    }
+
+    pub fn start_get(&self, id: ContextId, rank: u32, key: Key, room: Buffer) -> Request {
+        self.start_transfer(id, rank, room.clone(), |verbs, peer, token| {
+            verbs.start(peer, RemoteOp::Read, (room.clone(), 0..room.len()), key, token);
+        })
+    }
+
+    /// The request is done when the puts that were started before are in the target's memory. `key`
+    /// names any byte that it has registered.
+    pub fn start_flush(&self, id: ContextId, rank: u32, key: Key) -> Request {
+        self.start_transfer(id, rank, Buffer::EMPTY, |verbs, peer, token| {
+            verbs.start_flush(peer, key, token);
+        })
+    }
+
+    /// Waits until the link is open or has failed. `post` is given the token by which the transport
+    /// reports the transfer.
+    fn start_transfer(
         &self,
         id: ContextId,
-        rank: Option<u32>,
-        remote: Remote,
-        op: RemoteOp,
+        rank: u32,
         buffer: Buffer,
-    ) -> Request {
-        self.when_connected(id, rank, |core, peer| {
-            core.start_transfer(peer, op, buffer.clone(), |verbs, token| {
-                verbs.start(peer, op, (buffer.clone(), 0..buffer.len()), remote, token);
-            })
-        })
-    }
-
-    /// The request is done when the writes and atomics that were started before are in the target's
-    /// memory. `published` is any byte that it has published.
-    pub fn start_flush(&self, id: ContextId, rank: Option<u32>, published: Remote) -> Request {
-        self.when_connected(id, rank, |core, peer| {
-            core.start_transfer(peer, RemoteOp::Read, Buffer::EMPTY, |verbs, token| {
-                verbs.start_flush(peer, published, token);
-            })
-        })
-    }
-
-    /// Runs `start` once the link is open or has failed.
-    fn when_connected(
-        &self,
-        id: ContextId,
-        rank: Option<u32>,
-        start: impl Fn(&mut Core, PeerId) -> Request,
+        post: impl Fn(&mut Verbs, PeerId, u64),
     ) -> Request {
         loop {
             let started = self.with(|core| {
-                let peer = rank.map_or(MYSELF, |rank| core.protocol.route(id, rank).peer);
+                let peer = core.protocol.route(id, rank).peer;
                 let is_settled = match &core.protocol.peers[peer].connection {
                     Connection::Open(link) => !link.farewell.is_unused(),
                     other => peer == MYSELF || matches!(other, Connection::Failed(_)),
                 };
-                is_settled.then(|| start(core, peer))
+                is_settled.then(|| core.start_transfer(peer, buffer.clone(), &post))
             });
-            match (started, rank) {
-                (Some(request), _) => return request,
+            match started {
+                Some(request) => return request,
                 // If it fails, the next round finds the connection failed.
-                (None, rank) => drop(rank.map(|rank| self.connect(id, rank))),
+                None => drop(self.connect(id, rank)),
             }
         }
     }
 }
 
 impl Core {
-    /// `post` is given the token by which the transport reports the transfer.
     fn start_transfer(
         &mut self,
         peer: PeerId,
-        op: RemoteOp,
         buffer: Buffer,
-        post: impl FnOnce(&mut Verbs, u64),
+        post: impl FnOnce(&mut Verbs, PeerId, u64),
     ) -> Request {
         let request = self.protocol.requests.add(buffer);
-        match self.prepare_remote(peer, op) {
-            Ok(()) => {
-                self.protocol.requests[request].stage = Stage::Fetching(peer);
-                self.protocol.peers[peer].offers += 1;
-                post(&mut self.wire.verbs, Token(request, None).to_bits());
-                self.protocol.stirred = true;
-            }
-            Err(error) => self.protocol.fail(request, error),
+        if let Connection::Failed(loss) = &self.protocol.peers[peer].connection {
+            self.protocol.fail(request, loss.clone());
+        } else if self.is_on_verbs(peer) {
+            self.protocol.requests[request].stage = Stage::Fetching(peer);
+            self.protocol.peers[peer].offers += 1;
+            post(&mut self.wire.verbs, peer, Token(request, None).to_bits());
+            self.protocol.stirred = true;
+        } else {
+            let peer = self.protocol.peers[peer].id;
+            self.protocol.fail(request, Error::system(format!("{peer} cannot be reached by RDMA")));
         }
         Request(request)
-    }
-
-    fn prepare_remote(&mut self, peer: PeerId, op: RemoteOp) -> Result<(), Error> {
-        if let Connection::Failed(loss) = &self.protocol.peers[peer].connection {
-            return Err(loss.clone());
-        }
-        if peer == MYSELF && !self.has_loopback {
-            let connection = self.wire.verbs.connector().loopback().map_err(Error::system)?;
-            self.wire.verbs.attach(MYSELF, connection);
-            self.has_loopback = true;
-        }
-        let on_verbs = peer == MYSELF || self.is_on_verbs(peer);
-        if on_verbs && (!op.is_atomic() || self.wire.verbs.can_do_atomics(peer)) {
-            return Ok(());
-        }
-        let peer = self.protocol.peers[peer].id;
-        Err(Error::system(format!("{peer} cannot be reached by RDMA for {op:?}")))
-    }
-
-    pub fn end_loopback(&mut self, cause: &io::Error) {
-        self.wire.verbs.detach(MYSELF);
-        self.has_loopback = false;
-        let is_remote = |stage| matches!(stage, Stage::Fetching(MYSELF));
-        for request in self.protocol.requests.find_all(|operation| is_remote(operation.stage)) {
-            self.protocol.fail(request, Error::system(cause));
-        }
     }
 }

@@ -1,12 +1,13 @@
 //! Put, get and the accumulates: their checks, and the choice of route.
 
 use ferrule_datatype::Buffer;
-use ferrule_engine::RemoteOp;
+use ferrule_engine::Key;
 
 use super::orders::Order;
+use super::rdma::Direction;
 use super::region::Region;
 use super::update::Update;
-use super::{Atomics, Flavor, Target, Window};
+use super::{Flavor, Target, Window};
 use crate::datatype::Datatype;
 use crate::error::{Error, Result};
 use crate::op::Op;
@@ -31,10 +32,17 @@ pub struct Place<'a> {
 pub struct Issued(Option<u32>);
 
 /// An access that has passed its checks.
-pub(super) struct Access<'a> {
-    pub rank: u32,
-    pub target: &'a Target,
-    pub region: Region,
+struct Access<'a> {
+    rank: u32,
+    target: &'a Target,
+    region: Region,
+}
+
+/// How a put or get reaches its target.
+enum Route {
+    Mapped(Buffer),
+    Rdma(Key),
+    Message,
 }
 
 impl Access<'_> {
@@ -42,7 +50,7 @@ impl Access<'_> {
         Issued(self.target.mapped.is_none().then_some(self.rank))
     }
 
-    pub fn mapped(&self) -> Option<Buffer> {
+    fn mapped(&self) -> Option<Buffer> {
         // SAFETY: `Window::access` has checked the range, and the window outlives the access.
         self.target.mapped.map(|site| unsafe { self.region.at(site.data) })
     }
@@ -127,10 +135,12 @@ impl Window {
             return Ok(Issued(None));
         };
         let issued = access.issued();
-        match (access.mapped(), access.target.remote) {
-            (Some(there), _) => data.copy_to(&there),
-            (None, Some(site)) => self.transfer(&access, site.data, RemoteOp::Write, &data),
-            (None, None) => self.order(access.rank, &Order::Put(access.region), data, None),
+        match self.route(&access) {
+            Route::Mapped(there) => data.copy_to(&there),
+            Route::Rdma(key) => {
+                self.transfer(access.rank, key, &access.region, Direction::Put, &data)
+            }
+            Route::Message => self.order(access.rank, &Order::Put(access.region), data, None),
         }
         Ok(issued)
     }
@@ -142,14 +152,24 @@ impl Window {
             return Ok(Issued(None));
         };
         let (issued, room) = (access.issued(), room.truncated(access.region.len));
-        match (access.mapped(), access.target.remote) {
-            (Some(there), _) => there.copy_to(&room),
-            (None, Some(site)) => self.transfer(&access, site.data, RemoteOp::Read, &room),
-            (None, None) => {
+        match self.route(&access) {
+            Route::Mapped(there) => there.copy_to(&room),
+            Route::Rdma(key) => {
+                self.transfer(access.rank, key, &access.region, Direction::Get, &room)
+            }
+            Route::Message => {
                 self.order(access.rank, &Order::Get(access.region), Buffer::EMPTY, Some(room))
             }
         }
         Ok(issued)
+    }
+
+    #[inline(always)]
+    fn route(&self, access: &Access) -> Route {
+        match access.mapped() {
+            Some(there) => Route::Mapped(there),
+            None => self.usable_key(access.rank).map_or(Route::Message, Route::Rdma),
+        }
     }
 
     fn update(
@@ -164,10 +184,8 @@ impl Window {
             result.as_ref().map_or(Ok(changed), |result| fit("target", len, "result", result.len()))
         };
         let Some(access) = self.access(at, extent)? else { return Ok(Issued(None)) };
-        let (Some(there), Some(control), Atomics::Cpu) =
-            (access.mapped(), access.target.control(), self.0.atomics)
-        else {
-            return self.update_afar(access, at.datatype, update, operand, result);
+        let (Some(there), Some(control)) = (access.mapped(), access.target.control()) else {
+            return Ok(self.update_afar(access, update, operand, result));
         };
         self.guarded(control, || {
             result.inspect(|result| there.copy_to(result));
@@ -234,20 +252,15 @@ impl Window {
     fn update_afar(
         &self,
         access: Access,
-        datatype: &Datatype,
         update: Update,
         operand: Buffer,
         result: Option<Buffer>,
-    ) -> Result<Issued> {
+    ) -> Issued {
         let result = result.map(|result| result.truncated(access.region.len));
-        if let Some(adapter) = self.adapter(access.rank) {
-            adapter.update(&access, datatype, update, &operand, result.as_ref())?;
-            return Ok(Issued(None));
-        }
         let (region, fetch) = (access.region, result.is_some());
         let order = Order::Update { region, update, operand: operand.len(), fetch };
         self.order(access.rank, &order, operand, result);
-        Ok(Issued(Some(access.rank)))
+        Issued(Some(access.rank))
     }
 }
 

@@ -46,7 +46,7 @@ struct Layout {
     /// The offsets of the controls.
     controls: Range<usize>,
     /// By rank.
-    offsets: BTreeMap<u32, Site<usize>>,
+    offsets: BTreeMap<u32, Site>,
     len: usize,
     /// What the base must be a multiple of.
     alignment: usize,
@@ -185,13 +185,8 @@ impl Arena {
         self.segment.close_descriptor();
     }
 
-    /// The addresses of all that RDMA may touch: the controls and the data.
-    pub fn exposed(&self) -> Range<usize> {
-        self.base + self.layout.controls.start..self.base + self.layout.len
-    }
-
     /// The addresses of a member's part.
-    pub fn site(&self, rank: u32) -> Option<Site<usize>> {
+    pub fn site(&self, rank: u32) -> Option<Site> {
         let Site { data, control } = self.layout.offsets.get(&rank)?;
         Some(Site { data: self.base + data, control: self.base + control })
     }

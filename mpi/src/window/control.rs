@@ -1,9 +1,9 @@
 //! The words that order accesses to one target.
 //!
 //! The epoch lock is Mellor-Crummey and Scott's fair reader-writer lock. It needs only
-//! fetch-and-add, so CPUs and RDMA adapters run the same protocol, and nobody starves.
+//! fetch-and-add, and nobody starves.
 //!
-//! Its two counters cannot tell whose release is missing. So a CPU also records each ticket in the
+//! Its two counters cannot tell whose release is missing. So each ticket is also recorded in the
 //! [`Claim`] of its owner, from before it is taken until before it is released. The claims say whom
 //! to wake, and whether all who are still ahead of a ticket have died.
 
@@ -23,7 +23,7 @@ pub enum LockKind {
 
 impl LockKind {
     /// Exclusive locks are counted in the low half of a word, and shared ones in the high half.
-    pub(super) fn weight(self) -> u64 {
+    fn weight(self) -> u64 {
         if self == Self::Exclusive { 1 } else { 1 << u32::BITS }
     }
 }
@@ -138,7 +138,7 @@ impl Control {
 }
 
 #[inline(always)]
-pub(super) fn guard_word(holder: Option<u32>) -> u64 {
+fn guard_word(holder: Option<u32>) -> u64 {
     holder.map_or(0, |rank| u64::from(rank) + 1)
 }
 

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ferrule_base::settings::engine::{TRANSPORTS, Transport};
-use ferrule_engine::{Doorbell, Lock, PortSet, Published, Remote};
+use ferrule_engine::{Doorbell, Key, Lock, Registration};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::arena::{Arena, Need};
 use super::epoch::Epochs;
 use super::survivors::Jobs;
-use super::{Atomics, Flavor, Inner, Site, Target, Window};
+use super::{Flavor, Inner, Site, Target, Window};
 use crate::attribute::Attributes;
 use crate::comm::Comm;
 use crate::error::Result;
@@ -37,15 +37,13 @@ struct Wish {
 struct Holding {
     /// It has mapped its island's arena.
     shares: bool,
-    remote: Option<Site<Remote>>,
-    /// Those that `remote` is registered with.
-    ports: Option<PortSet>,
+    key: Option<Key>,
 }
 
 /// This rank's memory.
 struct Memory {
-    /// The arena's registration, and then that of the program's own memory if there is any.
-    published: Vec<Published>,
+    /// Of its own part. Before the arena, so that it ends before the memory is unmapped.
+    registration: Option<Registration>,
     arena: Arena,
     /// The program's own memory. In a dynamic window it begins at address 0.
     given: Option<usize>,
@@ -136,16 +134,15 @@ impl Window {
             && flavor != Flavor::Dynamic
             && islands.iter().any(|&island| island != 0)
         {
-            memory.publish(size);
+            memory.register(comm.rank(), size);
         }
-        let holding = memory.as_ref().map(|memory| memory.holding(comm.rank()));
+        let holding = memory.as_ref().map(|memory| memory.holding());
         let holdings = agree(&comm, holding.map_err(Clone::clone))?;
         let mut memory = memory?;
         memory.arena.seal();
 
-        let targets = memory.routes(&comm, &wishes, &islands, &holdings);
-        let atomics = choose_atomics(&comm, &holdings, &targets)?;
-        let targets = targets?;
+        let targets = memory.targets(&comm, &wishes, &holdings);
+        let keys = keys(&islands, islands[comm.rank() as usize], &holdings);
         if let (Some(doorbell), Some(control)) =
             (&memory.doorbell, targets[comm.rank() as usize].control())
         {
@@ -154,10 +151,10 @@ impl Window {
         let is_mapped = |&rank: &u32| targets[rank as usize].mapped.is_some();
         Ok(Self(Arc::new(Inner {
             flavor,
-            atomics,
             mapped_ranks: (0..comm.size()).filter(is_mapped).collect(),
             doorbell: memory.doorbell,
             targets,
+            keys,
             epochs: Lock::new(Epochs::new(comm.size())),
             outbox: Lock::default(),
             server: Lock::default(),
@@ -166,7 +163,7 @@ impl Window {
             attributes: Attributes::new(),
             alias: Alias::new(),
             comm,
-            _published: memory.published,
+            _registration: memory.registration,
             arena: memory.arena,
         })))
     }
@@ -197,26 +194,10 @@ fn islands(comm: &Comm, flavor: Flavor, wishes: &[Wish]) -> Result<Vec<u32>> {
     (0..).zip(wishes).map(island).collect()
 }
 
-/// The adapter's atomics are used if all ranks reach each target by RDMA through one adapter. From
-/// afar that is the target's own, but a neighbour goes through the one that it has open itself.
-fn choose_atomics(
-    comm: &Comm,
-    holdings: &[Holding],
-    targets: &Result<Vec<Target>>,
-) -> Result<Atomics> {
-    if holdings.iter().all(|holding| holding.remote.is_none()) {
-        return Ok(Atomics::Cpu);
-    }
-    let own_ports = holdings[comm.rank() as usize].ports;
-    let suits = |(target, holding): (&Target, &Holding)| {
-        let both = own_ports.zip(holding.ports);
-        target.remote.is_some_and(|site| site.control.has_atomics())
-            && (target.mapped.is_none()
-                || both.is_some_and(|(ours, theirs)| ours.shares_atomics_with(&theirs)))
-    };
-    let ours = targets.as_ref().map(|targets| targets.iter().zip(holdings).all(suits));
-    let everyone = agree(comm, ours.map_err(Clone::clone))?.into_iter().all(|reaches| reaches);
-    Ok(if everyone { Atomics::Adapter } else { Atomics::Cpu })
+/// The keys of the ranks on other islands than `ours`, or nothing if none has one.
+fn keys(islands: &[u32], ours: u32, holdings: &[Holding]) -> Vec<Option<Key>> {
+    let keys = holdings.iter().zip(islands).map(|(it, &island)| it.key.filter(|_| island != ours));
+    if keys.clone().any(|key| key.is_some()) { keys.collect() } else { Vec::new() }
 }
 
 impl Memory {
@@ -251,68 +232,31 @@ impl Memory {
         }
         let arena = shared.map_or_else(|| Arena::create(comm, &[need(me)]), Ok)?;
         let doorbell = (shares && neighbours.len() > 1).then(|| engine().doorbell()).transpose()?;
-        Ok(Self { published: Vec::new(), arena, given, shares, doorbell })
+        Ok(Self { registration: None, arena, given, shares, doorbell })
     }
 
-    /// Registers all of it with the adapter, or nothing.
-    fn publish(&mut self, size: usize) {
-        let pieces = [self.arena.exposed()].into_iter().chain(self.given.map(|it| it..it + size));
-        let pieces = pieces.map(|it| (std::ptr::with_exposed_provenance_mut(it.start), it.len()));
-        // SAFETY: the registrations are dropped with the window, and before the arena.
-        let published = pieces.map(|(base, len)| unsafe { engine().publish(base, len) });
-        self.published = published.collect::<Option<_>>().unwrap_or_default();
+    fn register(&mut self, me: u32, size: usize) {
+        let Some(site) = self.mapped(me).filter(|_| size > 0) else { return };
+        let base = std::ptr::with_exposed_provenance_mut(site.data);
+        // SAFETY: the registration is dropped with the window, and before the arena.
+        self.registration = unsafe { engine().register(base, size) };
     }
 
-    fn holding(&self, me: u32) -> Holding {
-        let ports = self.published.first().map(Published::ports);
-        Holding { shares: self.shares, remote: self.remote(me), ports }
+    fn holding(&self) -> Holding {
+        Holding { shares: self.shares, key: self.registration.as_ref().map(Registration::key) }
     }
 
     /// For a member of the arena.
-    fn mapped(&self, rank: u32) -> Option<Site<usize>> {
+    fn mapped(&self, rank: u32) -> Option<Site> {
         let site = self.arena.site(rank)?;
         Some(Site { data: self.given.unwrap_or(site.data), ..site })
     }
 
-    /// For a member of the arena.
-    fn remote(&self, rank: u32) -> Option<Site<Remote>> {
-        let (arena, site) = (self.published.first()?.remote(), self.arena.site(rank)?);
-        let at = |address: usize| arena.at(address - self.arena.exposed().start);
-        let data = self.published.get(1).map_or(at(site.data), Published::remote);
-        Some(Site { data, control: at(site.control) })
-    }
-
-    /// To spare connections, one rank of each other island is tried, and stands for all there
-    /// that have the same ports.
-    fn routes(
-        &self,
-        comm: &Comm,
-        wishes: &[Wish],
-        islands: &[u32],
-        holdings: &[Holding],
-    ) -> Result<Vec<Target>> {
-        let me = comm.rank();
-        let mut reached = HashMap::new();
-        let route = |rank: u32| {
-            let (Wish { size, unit, .. }, holding) =
-                (wishes[rank as usize], holdings[rank as usize]);
-            let mapped = self.mapped(rank).filter(|_| rank == me || holding.shares);
-            let remote = match holding.remote {
-                _ if mapped.is_some() => self.remote(rank),
-                _ if islands[rank as usize] == islands[me as usize] => None,
-                Some(site) => {
-                    let kind = (islands[rank as usize], holding.ports);
-                    let reaches = match reached.get(&kind) {
-                        Some(&known) => known,
-                        None => engine().reaches(comm.context(), rank, &site.control)?,
-                    };
-                    reached.insert(kind, reaches);
-                    reaches.then_some(site)
-                }
-                None => None,
-            };
-            Ok(Target { size, unit, mapped, remote })
+    fn targets(&self, comm: &Comm, wishes: &[Wish], holdings: &[Holding]) -> Vec<Target> {
+        let target = |(rank, (&Wish { size, unit, .. }, holding)): (u32, (&Wish, &Holding))| {
+            let mapped = self.mapped(rank).filter(|_| rank == comm.rank() || holding.shares);
+            Target { size, unit, mapped }
         };
-        (0..comm.size()).map(route).collect()
+        (0..).zip(wishes.iter().zip(holdings)).map(target).collect()
     }
 }

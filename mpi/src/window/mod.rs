@@ -1,11 +1,10 @@
 //! One-sided communication.
 //!
-//! An access takes one of three routes, fixed for each target when the window is made: loads and
-//! stores if its memory is mapped here, else RDMA (`rdma`), else an order that the target serves
-//! (`orders`, `server`).
+//! An access takes one of three routes: loads and stores if the target's memory is mapped here, else
+//! RDMA for a put or get (`rdma`), else an order that the target serves (`orders`, `server`).
 //!
-//! Invariant: the CPU's atomics and an adapter's do not exclude each other, so all locks and
-//! accumulates of a window use one kind. See [`Atomics`].
+//! Invariant: only the CPUs of the target's node carry out its locks and accumulates. An adapter's
+//! atomics would exclude neither theirs nor another adapter's.
 
 mod access;
 mod arena;
@@ -29,7 +28,7 @@ mod update;
 
 use std::sync::Arc;
 
-use ferrule_engine::{Doorbell, Lock, Published, Remote};
+use ferrule_engine::{Doorbell, Key, Lock, Registration};
 
 pub use self::access::{Issued, Place};
 use self::arena::Arena;
@@ -79,20 +78,12 @@ pub enum Flavor {
     Dynamic,
 }
 
-/// What carries out a window's locks and accumulates.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Atomics {
-    /// The origin's CPU where the target is mapped, and else the target's.
-    Cpu,
-    /// The one RDMA adapter through which all ranks reach the target, even the target itself.
-    Adapter,
-}
-
 struct Inner {
     comm: Comm,
     flavor: Flavor,
-    atomics: Atomics,
     targets: Vec<Target>,
+    /// By rank, for the targets that RDMA may reach. It is empty if there are none.
+    keys: Vec<Option<Key>>,
     /// The targets that are mapped. No order ever arrives from them.
     mapped_ranks: Vec<u32>,
     /// Wakes them, unless this rank is the only one.
@@ -105,7 +96,7 @@ struct Inner {
     attributes: Attributes<Window>,
     alias: Alias,
     /// Before the arena, so that the memory is deregistered before it is unmapped.
-    _published: Vec<Published>,
+    _registration: Option<Registration>,
     arena: Arena,
 }
 
@@ -113,16 +104,14 @@ struct Inner {
 struct Target {
     size: usize,
     unit: usize,
-    mapped: Option<Site<usize>>,
-    /// For a mapped target, this is our own registration of its memory.
-    remote: Option<Site<Remote>>,
+    mapped: Option<Site>,
 }
 
 /// The addresses of a target's data and of its [`Control`].
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-struct Site<A> {
-    data: A,
-    control: A,
+#[derive(Clone, Copy)]
+struct Site {
+    data: usize,
+    control: usize,
 }
 
 impl Target {

@@ -5,7 +5,7 @@
 
 use ferrule_datatype::Buffer;
 
-use super::{Atomics, Place, Target, Window};
+use super::{Place, Target, Window};
 use crate::datatype::{Datatype, Family};
 use crate::op::{Op, Operator};
 use crate::request::Peer;
@@ -44,7 +44,6 @@ impl Window {
         let applies = at.count == 1
             && op.as_predefined() == Some(Operator::Sum)
             && matches!(named.family(), Family::CInteger | Family::FortranInteger)
-            && self.0.atomics == Atomics::Cpu
             && is_alike(operand, datatype)
             && result.as_ref().is_none_or(|(buffer, datatype)| is_alike(buffer, datatype));
         let (target, there) = self.nearby(at, operand.len()).filter(|_| applies)?;

@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 use super::access::rank_of;
 use super::epoch::{Epoch, Right};
 use super::orders::Order;
-use super::{Atomics, LockKind, Window};
+use super::{LockKind, Window};
 use crate::error::{Error, Result};
 use crate::request::{Peer, wait_until};
 use crate::{bail, error};
@@ -148,10 +148,9 @@ impl Window {
     }
 
     fn acquire(&self, rank: u32, kind: LockKind) -> Result<()> {
-        match (self.adapter(rank), self.epoch_lock(rank)) {
-            (Some(adapter), _) => adapter.lock(kind)?,
-            (None, Some(lock)) => lock.acquire(kind)?,
-            (None, None) => {
+        match self.epoch_lock(rank) {
+            Some(lock) => lock.acquire(kind)?,
+            None => {
                 self.ask(rank, &Order::Lock(kind));
                 self.settle(rank)?;
             }
@@ -176,17 +175,14 @@ impl Window {
             self.confirm(rank);
             return Ok(());
         };
-        if let (Some(lock), Atomics::Cpu) = (self.epoch_lock(rank), self.0.atomics) {
+        if let Some(lock) = self.epoch_lock(rank) {
             lock.release(self.0.comm.rank(), kind);
             return Ok(());
         }
         // The target cannot tell when RDMA, or the reading of a long get, is over.
         self.flush_writes(rank);
         let settled = self.settle(rank);
-        match self.adapter(rank) {
-            Some(adapter) => adapter.unlock(kind)?,
-            None => self.ask(rank, &Order::Unlock(kind)),
-        }
+        self.ask(rank, &Order::Unlock(kind));
         settled
     }
 }

@@ -2,7 +2,7 @@
  * dies: with a lock, waiting for one, or at an ever later allocation on its way through all the
  * calls. No call may hang, and nothing may be left. The last client lives, and removes "port".
  *
- * Usage: lost_client server STRIDE [RDMA] | lost_client client */
+ * Usage: lost_client server STRIDE | lost_client client */
 #include <dirent.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -17,7 +17,7 @@ struct plan {
 };
 
 static __thread long allocations_left;
-static int rank, last, may_refuse_locks;
+static int rank, last;
 
 static void die(int signal) { (void)signal, raise(SIGKILL); }
 
@@ -63,21 +63,18 @@ static void die_with_lock(enum death death, MPI_Comm both, MPI_Win win) {
 /* Both ranks add to rank 0's first value, under the lock that the client has held or wanted. */
 static void outlive_lock(enum death death, MPI_Comm both, MPI_Win win, double *base) {
     double one = 1;
-    int added = 0;
     if (death == WAITING && rank == 0) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
     MPI_Barrier(both);
     if (death >= WAITING) CHECK(MPI_Recv(NULL, 0, MPI_INT, last, 0, both, MPI_STATUS_IGNORE) != MPI_SUCCESS);
     if (death == WAITING && rank == 0) CHECK_EQ(MPI_Win_unlock(0, win), MPI_SUCCESS);
     for (int round = 0; round < 10; round++) {
-        if (MPI_Win_lock(death == ACCUMULATING ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE, 0, 0, win)) continue;
+        CHECK_EQ(MPI_Win_lock(death == ACCUMULATING ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE, 0, 0, win), MPI_SUCCESS);
         CHECK_EQ(MPI_Accumulate(&one, 1, MPI_DOUBLE, 0, 0, 1, MPI_DOUBLE, MPI_SUM, win), MPI_SUCCESS);
         CHECK_EQ(MPI_Win_unlock(0, win), MPI_SUCCESS);
-        added++;
     }
-    CHECK(added == 10 || (may_refuse_locks && death != ACCUMULATING));
-    added = sum_over(MPI_COMM_WORLD, added);
+    MPI_Barrier(MPI_COMM_WORLD);
     MPI_Win_sync(win);
-    if (rank == 0) CHECK_EQ(*base, added);
+    if (rank == 0) CHECK_EQ(*base, 10 * SERVERS);
 }
 
 /* Returns whether the client has come through. */
@@ -162,7 +159,6 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     char port[MPI_MAX_PORT_NAME];
     struct plan plan = {NEVER, 0, 0};
-    may_refuse_locks = argc > 3;
     if (!strcmp(argv[1], "server")) serve(atoi(argv[2]));
     else CHECK(fgets(port, sizeof port, fopen("port", "r")) && meet(port, 1, &plan));
     MPI_Finalize();

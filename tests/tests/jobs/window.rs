@@ -16,6 +16,13 @@ fn every_access_works_on_every_window() {
 }
 
 #[test]
+fn neighbours_and_distant_ranks_share_a_lock_and_a_counter() {
+    let program = compile("window/mixed_routes.c");
+    let job = mpiexec(2, &program).args([":", "-n", "1", "env", "FERRULE_TRANSPORTS=tcp"]);
+    job.arg(&program).succeeds().prints("ok");
+}
+
+#[test]
 fn a_window_spans_merged_jobs() {
     on_both_transports(2, "window/merged.c");
 }
@@ -52,7 +59,7 @@ fn allocated_parts_are_aligned_as_asked() {
     on_both_transports(3, "window/alignment.c");
 }
 
-/// Runs `$lost_client`'s server, with the arguments in `$server`, and its clients of `$clients` ranks.
+/// Runs `$lost_client`'s server, with the stride in `$server`, and its clients of `$clients` ranks.
 pub const LOST_CLIENTS: &str = r#"
     mpiexec ${server_hosts:-} -n 2 "$lost_client" server $server & pid=$!
     until [[ -e port ]]; do kill -0 $pid; sleep 0.05; done

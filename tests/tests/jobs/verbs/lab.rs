@@ -165,18 +165,19 @@ fn windows_on_two_rails() {
         ("absent_target", "window/absent_target.c"),
         ("flushes", "window/flushes.c"),
         ("lost_client", "window/lost_client.c"),
+        ("mixed_routes", "window/mixed_routes.c"),
         ("polling", "window/polling.c"),
         ("suite", "window/suite.c"),
-        ("two_adapters", "window/two_adapters.c"),
     ];
-    // Ranks 0 and 1 are on node0, and rank 2 is on node1. Each has the devices that are named.
-    let with_devices = |[first, second, third]: [&str; 3]| {
+    // Ranks 0 and 1 are on node0, and rank 2 is on node1. Each has its own setting.
+    let with_settings = |[first, second, third]: [&str; 3]| {
         format!(
-            r#"mpiexec -hosts node0,node1 -ppn 2 -n 1 env FERRULE_VERBS_DEVICES={first} "$two_adapters" \
-                : -n 1 env FERRULE_VERBS_DEVICES={second} "$two_adapters" \
-                : -n 1 env FERRULE_VERBS_DEVICES={third} "$two_adapters""#
+            r#"mpiexec -hosts node0,node1 -ppn 2 -n 1 env FERRULE_{first} "$mixed_routes" \
+                : -n 1 env FERRULE_{second} "$mixed_routes" \
+                : -n 1 env FERRULE_{third} "$mixed_routes""#
         )
     };
+    let [first_rail, second_rail] = ["VERBS_DEVICES=rxe0", "VERBS_DEVICES=rxe1"];
     let cases = boot(
         3,
         &["--rails", "2"],
@@ -184,16 +185,19 @@ fn windows_on_two_rails() {
         &[
             ("suite", r#"$pair "$suite" 5"#),
             ("suite-with-neighbours", r#"mpiexec -hosts node0,node1 -ppn 2 -n 3 "$suite" 3"#),
-            ("absent-target", r#"mpiexec -hosts node0,node1 -ppn 2 -n 4 "$absent_target""#),
+            (
+                "absent-target",
+                r#"FERRULE_BACKGROUND_PROGRESS=1 mpiexec -hosts node0,node1 -ppn 2 -n 4 "$absent_target""#,
+            ),
             ("polling", r#"$pair "$polling""#),
             ("flushes", r#"FERRULE_VERBS_RINGS=0 $pair "$flushes" 25"#),
             (
                 "lost-clients",
                 &format!(
-                    "share_key; server_hosts='-hosts node1,node2 -ppn 1' server='100000 RDMA' clients=1{LOST_CLIENTS}"
+                    "share_key; server_hosts='-hosts node1,node2 -ppn 1' server=100000 clients=1{LOST_CLIENTS}"
                 ),
             ),
-            ("one-adapter", &with_devices(["rxe0,rxe1", "rxe0", "rxe0"])),
+            ("one-without-verbs", &with_settings([first_rail, "TRANSPORTS=shm,tcp", first_rail])),
             // node2 routes between the rails, so that node1's first port reaches both of node0's.
             (
                 "router",
@@ -201,20 +205,17 @@ fn windows_on_two_rails() {
                 ssh node1 ip route add 10.77.1.1 via 10.77.0.3
                 ip route add 10.77.0.0/24 via 10.77.1.3 metric 9",
             ),
-            ("two-adapters", &with_devices(["rxe0", "rxe1", "rxe0"])),
+            ("two-adapters", &with_settings([first_rail, second_rail, first_rail])),
         ],
     );
     for name in ["suite", "suite-with-neighbours", "absent-target", "polling", "lost-clients"] {
         cases[name].succeeds_on_verbs().says("ok");
     }
-    // Soft-RoCE never acknowledges early, and its atomics share one lock. So these count work.
-    let busiest = |name: &str| {
-        let case = cases[name].succeeds_on_verbs().says("ok");
-        case.numbers("verbs_work_requests").into_iter().max().unwrap()
-    };
-    let flushes = busiest("flushes");
+    // Soft-RoCE never acknowledges early, so this counts the flushes.
+    let requests = cases["flushes"].succeeds_on_verbs().says("ok").numbers("verbs_work_requests");
+    let flushes = requests.into_iter().max().unwrap();
     cases["flushes"].holds((200..250).contains(&flushes), "one read follows each of 100 writes");
-    cases["one-adapter"].holds(busiest("one-adapter") >= 300, "the adapter does the atomics");
+    cases["one-without-verbs"].succeeds().says("ok");
     cases["router"].succeeds();
-    cases["two-adapters"].holds(busiest("two-adapters") < 100, "the CPUs do the atomics");
+    cases["two-adapters"].succeeds_on_verbs().says("ok");
 }
