@@ -7,7 +7,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
@@ -115,7 +115,7 @@ fn installed_mpiexec() -> Option<PathBuf> {
 
 impl Children {
     /// Why the children will never connect, once that is known. It does not wait.
-    pub fn failure(&mut self) -> Option<String> {
+    pub fn failure(&self) -> Option<String> {
         match recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT) {
             Err(Errno::EAGAIN | Errno::EINTR) => None,
             _ => Some(
@@ -132,6 +132,13 @@ impl Children {
         if let Some(launcher) = self.own_launcher.take() {
             LAUNCHERS.lock().extend(self.socket.try_clone().map(|socket| (launcher, socket)));
         }
+    }
+}
+
+impl AsFd for Children {
+    /// It is readable once there is a [`Self::failure`].
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

@@ -99,8 +99,7 @@ fn launch(apps: Vec<App>, ours: &[u8]) -> Result<Vec<u8>> {
     // Only the children learn its name, from their environment, so they need no key.
     let port = Port::open_for_any_user().map_err(|cause| error!(Spawn, "{cause}"))?;
     let request = Request { apps, parent_port: port.name().to_string() };
-    let mut children =
-        spawn::start(launcher(), &request).map_err(|cause| error!(Spawn, "{cause}"))?;
+    let children = spawn::start(launcher(), &request).map_err(|cause| error!(Spawn, "{cause}"))?;
     let on_their_way = || children.failure().map_or(Ok(()), |cause| Err(error!(Spawn, "{cause}")));
     let theirs = port.meet(ours, on_their_way)?;
     children.joined();
