@@ -80,10 +80,12 @@ impl Launcher {
     }
 
     /// Gives this rank's card to all ranks, and waits for theirs. A card has under 256 characters,
-    /// and no white space. Only the first call does anything.
+    /// and no white space. Only the first call does anything. See [`Self::needs_barrier`].
     pub fn fence(&self, card: &str) -> Result<()> {
         if !self.has_fenced() {
-            self.client.fence(card)?;
+            if self.client.can_fence() {
+                self.client.fence(card)?;
+            }
             self.has_fenced.store(true, SeqCst);
         }
         Ok(())
@@ -94,9 +96,11 @@ impl Launcher {
         self.has_fenced.load(SeqCst)
     }
 
-    /// Whether [`Self::fence`] fails if a rank reaches it some minutes after another.
-    pub fn fence_expires(&self) -> bool {
-        self.client.fence_expires()
+    /// Whether all ranks must [publish](Self::publish) their cards, and wait for each other by
+    /// their own means, before they call [`Self::fence`]. That is so where the launcher's fence
+    /// times out, or cannot be used.
+    pub fn needs_barrier(&self) -> bool {
+        self.client.fence_expires() || !self.client.can_fence()
     }
 
     /// Lets others find this rank's card without a fence. Call it once. It waits for no rank,
@@ -111,7 +115,7 @@ impl Launcher {
     /// The card of `rank`. Before the fence, it waits until that rank has published it.
     pub fn card(&self, rank: u32) -> Result<String> {
         let mut pause = Duration::from_millis(1);
-        while !self.has_fenced() {
+        while !(self.has_fenced() && self.client.can_fence()) {
             if let Some(card) = self.client.look_up(rank)? {
                 return Ok(card);
             }

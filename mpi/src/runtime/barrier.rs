@@ -38,7 +38,7 @@ impl Cards {
 /// Afterwards the launcher has every rank's card.
 pub fn at_init(process: &Process) -> Result<()> {
     let Process { engine, launcher, card, .. } = process;
-    if launcher.size() > 1 && launcher.fence_expires() {
+    if launcher.size() > 1 && launcher.needs_barrier() {
         through_tree(process, Vec::new())?;
     }
     // Only a session can have messages that need to move meanwhile.

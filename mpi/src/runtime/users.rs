@@ -79,7 +79,7 @@ pub fn open_world_model() -> Result<&'static Process> {
     let mut users = USERS.lock();
     let process = users.add()?;
     // The ranks then call each other ahead of the fence.
-    if process.launcher.fence_expires() && !std::mem::replace(&mut users.has_published, true) {
+    if process.launcher.needs_barrier() && !std::mem::replace(&mut users.has_published, true) {
         process.launcher.publish(&process.card)?;
     }
     Ok(process)

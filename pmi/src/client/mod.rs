@@ -69,6 +69,10 @@ pub(crate) trait Client: Send + Sync {
     fn resume(&self) -> Result<()> {
         Ok(())
     }
+    /// Whether `fence` and `get` work at all. If not, `look_up` is the only source of cards.
+    fn can_fence(&self) -> bool {
+        true
+    }
     /// Whether `fence` works too after `resume`.
     fn can_fence_after_resume(&self) -> bool {
         self.can_resume()

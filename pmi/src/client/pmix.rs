@@ -34,9 +34,9 @@ const ERROR: c_int = -1;
 const ERROR_TIMEOUT: c_int = -24;
 const ERROR_NOT_FOUND: c_int = -46;
 
-/// Its value is how many programs this rank has run before, a colon, and the card. The server keeps
-/// it when a script runs one program after another.
-const CARD_KEY: &str = "ferrule-card";
+/// How many programs have started MPI as this rank. A script may run one after another, and the
+/// server keeps the keys of them all.
+const RUNS_KEY: &str = "ferrule-runs";
 /// Slurm reports a time-out as a general error, and has none shorter than this.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -145,8 +145,8 @@ pub(super) fn greet() -> Result<Greeted> {
     let name = unsafe { CStr::from_ptr(me.namespace.as_ptr()) }.to_string_lossy().into_owned();
     let is_slurm = name.starts_with(SLURM_NAMESPACE);
     let mut client = Pmix { api, me, is_slurm, earlier_runs: 0, committed: false.into() };
-    let earlier = client.card(me.rank, CARD_KEY, &[Info::set("pmix.immediate")]);
-    client.earlier_runs = earlier.map_or(0, |(runs, _)| runs + 1);
+    let runs = client.fetch(me.rank, RUNS_KEY, &[Info::set("pmix.immediate")]);
+    client.earlier_runs = runs.ok().and_then(|runs| runs.parse().ok()).unwrap_or(0);
     // Open MPI 4 names a job by 16 bits, and gives it this random key.
     let variables = ["OMPI_MCA_orte_precondition_transports"];
     let place = Place {
@@ -185,20 +185,21 @@ impl Pmix {
         text.ok_or_else(|| unexpected(key))
     }
 
-    /// Without a fence, a server asks another node again only for a key that it lacks.
-    fn key_of_this_run(&self) -> String {
-        match self.earlier_runs {
-            0 => CARD_KEY.to_owned(),
-            runs => format!("{CARD_KEY}-{runs}"),
-        }
+    fn put(&self, key: &str, text: &str) -> Result<()> {
+        let (key, text) = (c_string(key), c_string(text));
+        let value = Value { kind: TYPE_STRING, data: Data { string: text.as_ptr() } };
+        // SAFETY: both strings end in NUL and outlive the call, which copies them.
+        check("PMIx_Put", unsafe { (self.api.put)(SCOPE_GLOBAL, key.as_ptr(), &value) })
     }
 
-    /// A card of `rank`, and how many programs it had run before.
-    fn card(&self, rank: u32, key: &str, directives: &[Info]) -> Result<(u32, String)> {
-        let value = self.fetch(rank, key, directives)?;
-        let parts = value.split_once(':');
-        let parts = parts.and_then(|(runs, card)| Some((runs.parse().ok()?, card.to_owned())));
-        parts.ok_or_else(|| unexpected(key))
+    /// Each program of a series has its own key, so that none takes the card of another.
+    fn card_key(&self) -> String {
+        format!("ferrule-card-{}", self.earlier_runs)
+    }
+
+    fn is_on_this_node(&self, rank: u32) -> bool {
+        let node = |rank| self.number(rank, "pmix.nodeid").ok();
+        node(rank).is_some_and(|theirs| node(self.me.rank) == Some(theirs))
     }
 
     /// A fact about the job. It came at start-up or never will, so the server is not asked.
@@ -222,31 +223,26 @@ impl Client for Pmix {
     }
 
     fn get(&self, rank: u32) -> Result<String> {
-        match self.card(rank, CARD_KEY, &[])? {
-            (runs, card) if runs >= self.earlier_runs => Ok(card),
-            // The library may have kept an earlier program's card from before the fence.
-            _ => Ok(self.card(rank, &self.key_of_this_run(), &[])?.1),
-        }
+        self.fetch(rank, &self.card_key(), &[])
     }
 
     fn publish(&self, card: &str) -> Result<()> {
         if self.committed.swap(true, Relaxed) {
             return Ok(());
         }
-        let text = c_string(&format!("{}:{card}", self.earlier_runs));
-        let value = Value { kind: TYPE_STRING, data: Data { string: text.as_ptr() } };
-        for key in [CARD_KEY, &self.key_of_this_run()].map(c_string) {
-            // SAFETY: both strings end in NUL and outlive the call, which copies them.
-            check("PMIx_Put", unsafe { (self.api.put)(SCOPE_GLOBAL, key.as_ptr(), &value) })?;
-        }
+        self.put(&self.card_key(), card)?;
+        self.put(RUNS_KEY, &(self.earlier_runs + 1).to_string())?;
         // SAFETY: the library is initialised.
         check("PMIx_Commit", unsafe { (self.api.commit)() })
     }
 
     fn look_up(&self, rank: u32) -> Result<Option<String>> {
+        // When a rank's earlier program ends, its server drops the requests that wait for its keys.
+        let must_not_wait = self.earlier_runs > 0 && self.is_on_this_node(rank);
+        let immediate = must_not_wait.then(|| Info::set("pmix.immediate"));
         let start = Instant::now();
-        match self.card(rank, &self.key_of_this_run(), &[]) {
-            Ok((_, card)) => Ok(Some(card)),
+        match self.fetch(rank, &self.card_key(), immediate.as_slice()) {
+            Ok(card) => Ok(Some(card)),
             Err(Error::Call { code: ERROR_TIMEOUT | ERROR_NOT_FOUND, .. }) => Ok(None),
             Err(Error::Call { code: ERROR, .. }) if start.elapsed() >= SHORTEST_TIMEOUT => Ok(None),
             Err(error) => Err(error),
@@ -274,14 +270,21 @@ impl Client for Pmix {
         check("PMIx_Init", unsafe { (self.api.init)(&mut me, null(), 0) })
     }
 
-    /// A server takes a rank that has finalized out of the fence that the others have entered.
+    /// When a client disconnects, even after `PMIx_Finalize`, its server counts that rank out of
+    /// any fence that others have entered, and the fence fails. In a series of programs, one rank
+    /// may be in the next program while another is still ending the last.
+    fn can_fence(&self) -> bool {
+        self.earlier_runs == 0
+    }
+
+    /// The disconnection would fail a fence in the same way.
     fn can_fence_after_resume(&self) -> bool {
         false
     }
 
-    /// Slurm gives a fence 300 s. A later program's ranks have just met at the end of the last.
+    /// Slurm gives a fence 300 s.
     fn fence_expires(&self) -> bool {
-        self.is_slurm && self.earlier_runs == 0
+        self.is_slurm
     }
 }
 

@@ -126,6 +126,20 @@ int main(int argc, char **argv) {
         MPI_Session other = open_session();
         send_in_flight(rank);
         MPI_Session_finalize(&other);
+    } else if (!strcmp(mode, "behind")) { /* Rank 1 ends while the others are in "ahead". */
+        use_world();
+        if (rank == 1) {
+            await_flag("ahead");
+            unlink("ahead");
+            usleep(300000);
+        }
+    } else if (!strcmp(mode, "ahead")) {
+        if (rank == 0) raise_flag("ahead");
+        MPI_Init(NULL, NULL);
+        MPI_Comm comm;
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        talk(comm);
+        MPI_Finalize();
     } else if (!strcmp(mode, "absent")) { /* An error: rank 0 is a member, and never comes. */
         if (rank > 0) use_world();
     } else if (!strcmp(mode, "no-init")) { /* An error: rank 0 skips MPI_Init. */

@@ -39,9 +39,17 @@ fn series_works(launcher: Job) {
     assert_eq!(outcome.stdout.matches(": done").count(), 6, "{outcome}");
 }
 
+/// Rank 1 ends one program only after the others have entered `MPI_Init` of the next.
+fn a_rank_may_lag_a_program_behind(launcher: Job) {
+    let script = r#"for mode in behind ahead behind ahead; do "$0" $mode; done"#;
+    let outcome = launcher.args(["sh", "-ec", script]).arg(sessions()).timeout(100).succeeds();
+    assert_eq!(outcome.stdout.matches(": done").count(), 4, "{outcome}");
+}
+
 #[test]
 fn a_script_runs_one_program_with_sessions_after_another() {
     series_works(Job::new("mpiexec").args(["-n", "3"]));
+    a_rank_may_lag_a_program_behind(Job::new("mpiexec").args(["-n", "3"]));
 }
 
 #[test]
@@ -105,6 +113,7 @@ mod slow {
         let flags =
             "--allow-run-as-root --oversubscribe --prtemca prte_allowed_exit_without_sync 1";
         all_modes_work_under(&format!("{mpirun} {flags} -n 4"));
+        a_rank_may_lag_a_program_behind(Job::new(mpirun).args(flags.split(' ')).args(["-n", "3"]));
     }
 }
 
@@ -136,6 +145,15 @@ mod lab {
         needs_root!();
         all_modes_work_under("srun --mpi=pmix -N2 -n4", "some");
         series_works(Job::new("srun").args(["--mpi=pmix", "-N2", "-n3"]).in_slurm_lab(2));
+    }
+
+    #[test]
+    fn a_rank_may_lag_a_program_behind_under_pmix() {
+        needs_root!();
+        for nodes in ["-N1", "-N2"] {
+            let srun = Job::new("srun").args(["--mpi=pmix", nodes, "-n3"]);
+            a_rank_may_lag_a_program_behind(srun.in_slurm_lab(2));
+        }
     }
 
     #[test]
