@@ -18,7 +18,7 @@ mod run;
 pub mod schedule;
 mod select;
 mod shape;
-mod shared;
+pub mod shared;
 
 pub use self::algorithms::schedule;
 pub use self::call::{Call, Data};

@@ -19,6 +19,7 @@ mod lock;
 mod loopback;
 mod matching;
 mod members;
+pub mod node;
 mod packet;
 mod patience;
 mod peer;

@@ -88,14 +88,4 @@ impl Engine {
             |error| Error::system(format!("cannot map shared memory: {}", explain(&error)));
         descriptor.map(Segment::map).transpose().map_err(cannot_map)
     }
-
-    /// Wakes a neighbour that may be waiting for a store that we have made to a shared segment.
-    #[inline]
-    pub fn nudge(&self, id: ContextId, rank: u32) {
-        let core = &mut *self.core.lock();
-        let peer = core.protocol.route(id, rank).peer;
-        if core.protocol.peers[peer].link().is_some_and(|link| link.transport == Transport::Shm) {
-            core.wire.shm.nudge(peer);
-        }
-    }
 }

@@ -2,12 +2,14 @@
 //!
 //! [`check`] follows symbols in place of data, and [`estimate`] follows time. [`suite`] has the
 //! cases that every algorithm must pass, and [`tuner`] writes the default table for many nodes.
+//! [`shared`] checks the shared-memory collectives, which are no schedules.
 #![forbid(unsafe_code)]
 
 mod cost;
 mod execution;
 mod proof;
 mod scenario;
+pub mod shared;
 pub mod suite;
 pub mod tuner;
 

@@ -5,7 +5,7 @@ use anyhow::{Error, Result};
 use clap::{Parser, value_parser};
 use ferrule_base::settings::{Bytes, Value};
 use ferrule_collectives::{Algorithm, Collective, Placement, Table, Tuning};
-use ferrule_simulator::{Machine, Scenario, estimate, suite, tuner};
+use ferrule_simulator::{Machine, Scenario, estimate, shared, suite, tuner};
 
 const MOST_RANKS: i64 = 1 << 20;
 
@@ -22,6 +22,14 @@ enum Command {
         /// The radices to try
         #[arg(long, value_delimiter = ',', default_value = "1,2,3")]
         radices: Vec<u32>,
+    },
+    /// Check random sequences of shared-memory collectives for each number of ranks on a node
+    CheckShared {
+        #[arg(required = true, value_parser = value_parser!(u32).range(2..=256))]
+        ranks: Vec<u32>,
+        /// How many sequences to try
+        #[arg(long, default_value_t = 100)]
+        seeds: u64,
     },
     /// Print the modelled time of the table's choice, in microseconds
     Estimate {
@@ -58,6 +66,14 @@ fn main() -> Result<()> {
                     }
                     println!("{collective:<15} {algorithm:<18} holds");
                 }
+            }
+        }
+        Command::CheckShared { ranks, seeds } => {
+            for ranks in ranks {
+                for seed in 0..seeds {
+                    shared::check(ranks, shared::small_limits(ranks, 2 + seed % 4), 30, seed)?;
+                }
+                println!("{ranks} ranks hold");
             }
         }
         Command::Estimate { collective, ranks, bytes, per_node, all } => {

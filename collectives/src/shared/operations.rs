@@ -1,23 +1,16 @@
-//! Each collective as a sequence of steps in an arena. Long data goes a tray at a time.
+//! Each collective as a sequence of steps. Long data goes one payload at a time.
 //!
 //! Every reduction folds the ranks' operands from the last to the first, whoever computes it, so
 //! the result's bits depend on neither the rank nor the size of the call.
 
 use std::ops::Range;
 
-use ferrule_datatype::Buffer;
-
-use super::arena::{Arena, Step, TRAY_BYTES};
+use super::memory::{Extent, Memory};
+use super::steps::{Step, Steps};
 use crate::error::{Result, check_fits};
-use crate::{Error, Reducer};
+use crate::{Collective, Error};
 
-/// Readers start on a broadcast when this much of it has been written.
-const BCAST_PIECE: usize = TRAY_BYTES / 2;
-
-/// If a rank would have to read more than this of the others' data, they divide the work.
-const SOLO_REDUCTION: usize = 8 << 10;
-
-/// Cuts `len` bytes into pieces. Nothing is one empty piece, so that sizes are still compared.
+/// Cuts `len` bytes into pieces. No bytes make one empty piece, so that sizes are still compared.
 #[inline(always)]
 fn pieces(len: usize, piece: usize) -> impl Iterator<Item = Range<usize>> {
     let next =
@@ -27,46 +20,120 @@ fn pieces(len: usize, piece: usize) -> impl Iterator<Item = Range<usize>> {
 
 /// What `buffer` has of `range`.
 #[inline(always)]
-fn cut(buffer: &Buffer, range: &Range<usize>) -> Buffer {
+fn cut<B: Extent>(buffer: &B, range: &Range<usize>) -> B {
     let (start, end) = (range.start.min(buffer.len()), range.end.min(buffer.len()));
     buffer.part(start, end - start)
 }
 
-/// One rank's arguments to a reduction. The input is the output if it is in place.
-pub struct Reduction<'a> {
-    pub reducer: &'a Reducer,
-    pub input: &'a Buffer,
-    pub output: &'a Buffer,
+/// One rank's arguments to a collective.
+pub struct Arguments<'a, M: Memory> {
+    pub collective: Collective,
+    pub root: u32,
     pub in_place: bool,
-    /// `None` if every rank gets the result.
-    pub root: Option<u32>,
+    pub input: &'a M::Buffer,
+    pub output: &'a M::Buffer,
+    pub reducer: &'a Option<M::Reducer>,
 }
 
-impl Arena {
+/// One rank's arguments to a reduction. The input is the output if it is in place.
+struct Reduction<'a, M: Memory> {
+    reducer: &'a M::Reducer,
+    input: &'a M::Buffer,
+    output: &'a M::Buffer,
+    in_place: bool,
+    /// `None` if every rank gets the result.
+    root: Option<u32>,
+}
+
+impl<'a, M: Memory> Arguments<'a, M> {
+    #[inline(always)]
+    fn reduction(&self, root: Option<u32>) -> Reduction<'a, M> {
+        let Self { in_place, input, output, .. } = *self;
+        let reducer = self.reducer.as_ref().expect("a call that reduces has an operation");
+        Reduction { reducer, input: if in_place { output } else { input }, output, in_place, root }
+    }
+}
+
+impl<M: Memory> Steps<M> {
+    /// A call on a communicator that is all on this node.
+    #[inline(always)]
+    pub fn perform(&mut self, call: &Arguments<M>) -> Result<()> {
+        let Arguments { collective, root, output, .. } = *call;
+        let input = (!call.in_place).then_some(call.input);
+        let result = match collective {
+            Collective::Barrier => self.barrier(),
+            Collective::Bcast => self.bcast(root, output),
+            Collective::Reduce | Collective::Allreduce => {
+                self.reduce(&call.reduction(collective.is_rooted().then_some(root)))
+            }
+            Collective::Allgather => self.allgather(input, output),
+            Collective::Alltoall => self.alltoall(input, output),
+            other => unreachable!("no table has `shared` for {other}"),
+        };
+        self.end_call();
+        result
+    }
+
+    /// This node's part in a barrier, broadcast or allreduce in two levels. The root of `call` is the
+    /// node's leader, and `between` runs the level of the leaders.
+    #[inline(always)]
+    pub fn perform_in_levels(
+        &mut self,
+        call: &Arguments<M>,
+        between: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let inwards = match call.collective {
+            Collective::Barrier => self.arrive(call.root),
+            Collective::Allreduce => self.reduce(&call.reduction(Some(call.root))),
+            _ => Ok(()),
+        };
+        self.end_call();
+        let across = between();
+        let outwards = self.bcast(call.root, call.output);
+        self.end_call();
+        inwards.and(across).and(outwards)
+    }
+
+    #[inline(always)]
+    fn max_payload(&self) -> usize {
+        self.memory().limits().payload
+    }
+
+    /// Readers start on a broadcast when this much of it has been written.
+    #[inline(always)]
+    fn bcast_piece(&self) -> usize {
+        self.max_payload() / 2
+    }
+
+    #[inline(always)]
+    fn copy(&self, from: &M::Buffer, to: &M::Buffer) {
+        self.memory().copy(from, to);
+    }
+
     #[inline]
-    pub fn barrier(&mut self) -> Result<()> {
+    fn barrier(&mut self) -> Result<()> {
         let step = self.next_step();
-        self.post_copy(step, &Buffer::EMPTY, 0)?;
-        self.others().try_for_each(|rank| self.await_note(rank, step).map(drop))?;
+        self.post_copy(step, &M::Buffer::EMPTY, 0)?;
+        self.others().try_for_each(|rank| self.await_post(rank, step).map(drop))?;
         self.finish_with_all(step);
         Ok(())
     }
 
     /// Half a barrier: only `root` waits.
-    pub fn arrive(&mut self, root: u32) -> Result<()> {
+    fn arrive(&mut self, root: u32) -> Result<()> {
         let step = self.next_step();
-        if self.rank == root {
-            self.others().try_for_each(|rank| self.await_note(rank, step).map(drop))
+        if self.rank() == root {
+            self.others().try_for_each(|rank| self.await_post(rank, step).map(drop))
         } else {
-            self.post_copy(step, &Buffer::EMPTY, 0).map(drop)
+            self.post_copy(step, &M::Buffer::EMPTY, 0).map(drop)
         }
     }
 
     /// The root's length decides the number of steps, so a wrong one is only an error.
     #[inline]
-    pub fn bcast(&mut self, root: u32, data: &Buffer) -> Result<()> {
-        if self.rank == root {
-            return pieces(data.len(), BCAST_PIECE).try_for_each(|piece| {
+    fn bcast(&mut self, root: u32, data: &M::Buffer) -> Result<()> {
+        if self.rank() == root {
+            return pieces(data.len(), self.bcast_piece()).try_for_each(|piece| {
                 let step = self.next_step();
                 self.post_copy(step, &cut(data, &piece), data.len())?;
                 self.finish(step);
@@ -74,24 +141,24 @@ impl Arena {
             });
         }
         let mut step = self.next_step();
-        let sent = self.await_note(root, step)?;
-        for piece in pieces(sent, BCAST_PIECE) {
+        let sent = self.await_post(root, step)?;
+        for piece in pieces(sent, self.bcast_piece()) {
             if piece.start > 0 {
                 step = self.next_step();
             }
-            self.read(root, step, piece.len(), sent)?.copy_to(&cut(data, &piece));
+            self.copy(&self.read(root, step, piece.len(), sent)?, &cut(data, &piece));
             self.finish(step);
         }
         if sent == data.len() { Ok(()) } else { Err(Error::Size { sent, expected: data.len() }) }
     }
 
     #[inline]
-    pub fn reduce(&mut self, reduction: &Reduction) -> Result<()> {
-        let (len, unit) = (reduction.input.len(), reduction.reducer.unit());
-        let piece = if len <= TRAY_BYTES { len } else { TRAY_BYTES / unit * unit };
-        // With one writer and one reader, both cores are busy as it is.
-        let is_relay = self.size == 2 && reduction.root.is_some();
-        if is_relay || len * (self.size as usize - 1) <= SOLO_REDUCTION {
+    fn reduce(&mut self, reduction: &Reduction<M>) -> Result<()> {
+        let (len, unit) = (reduction.input.len(), M::unit(reduction.reducer));
+        let piece = if len <= self.max_payload() { len } else { self.max_payload() / unit * unit };
+        // With one writer and one reader, both cores are busy without dividing the work.
+        let is_relay = self.size() == 2 && reduction.root.is_some();
+        if is_relay || len * (self.size() as usize - 1) <= self.memory().limits().solo_reduction {
             pieces(len, piece).try_for_each(|piece| self.reduce_solo(reduction, &piece))
         } else {
             pieces(len, piece).try_for_each(|piece| self.reduce_divided(reduction, &piece))
@@ -100,21 +167,21 @@ impl Arena {
 
     /// Whether a first partial result in the output would replace our operand before its turn.
     #[inline(always)]
-    fn overwrites_operand(&self, reduction: &Reduction) -> bool {
-        reduction.in_place && self.rank + 2 < self.size
+    fn overwrites_operand(&self, reduction: &Reduction<M>) -> bool {
+        reduction.in_place && self.rank() + 2 < self.size()
     }
 
-    /// Whoever wants the result computes all of it, straight from the others' notes.
+    /// Whoever wants the result computes all of it, straight from the others' slots.
     #[inline(always)]
-    fn reduce_solo(&mut self, reduction: &Reduction, piece: &Range<usize>) -> Result<()> {
+    fn reduce_solo(&mut self, reduction: &Reduction<M>, piece: &Range<usize>) -> Result<()> {
         let Reduction { input, output, root, .. } = *reduction;
         let (step, mut own) = (self.next_step(), cut(input, piece));
         let needs_copy = self.overwrites_operand(reduction);
-        if root != Some(self.rank) || needs_copy {
+        if root != Some(self.rank()) || needs_copy {
             let copy = self.post_copy(step, &own, input.len())?;
             own = if needs_copy { copy } else { own };
         }
-        if root.is_none_or(|root| root == self.rank) {
+        if root.is_none_or(|root| root == self.rank()) {
             self.fold(reduction, step, piece.len(), &(0..piece.len()), &own, &cut(output, piece))?;
             self.finish_with_all(step);
         } else {
@@ -124,25 +191,26 @@ impl Arena {
     }
 
     /// Each rank reduces one share of the piece, and posts that in a second step.
-    fn reduce_divided(&mut self, reduction: &Reduction, piece: &Range<usize>) -> Result<()> {
+    fn reduce_divided(&mut self, reduction: &Reduction<M>, piece: &Range<usize>) -> Result<()> {
         let (input, output) = (cut(reduction.input, piece), cut(reduction.output, piece));
-        let (len, call_size, unit) = (piece.len(), reduction.input.len(), reduction.reducer.unit());
-        let each = (len / unit).div_ceil(self.size as usize) * unit;
+        let (len, call_size, unit) =
+            (piece.len(), reduction.input.len(), M::unit(reduction.reducer));
+        let each = (len / unit).div_ceil(self.size() as usize) * unit;
         let share =
             move |rank: u32| len.min(rank as usize * each)..len.min((rank as usize + 1) * each);
-        let ours = share(self.rank);
+        let ours = share(self.rank());
 
         let operands = self.next_step();
-        let tray = self.claim(operands, len)?;
+        let payload = self.reserve(operands, len)?;
         for theirs in [0..ours.start, ours.end..len] {
-            self.store(&cut(&input, &theirs), cut(&tray, &theirs));
+            self.store(&cut(&input, &theirs), cut(&payload, &theirs));
         }
         self.post(operands, call_size);
 
         let results = self.next_step();
-        let (result, own) = (self.claim(results, ours.len())?, cut(&input, &ours));
-        let wants_result = reduction.root.is_none_or(|root| root == self.rank);
-        // A tray is slow to write piecemeal, but the output may be missing, or still be an operand.
+        let (result, own) = (self.reserve(results, ours.len())?, cut(&input, &ours));
+        let wants_result = reduction.root.is_none_or(|root| root == self.rank());
+        // A payload is slow to write piecemeal, but the output may be missing, or still be an operand.
         let is_direct = wants_result && !self.overwrites_operand(reduction);
         let into = if is_direct { cut(&output, &ours) } else { result.clone() };
         self.fold(reduction, operands, len, &ours, &own, &into)?;
@@ -154,11 +222,14 @@ impl Arena {
 
         if wants_result {
             if !is_direct {
-                into.copy_to(&cut(&output, &ours));
+                self.copy(&into, &cut(&output, &ours));
             }
             for rank in self.others() {
                 let theirs = share(rank);
-                self.read(rank, results, theirs.len(), call_size)?.copy_to(&cut(&output, &theirs));
+                self.copy(
+                    &self.read(rank, results, theirs.len(), call_size)?,
+                    &cut(&output, &theirs),
+                );
             }
         }
         self.finish(results);
@@ -169,66 +240,67 @@ impl Arena {
     #[inline(always)]
     fn fold(
         &self,
-        reduction: &Reduction,
+        reduction: &Reduction<M>,
         step: Step,
         len: usize,
         range: &Range<usize>,
-        own: &Buffer,
-        into: &Buffer,
+        own: &M::Buffer,
+        into: &M::Buffer,
     ) -> Result<()> {
-        let operand = |rank| match rank == self.rank {
+        let operand = |rank| match rank == self.rank() {
             true => Ok(own.clone()),
             false => self.read(rank, step, len, reduction.input.len()).map(|all| cut(&all, range)),
         };
-        let mut partial = operand(self.size - 1)?;
-        for rank in (0..self.size - 1).rev() {
-            reduction.reducer.combine(&operand(rank)?, &partial, into);
+        let mut partial = operand(self.size() - 1)?;
+        for rank in (0..self.size() - 1).rev() {
+            self.memory().combine(reduction.reducer, &operand(rank)?, &partial, into);
             partial = into.clone();
         }
         Ok(())
     }
 
     /// `mine` is `None` if it is in place.
-    pub fn allgather(&mut self, mine: Option<&Buffer>, all: &Buffer) -> Result<()> {
-        let len = all.len() / self.size as usize;
+    fn allgather(&mut self, mine: Option<&M::Buffer>, all: &M::Buffer) -> Result<()> {
+        let len = all.len() / self.size() as usize;
         let block = |rank: u32| all.part(rank as usize * len, len);
-        let ours = block(self.rank);
-        for piece in pieces(len, TRAY_BYTES) {
+        let ours = block(self.rank());
+        for piece in pieces(len, self.max_payload()) {
             let (step, going) = (self.next_step(), cut(mine.unwrap_or(&ours), &piece));
-            let tray = self.claim(step, piece.len())?;
-            self.store(&going, tray);
+            let payload = self.reserve(step, piece.len())?;
+            self.store(&going, payload);
             self.post(step, len);
             if mine.is_some() {
-                going.copy_to(&cut(&ours, &piece));
+                self.copy(&going, &cut(&ours, &piece));
             }
             for rank in self.others() {
-                self.read(rank, step, piece.len(), len)?.copy_to(&cut(&block(rank), &piece));
+                self.copy(&self.read(rank, step, piece.len(), len)?, &cut(&block(rank), &piece));
             }
             self.finish_with_all(step);
         }
-        check_fits(mine.map_or(0, Buffer::len), len)
+        check_fits(mine.map_or(0, M::Buffer::len), len)
     }
 
-    /// `inputs` is `None` if they are in place. A tray holds one piece for each other rank.
-    pub fn alltoall(&mut self, inputs: Option<&Buffer>, outputs: &Buffer) -> Result<()> {
-        let (me, size) = (self.rank, self.size as usize);
+    /// `inputs` is `None` if they are in place. A payload holds one piece for each other rank.
+    fn alltoall(&mut self, inputs: Option<&M::Buffer>, outputs: &M::Buffer) -> Result<()> {
+        let (me, size) = (self.rank(), self.size() as usize);
         let (len, sent) = (outputs.len() / size, inputs.unwrap_or(outputs).len() / size);
-        let block = |all: &Buffer, len: usize, rank: u32| all.part(rank as usize * len, len);
+        let block = |all: &M::Buffer, len: usize, rank: u32| all.part(rank as usize * len, len);
         let going = |to| block(inputs.unwrap_or(outputs), sent, to);
-        for piece in pieces(len, TRAY_BYTES / (size - 1)) {
-            let (step, tray_len) = (self.next_step(), piece.len() * (size - 1));
-            let place = |tray: &Buffer, from: u32, to: u32| {
-                block(tray, piece.len(), to - u32::from(to > from))
+        for piece in pieces(len, self.max_payload() / (size - 1)) {
+            let (step, payload_len) = (self.next_step(), piece.len() * (size - 1));
+            let place = |payload: &M::Buffer, from: u32, to: u32| {
+                block(payload, piece.len(), to - u32::from(to > from))
             };
-            let tray = self.claim(step, tray_len)?;
-            self.others().for_each(|to| self.store(&cut(&going(to), &piece), place(&tray, me, to)));
+            let payload = self.reserve(step, payload_len)?;
+            self.others()
+                .for_each(|to| self.store(&cut(&going(to), &piece), place(&payload, me, to)));
             self.post(step, len);
             if inputs.is_some() {
-                cut(&going(me), &piece).copy_to(&cut(&block(outputs, len, me), &piece));
+                self.copy(&cut(&going(me), &piece), &cut(&block(outputs, len, me), &piece));
             }
             for from in self.others() {
-                let theirs = self.read(from, step, tray_len, len)?;
-                place(&theirs, from, me).copy_to(&cut(&block(outputs, len, from), &piece));
+                let theirs = self.read(from, step, payload_len, len)?;
+                self.copy(&place(&theirs, from, me), &cut(&block(outputs, len, from), &piece));
             }
             self.finish_with_all(step);
         }

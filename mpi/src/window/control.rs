@@ -56,8 +56,6 @@ impl Ticket {
 #[repr(C)]
 pub(super) struct Claim {
     state: AtomicU32,
-    /// The origin sleeps, and nobody has rung its doorbell yet.
-    pub asleep: AtomicBool,
     ahead: AtomicU64,
 }
 
@@ -96,10 +94,6 @@ pub(super) struct Control {
     pub releases: AtomicU64,
     /// While a rank accumulates, one more than its number.
     pub guard: AtomicU64,
-    /// The name of the target's own doorbell.
-    pub doorbell: AtomicU64,
-    /// Waiters that map the target, and have gone to sleep.
-    pub sleepers: AtomicU32,
     /// Waiters that have asked by message, and so depend on the target's process.
     pub distant_waiters: AtomicU32,
     /// A waiter knows of a death, so a ticket may be admitted though it is not due.

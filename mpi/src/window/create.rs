@@ -4,15 +4,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use ferrule_base::settings::engine::{TRANSPORTS, Transport};
-use ferrule_engine::{Doorbell, Key, Lock, Registration};
+use ferrule_engine::{Key, Lock, Registration};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::arena::{Arena, Need};
 use super::epoch::Epochs;
+use super::segment::{Need, WindowSegment};
 use super::survivors::Jobs;
 use super::{Flavor, Inner, Site, Target, Window};
 use crate::attribute::Attributes;
@@ -35,21 +34,19 @@ struct Wish {
 /// What a rank has got.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Holding {
-    /// It has mapped its island's arena.
+    /// It has mapped its island's segment.
     shares: bool,
     key: Option<Key>,
 }
 
 /// This rank's memory.
 struct Memory {
-    /// Of its own part. Before the arena, so that it ends before the memory is unmapped.
+    /// Of its own part. Before the segment, so that it ends before the memory is unmapped.
     registration: Option<Registration>,
-    arena: Arena,
+    segment: WindowSegment,
     /// The program's own memory. In a dynamic window it begins at address 0.
     given: Option<usize>,
     shares: bool,
-    /// If it has neighbours.
-    doorbell: Option<Arc<Doorbell>>,
 }
 
 impl Window {
@@ -139,20 +136,14 @@ impl Window {
         let holding = memory.as_ref().map(|memory| memory.holding());
         let holdings = agree(&comm, holding.map_err(Clone::clone))?;
         let mut memory = memory?;
-        memory.arena.seal();
+        memory.segment.close_descriptor();
 
         let targets = memory.targets(&comm, &wishes, &holdings);
         let keys = keys(&islands, islands[comm.rank() as usize], &holdings);
-        if let (Some(doorbell), Some(control)) =
-            (&memory.doorbell, targets[comm.rank() as usize].control())
-        {
-            control.doorbell.store(doorbell.name(), SeqCst);
-        }
         let is_mapped = |&rank: &u32| targets[rank as usize].mapped.is_some();
         Ok(Self(Arc::new(Inner {
             flavor,
             mapped_ranks: (0..comm.size()).filter(is_mapped).collect(),
-            doorbell: memory.doorbell,
             targets,
             keys,
             epochs: Lock::new(Epochs::new(comm.size())),
@@ -164,7 +155,7 @@ impl Window {
             alias: Alias::new(),
             comm,
             _registration: memory.registration,
-            arena: memory.arena,
+            segment: memory.segment,
         })))
     }
 }
@@ -221,24 +212,23 @@ impl Memory {
         }
         let shared = match flavor {
             Flavor::Shared if wishes.iter().any(|wish| !wish.uses_shm) => {
-                Arena::share_by_path(comm, &neighbours)?
+                WindowSegment::share_by_path(comm, &neighbours)?
             }
-            Flavor::Shared | Flavor::Allocate => Arena::share(comm, &neighbours)?,
+            Flavor::Shared | Flavor::Allocate => WindowSegment::share(comm, &neighbours)?,
             Flavor::Create | Flavor::Dynamic => None,
         };
         let shares = shared.is_some();
         if flavor == Flavor::Shared && !shares {
             bail!(RmaShared, "rank {me} cannot map rank 0's memory; is shm in FERRULE_TRANSPORTS?");
         }
-        let arena = shared.map_or_else(|| Arena::create(comm, &[need(me)]), Ok)?;
-        let doorbell = (shares && neighbours.len() > 1).then(|| engine().doorbell()).transpose()?;
-        Ok(Self { registration: None, arena, given, shares, doorbell })
+        let segment = shared.map_or_else(|| WindowSegment::create(comm, &[need(me)]), Ok)?;
+        Ok(Self { registration: None, segment, given, shares })
     }
 
     fn register(&mut self, me: u32, size: usize) {
         let Some(site) = self.mapped(me).filter(|_| size > 0) else { return };
         let base = std::ptr::with_exposed_provenance_mut(site.data);
-        // SAFETY: the registration is dropped with the window, and before the arena.
+        // SAFETY: the registration is dropped with the window, and before the segment.
         self.registration = unsafe { engine().register(base, size) };
     }
 
@@ -246,9 +236,9 @@ impl Memory {
         Holding { shares: self.shares, key: self.registration.as_ref().map(Registration::key) }
     }
 
-    /// For a member of the arena.
+    /// For a member of the segment.
     fn mapped(&self, rank: u32) -> Option<Site> {
-        let site = self.arena.site(rank)?;
+        let site = self.segment.site(rank)?;
         Some(Site { data: self.given.unwrap_or(site.data), ..site })
     }
 

@@ -1,7 +1,8 @@
 //! A mapped target's two locks, as CPUs take them: the epoch's lock, and the accumulates' guard.
 //!
-//! A waiter says that it sleeps, and then looks once more. A releaser counts its release, and then
-//! looks for sleepers, so no wake-up is lost. A rank that has died is passed over.
+//! A waiter for the epoch's lock sleeps in the segment's wait table. The guard is held only for the
+//! length of one update and its release looks for nobody, so its waiters never sleep. A rank that
+//! has died is passed over.
 
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
@@ -13,6 +14,9 @@ use crate::runtime::engine;
 
 /// After this many spins, the guard's holder has probably lost its core.
 const SPINS: u32 = 200;
+
+/// The one event that a window's waiters name. Their claims say more.
+const LOCK_RELEASED: u32 = 0;
 
 /// The epoch lock of a mapped target.
 #[derive(Clone, Copy)]
@@ -34,24 +38,13 @@ impl EpochLock<'_> {
 
     #[cold]
     fn wait(self, me: u32, ticket: Ticket) -> Result<()> {
-        let (claim, mut has_slept) = (&self.claims[me as usize], false);
-        let ready = || match self.admits(ticket) {
+        let ready = |_| match self.admits(ticket) {
             true => Some(Ok(())),
             // It can no longer release the locks that it has taken for others.
             false => self.window.loss_of(self.target).map(Err),
         };
-        let result = engine().wait_until_announcing_sleep(ready, || {
-            claim.asleep.store(true, SeqCst);
-            if !std::mem::replace(&mut has_slept, true) {
-                self.control.sleepers.fetch_add(1, SeqCst);
-            }
-            fence(SeqCst);
-        });
-        if has_slept {
-            claim.asleep.store(false, Relaxed);
-            self.control.sleepers.fetch_sub(1, Relaxed);
-        }
-        result.inspect_err(|_| claim.withdraw())
+        let result = self.window.0.segment.waits().wait_until(LOCK_RELEASED, ready);
+        result.inspect_err(|_| self.claims[me as usize].withdraw())
     }
 
     /// For this rank, or in the target's process for one that has asked by message.
@@ -88,23 +81,14 @@ impl EpochLock<'_> {
     /// Wakes those whose turn it may be.
     #[inline(never)]
     fn wake_waiters(self) {
-        let Self { window, control, .. } = self;
+        let (control, segment) = (self.control, &self.window.0.segment);
         if control.distant_waiters.load(SeqCst) != 0 {
-            window.wake(self.target);
-        }
-        if control.sleepers.load(SeqCst) == 0 {
-            return;
+            segment.waits().ring(segment.owner(control) as u32);
         }
         let may_enter = |ticket| control.is_due(ticket) || control.has_lost_rank.load(SeqCst);
-        for &rank in &window.0.mapped_ranks {
-            let claim = &self.claims[rank as usize];
-            if claim.asleep.load(SeqCst)
-                && claim.ticket().is_some_and(may_enter)
-                && claim.asleep.swap(false, SeqCst)
-            {
-                window.wake(rank);
-            }
-        }
+        segment.waits().wake(|member, _| {
+            self.claims[segment.rank_of(member) as usize].ticket().is_some_and(may_enter)
+        });
     }
 }
 
@@ -113,17 +97,7 @@ impl Window {
     #[inline]
     pub(super) fn epoch_lock(&self, target: u32) -> Option<EpochLock<'_>> {
         let control = self.0.targets[target as usize].control()?;
-        Some(EpochLock { window: self, target, control, claims: self.0.arena.claims(control) })
-    }
-
-    /// For a mapped rank, to which there need be no link.
-    fn wake(&self, rank: u32) {
-        match (&self.0.doorbell, self.0.targets[rank as usize].control()) {
-            (Some(doorbell), Some(theirs)) if rank != self.0.comm.rank() => {
-                doorbell.ring(theirs.doorbell.load(Relaxed));
-            }
-            _ => engine().notify(),
-        }
+        Some(EpochLock { window: self, target, control, claims: self.0.segment.claims(control) })
     }
 
     /// Runs `update`, which must not wait, while no other accumulate does. That costs one atomic

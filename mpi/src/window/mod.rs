@@ -7,7 +7,6 @@
 //! atomics would exclude neither theirs nor another adapter's.
 
 mod access;
-mod arena;
 mod control;
 mod create;
 mod dynamic;
@@ -21,6 +20,7 @@ mod progress;
 mod properties;
 mod rdma;
 mod region;
+mod segment;
 mod server;
 mod slices;
 mod survivors;
@@ -28,10 +28,9 @@ mod update;
 
 use std::sync::Arc;
 
-use ferrule_engine::{Doorbell, Key, Lock, Registration};
+use ferrule_engine::{Key, Lock, Registration};
 
 pub use self::access::{Issued, Place};
-use self::arena::Arena;
 use self::control::Control;
 pub use self::control::LockKind;
 use self::dynamic::Attached;
@@ -40,6 +39,7 @@ use self::outbox::Outbox;
 pub use self::progress::serve_origins;
 pub use self::properties::Part;
 use self::properties::Properties;
+use self::segment::WindowSegment;
 use self::server::Server;
 use crate::attribute::Attributes;
 use crate::comm::Comm;
@@ -86,8 +86,6 @@ struct Inner {
     keys: Vec<Option<Key>>,
     /// The targets that are mapped. No order ever arrives from them.
     mapped_ranks: Vec<u32>,
-    /// Wakes them, unless this rank is the only one.
-    doorbell: Option<Arc<Doorbell>>,
     epochs: Lock<Epochs>,
     outbox: Lock<Outbox>,
     server: Lock<Server>,
@@ -95,9 +93,9 @@ struct Inner {
     properties: Lock<Properties>,
     attributes: Attributes<Window>,
     alias: Alias,
-    /// Before the arena, so that the memory is deregistered before it is unmapped.
+    /// Before the segment, so that the memory is deregistered before it is unmapped.
     _registration: Option<Registration>,
-    arena: Arena,
+    segment: WindowSegment,
 }
 
 /// One rank's part of a window, as this process reaches it.
@@ -118,7 +116,7 @@ impl Target {
     #[inline(always)]
     fn control(&self) -> Option<&Control> {
         let address = self.mapped.as_ref()?.control;
-        // SAFETY: it lies in the arena, which lives as long as the window's targets, and consists
+        // SAFETY: it lies in the segment, which lives as long as the window's targets, and consists
         // of atomics.
         Some(unsafe { &*std::ptr::with_exposed_provenance(address) })
     }

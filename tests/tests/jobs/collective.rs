@@ -37,6 +37,11 @@ fn shared_memory_gives_right_data_at_any_size() {
 }
 
 #[test]
+fn sleepers_in_shared_memory_are_woken_with_no_link() {
+    mpiexec(7, compile("collective/sleepers.c")).succeeds().prints("ok");
+}
+
+#[test]
 fn an_allreduce_has_the_same_bits_on_all_ranks_and_in_every_run() {
     for transports in ["shm", "tcp"] {
         let job =

@@ -1,0 +1,223 @@
+//! The real [`Memory`]: a segment that a communicator's ranks on one node map.
+//!
+//! A slot is one cache line: the step's number, which readers poll, and a short payload. A longer
+//! payload lies in the slot's bulk buffer.
+//!
+//! A rank looks for sleepers only when it has to wait itself or ends its call. By then its stores
+//! have left the core, so the fence costs little.
+
+use std::cell::UnsafeCell;
+use std::ptr::with_exposed_provenance;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use ferrule_datatype::Buffer;
+use ferrule_datatype::memory::STAGING_SKEW;
+use ferrule_engine::node::{Layout, NodeGroup, NodeMemory, page_size};
+use ferrule_engine::{ContextId, Engine, Pattern, Stores};
+
+use super::memory::{Extent, Limits, Memory};
+use crate::Reducer;
+use crate::error::Result;
+
+/// The bulk buffers together exceed a core's own cache, so one has left it before it is reused.
+pub const LIMITS: Limits = Limits { slots: 32, payload: 64 << 10, solo_reduction: 8 << 10 };
+
+const INLINE_BYTES: usize = 48;
+
+/// Polls of a flag before the engine takes over the waiting. About half a microsecond.
+const SPINS: u32 = 1024;
+
+/// A rank that never has to wait still lets the engine make a pass after this many calls.
+const CALLS_PER_PASS: u32 = 16;
+
+#[repr(C, align(64))]
+struct Slot {
+    step: AtomicU64,
+    call_size: UnsafeCell<usize>,
+    payload: UnsafeCell<[u8; INLINE_BYTES]>,
+}
+
+/// Keeps a value apart from its neighbours, even for a prefetcher that fetches pairs of lines.
+#[repr(C, align(128))]
+struct Padded<T>(T);
+
+/// What one rank writes. It starts on a page, and all zeros is its state before the first step.
+#[repr(C)]
+struct Area {
+    _skew: [u8; STAGING_SKEW],
+    bulk: [UnsafeCell<[u8; LIMITS.payload]>; LIMITS.slots as usize],
+    slots: [Padded<Slot>; LIMITS.slots as usize],
+    finished: Padded<AtomicU64>,
+}
+
+pub struct SegmentMemory {
+    memory: NodeMemory,
+    /// The address of the first rank's area, and the distance to the next.
+    areas: usize,
+    stride: usize,
+    rank: u32,
+    size: u32,
+    stores: Stores,
+    engine: &'static Engine,
+    context: ContextId,
+    /// No message matches it. A probe for it fails as a schedule's receive would after a loss.
+    unmatched: Pattern,
+    calls: u32,
+}
+
+impl SegmentMemory {
+    /// It is collective. Every member gets `None` unless all are `willing` and can map the segment.
+    pub fn open(group: &NodeGroup, willing: bool) -> Result<Option<Self>> {
+        let NodeGroup { engine, context, tag, ranks, member: rank } = *group;
+        let size = ranks.len() as u32;
+        let unmatched = Pattern { source: Some(ranks[rank as usize]), tag: Some(tag) };
+        let (mut layout, stride) =
+            (Layout::new(size), size_of::<Area>().next_multiple_of(page_size()));
+        let areas = layout.allocate_pages(size as usize * stride, align_of::<Area>());
+        let memory = NodeMemory::share_with_all(group, willing.then_some(&layout))?;
+        Ok(memory.map(|memory| {
+            let (areas, stores) = (memory.address(areas), Stores::default());
+            Self { memory, areas, stride, rank, size, stores, engine, context, unmatched, calls: 0 }
+        }))
+    }
+
+    #[inline(always)]
+    fn area(&self, rank: u32) -> &Area {
+        assert!(rank < self.size);
+        // SAFETY: the segment has `size` areas, whose fields that are used are all cells.
+        unsafe { &*with_exposed_provenance(self.areas + rank as usize * self.stride) }
+    }
+
+    /// Returns when a store by `rank` has made `ready` true.
+    #[inline(always)]
+    fn wait(&self, rank: u32, ready: impl Fn() -> bool) -> Result<()> {
+        if ready() || self.engine.has_own_core() && (0..SPINS).any(|_| ready()) {
+            return Ok(());
+        }
+        self.wait_in_engine(rank, &ready)
+    }
+
+    /// It fails once any rank of the context is lost, since `rank` may then have given up.
+    #[inline(never)]
+    fn wait_in_engine(&self, rank: u32, ready: &dyn Fn() -> bool) -> Result<()> {
+        self.wake_sleepers();
+        self.memory.waits().wait_until(rank, |is_sleeper| match ready() {
+            true => Some(Ok(())),
+            false if is_sleeper => {
+                self.engine.probe(self.context, self.unmatched).err().map(|loss| Err(loss.into()))
+            }
+            false => None,
+        })
+    }
+
+    #[inline(always)]
+    fn wake_sleepers(&self) {
+        self.memory.waits().wake(move |_, awaited| awaited == self.rank);
+    }
+}
+
+impl Extent for Buffer {
+    const EMPTY: Self = Buffer::EMPTY;
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        Buffer::len(self)
+    }
+
+    #[inline(always)]
+    fn part(&self, offset: usize, len: usize) -> Self {
+        Buffer::part(self, offset, len)
+    }
+}
+
+impl Memory for SegmentMemory {
+    type Buffer = Buffer;
+    type Reducer = Reducer;
+
+    #[inline(always)]
+    fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    #[inline(always)]
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    #[inline(always)]
+    fn limits(&self) -> Limits {
+        LIMITS
+    }
+
+    #[inline(always)]
+    fn payload(&self, rank: u32, slot: usize, len: usize) -> Buffer {
+        let area = self.area(rank);
+        assert!(len <= LIMITS.payload);
+        let first: *mut u8 = match len <= INLINE_BYTES {
+            true => area.slots[slot].0.payload.get().cast(),
+            false => area.bulk[slot].get().cast(),
+        };
+        // SAFETY: it has `len` bytes, and the invariant of `Steps` keeps its writer and readers apart.
+        unsafe { Buffer::contiguous(first, len) }
+    }
+
+    #[inline(always)]
+    fn post(&self, slot: usize, step: u64, call_size: usize) {
+        let slot = &self.area(self.rank).slots[slot].0;
+        // SAFETY: the slot is reserved, and nobody reads it before the store below.
+        unsafe { slot.call_size.get().write(call_size) };
+        slot.step.store(step, Release);
+    }
+
+    #[inline(always)]
+    fn await_post(&self, rank: u32, slot: usize, step: u64) -> Result<usize> {
+        let slot = &self.area(rank).slots[slot].0;
+        self.wait(rank, || slot.step.load(Acquire) == step)?;
+        // SAFETY: the slot is posted, and stays as it is until we finish the step.
+        Ok(unsafe { slot.call_size.get().read() })
+    }
+
+    #[inline(always)]
+    fn finish(&self, step: u64) {
+        self.area(self.rank).finished.0.store(step, Release);
+    }
+
+    #[inline(always)]
+    fn await_finish(&self, rank: u32, step: u64) -> Result<u64> {
+        let finished = &self.area(rank).finished.0;
+        self.wait(rank, || finished.load(Acquire) >= step)?;
+        Ok(finished.load(Acquire))
+    }
+
+    #[inline(always)]
+    fn end_call(&mut self) {
+        self.calls = self.calls.wrapping_add(1);
+        if self.calls.is_multiple_of(CALLS_PER_PASS) {
+            self.engine.pass();
+        }
+        self.wake_sleepers();
+    }
+
+    #[inline(always)]
+    fn store(&mut self, from: &Buffer, mut to: Buffer) {
+        let room = to.bytes_mut().expect("a payload is contiguous");
+        let len = from.len().min(room.len());
+        self.stores.pack(from, 0, &mut room[..len]);
+    }
+
+    #[inline(always)]
+    fn copy(&self, from: &Buffer, to: &Buffer) {
+        from.copy_to(to);
+    }
+
+    #[inline(always)]
+    fn unit(reducer: &Reducer) -> usize {
+        reducer.unit()
+    }
+
+    #[inline(always)]
+    fn combine(&self, reducer: &Reducer, left: &Buffer, right: &Buffer, into: &Buffer) {
+        reducer.combine(left, right, into);
+    }
+}

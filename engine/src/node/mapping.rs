@@ -1,0 +1,61 @@
+//! A segment at an address of any alignment.
+
+use std::num::NonZero;
+use std::ops::Range;
+use std::ptr::{NonNull, with_exposed_provenance_mut};
+
+use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap_anonymous, mremap, munmap};
+
+use crate::Segment;
+
+pub(super) struct Mapping {
+    segment: Segment,
+    base: usize,
+    /// Where the segment's own address is not aligned, these addresses hold a second mapping.
+    reserved: Option<Range<usize>>,
+}
+
+impl Mapping {
+    pub fn new(segment: Segment, alignment: usize) -> nix::Result<Self> {
+        let base = segment.as_ptr().expose_provenance();
+        if base.is_multiple_of(alignment) {
+            return Ok(Self { segment, base, reserved: None });
+        }
+        let len = NonZero::new(segment.len().saturating_add(alignment)).expect("it is a sum");
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
+        // SAFETY: the kernel picks addresses that are not in use.
+        let start = unsafe { mmap_anonymous(None, len, ProtFlags::PROT_NONE, flags) }?;
+        let start = start.as_ptr().expose_provenance();
+        let (base, reserved) = (start.next_multiple_of(alignment), Some(start..start + len.get()));
+        let mapping = Self { segment, base, reserved };
+        let from = NonNull::new(mapping.segment.as_ptr().cast()).expect("it is mapped");
+        let to = NonNull::new(with_exposed_provenance_mut(base));
+        let flags = MRemapFlags::MREMAP_MAYMOVE | MRemapFlags::MREMAP_FIXED;
+        // SAFETY: an old length of zero leaves the old mapping alone, and the new one replaces
+        // only reserved pages.
+        unsafe { mremap(from, 0, mapping.segment.len(), flags, to) }?;
+        Ok(mapping)
+    }
+
+    pub fn base(&self) -> usize {
+        self.base
+    }
+
+    pub fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
+    pub fn close_descriptor(&mut self) {
+        self.segment.close_descriptor();
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let Some(reserved) = &self.reserved else { return };
+        let start =
+            NonNull::new(with_exposed_provenance_mut(reserved.start)).expect("it is mapped");
+        // SAFETY: the range is ours, and its addresses are valid only while the mapping lives.
+        _ = unsafe { munmap(start, reserved.len()) };
+    }
+}
