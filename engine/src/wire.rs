@@ -243,9 +243,11 @@ impl Wire {
         let mut descriptors =
             smallvec![self.shm.descriptor().as_raw_fd(), self.tcp.descriptor().as_raw_fd()];
         if self.verbs.is_active() {
-            descriptors.extend(self.verbs.arm());
+            let mut armed = ferrule_transports::Armed::default();
+            self.verbs.arm(&mut armed);
+            descriptors.extend(armed.descriptors);
         }
-        self.shm.arm().then_some(descriptors)
+        self.shm.arm(&mut Default::default()).then_some(descriptors)
     }
 
     pub fn disarm(&mut self) {

@@ -10,12 +10,15 @@
 //! To add a transport, implement the traits in `transport.rs` and add a line to `list.rs`.
 
 mod connector;
+#[cfg(test)]
+mod contract;
 mod frame;
 mod link_map;
 mod list;
 mod path;
 pub mod race;
 pub mod shm;
+mod stress;
 pub mod tcp;
 mod transport;
 mod transports;

@@ -97,6 +97,9 @@ transports! {
     shm: crate::shm::Shm,
     verbs: crate::verbs::Verbs,
     tcp: crate::tcp::Tcp,
+    stress: crate::stress::Stress,
+    #[cfg(test)]
+    simulated: crate::verbs::Verbs<crate::verbs::tests::Simulated>,
 }
 
 /// Tells one transport from another.
@@ -124,6 +127,9 @@ impl FromStr for TransportId {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        settings::choose(name, &Vec::from_iter(Self::ALL.iter().map(|&id| (id.name(), id))))
+        // The error lists the choices, and leaves out those that are only for tests.
+        let listed =
+            Self::ALL.iter().filter(|id| !id.properties().is_for_tests || id.name() == name);
+        settings::choose(name, &Vec::from_iter(listed.map(|&id| (id.name(), id))))
     }
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 /// Each way's turns in a race. The first is not timed: it pays for what the other way left behind.
-const HEATS: u16 = 3;
+const TRIALS: u16 = 3;
 
 /// Turns from one race to the next.
 const PERIOD: u16 = 512;
@@ -61,13 +61,13 @@ impl Race {
     pub fn next_turn(&mut self) -> Turn {
         let turn = self.turn;
         self.turn = (turn + 1) % PERIOD;
-        let way = match turn / HEATS {
+        let way = match turn / TRIALS {
             0 => Way::Usual,
             1 => Way::Other,
-            _ if turn == 2 * HEATS => return Turn::Winner(self.decide()),
+            _ if turn == 2 * TRIALS => return Turn::Winner(self.decide()),
             _ => return Turn::Winner(self.winner),
         };
-        if turn.is_multiple_of(HEATS) { Turn::Untimed(way) } else { Turn::Timed(way) }
+        if turn.is_multiple_of(TRIALS) { Turn::Untimed(way) } else { Turn::Timed(way) }
     }
 
     pub fn record(&mut self, way: Way, took: Duration, bytes: usize) {
@@ -97,8 +97,8 @@ mod tests {
                 }
                 turn.way()
             };
-            (0..PERIOD + 2 * HEATS).for_each(|_| _ = play());
-            assert_eq!((0..PERIOD).filter(|_| play() != faster).count(), HEATS.into());
+            (0..PERIOD + 2 * TRIALS).for_each(|_| _ = play());
+            assert_eq!((0..PERIOD).filter(|_| play() != faster).count(), TRIALS.into());
         }
     }
 }

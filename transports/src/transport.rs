@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrule_base::counters::Counters;
 use ferrule_datatype::Buffer;
@@ -21,6 +21,9 @@ pub const SHORT: usize = 44;
 
 /// The longest payload of a direct send.
 pub const DIRECT: usize = 4 << 10;
+
+/// The shortest time for which a sleeper sleeps while it waits for something that cannot wake it.
+pub(crate) const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
@@ -51,6 +54,13 @@ impl Armed {
     pub(crate) fn wake_by(&mut self, deadline: Option<Instant>) {
         self.deadline = self.deadline.into_iter().chain(deadline).min();
     }
+
+    /// For a change that cannot wake a sleeper, and has been awaited since `start`. Each sleep is as
+    /// long as the wait so far, so a long wait takes few wake-ups.
+    pub(crate) fn back_off(&mut self, start: Instant, longest: Duration) {
+        let now = Instant::now();
+        self.wake_by(Some(now + (now - start).clamp(SHORTEST_SLEEP, longest)));
+    }
 }
 
 /// The facts about a transport that never change.
@@ -67,6 +77,7 @@ pub(crate) struct Properties {
     pub needs_ready: bool,
     /// If it cannot be set up, the user is warned and TCP takes its place.
     pub falls_back: bool,
+    pub is_for_tests: bool,
 }
 
 /// What a poll costs when it finds nothing.

@@ -8,16 +8,16 @@ use loom::sync::Arc;
 use loom::sync::atomic::fence;
 use loom::thread;
 
-use self::bell::{Bell, Parking};
+use self::bell::{Bell, WaitFlag};
+use self::bounce::{BounceBuffers, CAPACITY};
 use self::ring::{Body, Consumed, INLINE, Place, Reader, Ring, Slot, Writer};
-use self::shuttles::{CAPACITY, Shuttles};
 
 #[path = "../src/shm/bell.rs"]
 mod bell;
+#[path = "../src/shm/bounce.rs"]
+mod bounce;
 #[path = "../src/shm/ring.rs"]
 mod ring;
-#[path = "../src/shm/shuttles.rs"]
-mod shuttles;
 
 mod sync {
     pub use loom::cell::UnsafeCell;
@@ -54,27 +54,27 @@ fn with_ring(test: fn(Writer, Reader)) {
     model(move || new_ring(test));
 }
 
-fn no_shuttles() -> Shuttles {
+fn no_buffers() -> BounceBuffers {
     // SAFETY: there are none.
-    unsafe { Shuttles::new(NonNull::dangling(), 0, 0) }
+    unsafe { BounceBuffers::new(NonNull::dangling(), 0, 0) }
 }
 
-fn push_with(writer: &mut Writer, shuttles: &mut Shuttles, len: usize) -> Result<(), Retry> {
-    writer.try_push(Header::new(0, [0; 3], len), shuttles, |room| room.fill(len as u8))
+fn push_with(writer: &mut Writer, buffers: &mut BounceBuffers, len: usize) -> Result<(), Retry> {
+    writer.try_push(Header::new(0, [0; 3], len), buffers, |room| room.fill(len as u8))
 }
 
 fn push(writer: &mut Writer, len: usize) -> Result<(), Retry> {
-    push_with(writer, &mut no_shuttles(), len)
+    push_with(writer, &mut no_buffers(), len)
 }
 
 /// Waits for a frame of `len` bytes, and returns where its payload lay.
-fn await_frame(reader: &mut Reader, shuttles: &mut Shuttles, len: usize) -> usize {
+fn await_frame(reader: &mut Reader, buffers: &mut BounceBuffers, len: usize) -> usize {
     let check = |_, payload: &[u8]| {
         assert_eq!(payload, vec![len as u8; len]);
         payload.as_ptr().addr()
     };
     loop {
-        match reader.try_pop(shuttles, check) {
+        match reader.try_pop(buffers, check) {
             Some(address) => return address,
             None => thread::yield_now(),
         }
@@ -82,9 +82,9 @@ fn await_frame(reader: &mut Reader, shuttles: &mut Shuttles, len: usize) -> usiz
 }
 
 /// What the end that changed a ring does next. True if it has to wake the other.
-fn signal(parking: &Parking, bell: &Bell) -> bool {
+fn signal(flag: &WaitFlag, bell: &Bell) -> bool {
     fence(SeqCst);
-    parking.is_taken() && parking.ring(bell)
+    flag.is_set() && flag.ring(bell)
 }
 
 #[test]
@@ -99,30 +99,30 @@ fn frames_arrive_whole_and_in_order_while_slots_and_bulk_wrap() {
             }
         });
         for len in LENS {
-            await_frame(&mut reader, &mut no_shuttles(), len);
+            await_frame(&mut reader, &mut no_buffers(), len);
         }
         sender.join().unwrap();
     });
 }
 
 #[test]
-fn a_shuttle_comes_back_with_the_answer_and_the_bulk_area_serves_meanwhile() {
+fn a_bounce_buffer_comes_back_with_the_answer_and_the_bulk_area_serves_meanwhile() {
     fn test((mut ask, mut asked): (Writer, Reader), (mut answer, mut answered): (Writer, Reader)) {
         let mut memory = vec![0_u8; CAPACITY];
         let first = NonNull::from(&mut memory[..]).cast();
         // SAFETY: the memory outlives the test, and the two ends differ.
-        let [mut ours, mut theirs] = [0, 1].map(|end| unsafe { Shuttles::new(first, 1, end) });
-        let shuttle = first.addr().get();
+        let [mut ours, mut theirs] = [0, 1].map(|end| unsafe { BounceBuffers::new(first, 1, end) });
+        let buffer = first.addr().get();
         let peer = thread::spawn(move || {
-            assert_eq!(await_frame(&mut asked, &mut theirs, 100), shuttle);
+            assert_eq!(await_frame(&mut asked, &mut theirs, 100), buffer);
             push_with(&mut answer, &mut theirs, 120).unwrap();
-            assert_ne!(await_frame(&mut asked, &mut theirs, 110), shuttle);
+            assert_ne!(await_frame(&mut asked, &mut theirs, 110), buffer);
         });
         push_with(&mut ask, &mut ours, 100).unwrap();
         push_with(&mut ask, &mut ours, 110).unwrap();
-        assert_eq!(await_frame(&mut answered, &mut ours, 120), shuttle);
+        assert_eq!(await_frame(&mut answered, &mut ours, 120), buffer);
         peer.join().unwrap();
-        // A full ring must not cost the shuttle.
+        // A full ring must not cost the bounce buffer.
         while push_with(&mut ask, &mut ours, 8).is_ok() {}
         assert!(push_with(&mut ask, &mut ours, 100).is_err());
         assert_eq!((ours.next_for(CAPACITY), ours.next_for(CAPACITY + 1)), (Some(0), None));
@@ -133,15 +133,15 @@ fn a_shuttle_comes_back_with_the_answer_and_the_bulk_area_serves_meanwhile() {
 #[test]
 fn a_reader_that_goes_to_sleep_sees_the_frame_or_is_woken() {
     with_ring(|mut writer, reader| {
-        let shared = Arc::new((Parking::default(), Bell::default()));
+        let shared = Arc::new((WaitFlag::default(), Bell::default()));
         let theirs = shared.clone();
         let sender = thread::spawn(move || {
             push(&mut writer, 8).unwrap();
             signal(&theirs.0, &theirs.1)
         });
-        let (parking, bell) = &*shared;
+        let (flag, bell) = &*shared;
         bell.set_asleep(true);
-        parking.park(1);
+        flag.park(1);
         fence(SeqCst);
         let seen = reader.has_frame();
         assert!(sender.join().unwrap() || seen);
@@ -151,9 +151,9 @@ fn a_reader_that_goes_to_sleep_sees_the_frame_or_is_woken() {
 #[test]
 fn a_frame_on_a_link_parked_long_ago_rings_the_bell_or_wakes() {
     with_ring(|mut writer, reader| {
-        let shared = Arc::new((Parking::default(), Bell::default()));
-        let (parking, bell) = &*shared;
-        parking.park(4);
+        let shared = Arc::new((WaitFlag::default(), Bell::default()));
+        let (flag, bell) = &*shared;
+        flag.park(4);
         let theirs = shared.clone();
         let sender = thread::spawn(move || {
             push(&mut writer, 8).unwrap();
@@ -164,7 +164,7 @@ fn a_frame_on_a_link_parked_long_ago_rings_the_bell_or_wakes() {
         let rung = bell.is_rung();
         if rung {
             assert_eq!(bell.answer(), 4);
-            assert!(!parking.is_taken() && reader.has_frame());
+            assert!(!flag.is_set() && reader.has_frame());
         }
         assert!(sender.join().unwrap() || rung);
     });
@@ -174,19 +174,21 @@ fn a_frame_on_a_link_parked_long_ago_rings_the_bell_or_wakes() {
 fn a_writer_that_goes_to_sleep_finds_room_or_is_woken() {
     with_ring(|mut writer, mut reader| {
         while push(&mut writer, 8).is_ok() {}
-        let shared = Arc::new((Parking::default(), Bell::default()));
+        assert!(writer.is_blocked());
+        let shared = Arc::new((WaitFlag::default(), Bell::default()));
         let theirs = shared.clone();
         let receiver = thread::spawn(move || {
-            reader.try_pop(&mut no_shuttles(), |_, _| ()).unwrap();
+            reader.try_pop(&mut no_buffers(), |_, _| ()).unwrap();
             signal(&theirs.0, &theirs.1)
         });
-        let (parking, bell) = &*shared;
-        parking.park(1);
+        let (flag, bell) = &*shared;
+        flag.park(1);
         bell.set_asleep(true);
         fence(SeqCst);
         let sent = push(&mut writer, 8).is_ok();
         assert!(receiver.join().unwrap() || sent || bell.is_rung());
-        parking.leave();
+        assert_eq!(writer.is_blocked(), !sent);
+        flag.clear();
     });
 }
 
@@ -194,10 +196,10 @@ fn a_writer_that_goes_to_sleep_finds_room_or_is_woken() {
 fn lines_that_the_reader_still_owns_are_not_offered_as_free() {
     with_ring(|mut writer, mut reader| {
         push(&mut writer, 128).unwrap();
-        assert_eq!(writer.free_lines(100, &no_shuttles()).count(), 2);
+        assert_eq!(writer.free_lines(100, &no_buffers()).count(), 2);
         push(&mut writer, 128).unwrap();
-        assert_eq!(writer.free_lines(100, &no_shuttles()).count(), 0);
-        assert_eq!(reader.try_pop(&mut no_shuttles(), |_, payload| payload.len()), Some(128));
+        assert_eq!(writer.free_lines(100, &no_buffers()).count(), 0);
+        assert_eq!(reader.try_pop(&mut no_buffers(), |_, payload| payload.len()), Some(128));
     });
 }
 
@@ -207,7 +209,7 @@ fn looking_at_a_frame_leaves_it_in_the_ring() {
         assert_eq!(reader.peek(), None);
         push(&mut writer, 8).unwrap();
         let (header, next_slot) = (reader.peek(), reader.slot_address(1));
-        assert_eq!(reader.try_pop(&mut no_shuttles(), |header, _| header), header);
+        assert_eq!(reader.try_pop(&mut no_buffers(), |header, _| header), header);
         assert_eq!((reader.peek(), reader.slot_address(0)), (None, next_slot));
     });
 }

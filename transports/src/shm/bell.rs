@@ -20,19 +20,19 @@ pub struct Bell {
 /// One per ring and end: zero, or the bits to set in the waiter's bell.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Parking(AtomicU64);
+pub struct WaitFlag(AtomicU64);
 
-impl Parking {
+impl WaitFlag {
     pub fn park(&self, bit: u64) {
         self.0.store(bit, SeqCst);
     }
 
-    pub fn leave(&self) {
+    pub fn clear(&self) {
         self.0.store(0, Relaxed);
     }
 
     #[inline]
-    pub fn is_taken(&self) -> bool {
+    pub fn is_set(&self) -> bool {
         self.0.load(Relaxed) != 0
     }
 

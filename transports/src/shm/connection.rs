@@ -1,4 +1,4 @@
-//! Sets up the memory that two neighbours share: a page of signals, a ring each way, and shuttles.
+//! Sets up the memory that two neighbours share: signals, a ring each way, and bounce buffers.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -10,18 +10,18 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use ferrule_base::Nonce;
 use ferrule_datatype::memory::STAGING_SKEW;
 
-use super::bell::{Bell, Parking};
+use super::bell::{Bell, WaitFlag};
+use super::bounce::{self, BounceBuffers};
 use super::ring::{Place, Ring};
-use super::shuttles::{self, Shuttles};
 use super::{Segment, barrier};
 
 /// The start of a pair's segment. Index 0 is the end that made it. Written only to park.
 #[repr(C, align(128))]
 pub(super) struct Signals {
     /// Each end's wait for a frame.
-    pub for_frame: [Parking; 2],
+    pub for_frame: [WaitFlag; 2],
     /// Each end's wait for room.
-    pub for_room: [Parking; 2],
+    pub for_room: [WaitFlag; 2],
     /// Where each end has `nonce` mapped, to test kernel copies against.
     pub nonce_address: [AtomicU64; 2],
     pub nonce: [u8; 16],
@@ -33,7 +33,7 @@ struct Head {
     rings: [Ring; 2],
 }
 
-/// After the head come two bulk areas, and as much again for the shuttles.
+/// After the head come two bulk areas, and as much again for the bounce buffers.
 const AREAS: usize = 3;
 const FIRST_AREA: usize = size_of::<Head>() + STAGING_SKEW;
 
@@ -51,7 +51,7 @@ fn bulk_len(neighbours: usize) -> usize {
 
 /// What a process shows to all its neighbours.
 #[repr(C)]
-struct Door {
+struct Status {
     bell: Bell,
     present: Present,
 }
@@ -66,7 +66,7 @@ pub struct Presence(Arc<SharedBell>);
 impl Presence {
     #[inline(always)]
     pub fn set(&self, present: bool) {
-        self.0.door().present.0.store(present.into(), Relaxed);
+        self.0.status().present.0.store(present.into(), Relaxed);
     }
 }
 
@@ -76,7 +76,7 @@ pub(super) struct SharedBell(Segment);
 impl SharedBell {
     fn map(descriptor: OwnedFd) -> io::Result<Self> {
         let segment = Segment::map(descriptor)?;
-        if segment.len() < size_of::<Door>() {
+        if segment.len() < size_of::<Status>() {
             return Err(malformed());
         }
         Ok(Self(segment))
@@ -84,12 +84,12 @@ impl SharedBell {
 
     #[inline]
     pub fn get(&self) -> &Bell {
-        &self.door().bell
+        &self.status().bell
     }
 
     #[inline]
-    fn door(&self) -> &Door {
-        // SAFETY: the segment is page-aligned and large enough, and any bytes are a valid `Door`.
+    fn status(&self) -> &Status {
+        // SAFETY: the segment is page-aligned and large enough, and any bytes are a valid `Status`.
         unsafe { &*self.0.as_ptr().cast() }
     }
 }
@@ -108,7 +108,7 @@ impl Connector {
     /// Best called before the process starts any thread.
     pub fn new() -> io::Result<Self> {
         barrier::register();
-        Ok(Self { bell: Arc::new(SharedBell(Segment::create(size_of::<Door>())?)) })
+        Ok(Self { bell: Arc::new(SharedBell(Segment::create(size_of::<Status>())?)) })
     }
 
     /// Whether this process can spare its neighbours a fence on every send.
@@ -190,7 +190,7 @@ impl Connection {
     }
 
     pub(super) fn peer_is_present(&self) -> bool {
-        self.peer_bell.door().present.0.load(Relaxed) != 0
+        self.peer_bell.status().present.0.load(Relaxed) != 0
     }
 
     /// Gives the bulk area that we write all its pages.
@@ -201,13 +201,13 @@ impl Connection {
 
     /// # Safety
     /// It is called once, and the result is used only with this connection's rings.
-    pub(super) unsafe fn shuttles(&self) -> Shuttles {
+    pub(super) unsafe fn buffers(&self) -> BounceBuffers {
         let len = self.bulk_len as usize;
-        let count = u8::try_from(len / shuttles::CAPACITY).unwrap_or(u8::MAX);
+        let count = u8::try_from(len / bounce::CAPACITY).unwrap_or(u8::MAX);
         // SAFETY: the segment's length was checked to hold this area, and the ends differ.
         unsafe {
             let first = self.segment.as_ptr().add(FIRST_AREA + 2 * len);
-            Shuttles::new(NonNull::new_unchecked(first), count, self.end as u8)
+            BounceBuffers::new(NonNull::new_unchecked(first), count, self.end as u8)
         }
     }
 

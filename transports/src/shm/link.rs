@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_datatype::{Buffer, memory};
 
-use super::bell::Parking;
+use super::bell::WaitFlag;
+use super::bounce::BounceBuffers;
 use super::ring::{INLINE, Reader, Writer};
-use super::shuttles::Shuttles;
 use super::{Connection, Header, Neighbour, Retry, Stores, barrier, passing};
 
 /// Claiming more would push the program's data out of the nearest cache.
@@ -24,15 +24,15 @@ const FRAMES_BEFORE_POPULATING: u64 = 8;
 pub(super) struct Link {
     writer: Writer,
     reader: Reader,
-    shuttles: Shuttles,
+    buffers: BounceBuffers,
     stores: Stores,
     long_frames: u64,
     pub connection: Connection,
     pub socket: Arc<OwnedFd>,
     /// A frame arrived since the last sweep for idle links.
-    pub heard: bool,
-    /// The ring was full at some time since we last slept.
-    pub was_full: bool,
+    pub was_active: bool,
+    /// The socket had no room for the last descriptor that was tried.
+    pub socket_was_full: bool,
     neighbour: OnceCell<Option<Neighbour>>,
     descriptors_sent: u64,
     descriptors_received: u64,
@@ -50,13 +50,13 @@ impl Link {
             // SAFETY: likewise, each end reads only the other's ring.
             reader: unsafe { Reader::new(connection.ring_from(end ^ 1)) },
             // SAFETY: likewise, and only this link's rings get them.
-            shuttles: unsafe { connection.shuttles() },
+            buffers: unsafe { connection.buffers() },
             stores: Stores::default(),
             long_frames: 0,
             connection,
             socket,
-            heard: true,
-            was_full: false,
+            was_active: true,
+            socket_was_full: false,
             neighbour: OnceCell::new(),
             descriptors_sent: 0,
             descriptors_received: 0,
@@ -81,7 +81,7 @@ impl Link {
         offset: usize,
     ) -> Result<(), Retry> {
         let len = header.payload_len();
-        if len > INLINE && self.shuttles.next_for(len).is_some() {
+        if len > INLINE && self.buffers.next_for(len).is_some() {
             // It is in our cache already.
             return self.push(header, |room, _| message.pack(offset, room));
         }
@@ -95,7 +95,7 @@ impl Link {
         }
         // While the reader copies, we take back the lines for a next message like this one.
         if cached && len == message.len() && len <= MOST_CLAIMED {
-            self.writer.free_lines(len, &self.shuttles).for_each(memory::claim_line);
+            self.writer.free_lines(len, &self.buffers).for_each(memory::claim_line);
         }
         Ok(())
     }
@@ -106,16 +106,18 @@ impl Link {
         header: Header,
         fill: impl FnOnce(&mut [u8], &mut Stores),
     ) -> Result<(), Retry> {
-        self.writer
-            .try_push(
-                header,
-                &mut self.shuttles,
-                #[inline(always)]
-                |room| fill(room, &mut self.stores),
-            )
-            .inspect_err(|_| self.was_full = true)?;
+        self.writer.try_push(
+            header,
+            &mut self.buffers,
+            #[inline(always)]
+            |room| fill(room, &mut self.stores),
+        )?;
         self.nudge();
         Ok(())
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.writer.is_blocked()
     }
 
     #[inline]
@@ -137,7 +139,7 @@ impl Link {
     /// Call [`Self::made_room`] after the last of a batch.
     #[inline(always)]
     pub fn try_receive<R>(&mut self, take: impl FnOnce(Header, &[u8]) -> R) -> Option<R> {
-        self.reader.try_pop(&mut self.shuttles, take)
+        self.reader.try_pop(&mut self.buffers, take)
     }
 
     #[inline(always)]
@@ -151,27 +153,27 @@ impl Link {
     }
 
     #[inline(always)]
-    fn signal(&self, parkings: &[Parking; 2]) {
-        let theirs = &parkings[!self.connection.end & 1];
+    fn signal(&self, flags: &[WaitFlag; 2]) {
+        let theirs = &flags[!self.connection.end & 1];
         barrier::light(self.connection.asymmetric);
-        if theirs.is_taken() {
+        if theirs.is_set() {
             self.ring(theirs);
         }
     }
 
     #[cold]
-    fn ring(&self, parking: &Parking) {
-        if parking.ring(self.connection.peer_bell.get()) {
+    fn ring(&self, flag: &WaitFlag) {
+        if flag.ring(self.connection.peer_bell.get()) {
             // A full socket wakes its reader already, and a closed one has none.
             let _ = passing::send(&self.socket, &[0], &[]);
         }
     }
 
-    pub fn parking_for_frame(&self) -> &Parking {
+    pub fn frame_flag(&self) -> &WaitFlag {
         &self.connection.signals().for_frame[self.connection.end]
     }
 
-    pub fn parking_for_room(&self) -> &Parking {
+    pub fn room_flag(&self) -> &WaitFlag {
         &self.connection.signals().for_room[self.connection.end]
     }
 
@@ -184,7 +186,10 @@ impl Link {
     }
 
     pub fn send_descriptor(&mut self, descriptor: BorrowedFd) -> io::Result<u64> {
-        passing::send(&self.socket, &[0], &[descriptor])?;
+        let sent = passing::send(&self.socket, &[0], &[descriptor]);
+        self.socket_was_full =
+            sent.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        sent?;
         self.descriptors_sent += 1;
         Ok(self.descriptors_sent)
     }

@@ -5,6 +5,7 @@
 
 pub mod barrier;
 mod bell;
+mod bounce;
 mod connection;
 mod doorbell;
 mod kernel_copy;
@@ -13,13 +14,13 @@ pub mod passing;
 mod ring;
 mod seam;
 mod segment;
-mod shuttles;
 mod stores;
 mod sync;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use ferrule_datatype::Buffer;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -32,7 +33,8 @@ pub use self::ring::INLINE;
 pub use self::segment::Segment;
 pub use self::stores::Stores;
 use crate::link_map::LinkMap;
-use crate::{Header, LinkId, Retry, Sink, Traffic};
+use crate::transport::SHORTEST_SLEEP;
+use crate::{Armed, Header, LinkId, Retry, Sink, Traffic};
 
 /// Frames taken from one ring in one pass, so that a flood cannot starve the other links.
 const BATCH: usize = 64;
@@ -154,7 +156,7 @@ impl Shm {
                 take(payload);
             },
         );
-        link.heard = true;
+        link.was_active = true;
         link.made_room();
     }
 
@@ -186,7 +188,7 @@ impl Shm {
     fn answer_bell(&mut self) {
         let rung = self.connector.bell.get().answer();
         let rang = |&mut id: &mut LinkId| {
-            bell_bit(id) & rung != 0 && !self.links[id].parking_for_frame().is_taken()
+            bell_bit(id) & rung != 0 && !self.links[id].frame_flag().is_set()
         };
         self.watched.extend(self.parked.extract_if(.., rang));
     }
@@ -196,7 +198,7 @@ impl Shm {
         if self.watched.len() <= ALWAYS_WATCHED {
             return;
         }
-        let silent = |&mut id: &mut LinkId| !std::mem::take(&mut self.links[id].heard);
+        let silent = |&mut id: &mut LinkId| !std::mem::take(&mut self.links[id].was_active);
         let silent = Vec::from_iter(self.watched.extract_if(.., silent));
         let parked = self.park(&silent);
         for id in silent {
@@ -204,7 +206,7 @@ impl Shm {
             if parked && !link.has_frame() {
                 self.parked.push(id);
             } else {
-                link.parking_for_frame().leave();
+                link.frame_flag().clear();
                 self.watched.push(id);
             }
         }
@@ -213,31 +215,40 @@ impl Shm {
     /// After true, a frame that the caller does not find on these links will ring the bell.
     fn park(&self, ids: &[LinkId]) -> bool {
         for &id in ids {
-            self.links[id].parking_for_frame().park(bell_bit(id));
+            self.links[id].frame_flag().park(bell_bit(id));
         }
         barrier::heavy(ids.iter().any(|&id| self.links[id].connection.asymmetric))
     }
 
     /// Prepares to sleep. After true, whatever one more poll or send does not find makes
     /// [`Self::descriptor`] readable.
-    pub fn arm(&mut self) -> bool {
+    pub fn arm(&mut self, armed: &mut Armed) -> bool {
         // The barrier covers only watched links, and we may be waiting for room on a parked one.
-        self.watched.extend(self.parked.extract_if(.., |&mut id| self.links[id].was_full));
+        let waits_for_room =
+            |&mut id: &mut LinkId| self.links[id].is_blocked() || self.links[id].socket_was_full;
+        self.watched.extend(self.parked.extract_if(.., waits_for_room));
+        let mut needs_deadline = false;
         for &id in &self.watched {
-            if std::mem::take(&mut self.links[id].was_full) {
-                self.links[id].parking_for_room().park(bell_bit(id));
+            let link = &self.links[id];
+            if link.is_blocked() {
+                link.room_flag().park(bell_bit(id));
             }
+            needs_deadline |= link.socket_was_full;
         }
         let bell = self.connector.bell.get();
         bell.set_asleep(true);
-        self.park(&self.watched) && !bell.is_rung()
+        // Without the barrier, a neighbour may miss that we have parked.
+        needs_deadline |= !self.park(&self.watched);
+        armed.descriptors.push(self.descriptor().as_raw_fd());
+        armed.wake_by(needs_deadline.then(|| Instant::now() + SHORTEST_SLEEP));
+        !bell.is_rung()
     }
 
     pub fn disarm(&mut self) {
         self.connector.bell.get().set_asleep(false);
         for &id in &self.watched {
-            self.links[id].parking_for_frame().leave();
-            self.links[id].parking_for_room().leave();
+            self.links[id].frame_flag().clear();
+            self.links[id].room_flag().clear();
         }
         let mut events = [EpollEvent::empty(); 16];
         let ready = self.sockets.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
@@ -319,7 +330,7 @@ fn receive_batch(id: LinkId, link: &mut Link, sink: &mut impl Sink) -> u64 {
             link.prefetch(PREFETCHED);
         }
     }
-    link.heard = true;
+    link.was_active = true;
     link.made_room();
     bytes
 }

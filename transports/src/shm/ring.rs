@@ -2,8 +2,8 @@
 //!
 //! Each frame takes one slot, a cache line that holds the stamp that the reader polls, the header
 //! and a short payload. So a short frame costs one line transfer, and no payload byte can ever be
-//! mistaken for a stamp. A longer payload goes into a shuttle, which the slot names, or else into
-//! the bulk area, at a place that both ends work out from the lengths alone.
+//! mistaken for a stamp. A longer payload goes into a bounce buffer, which the slot names, or else
+//! into the bulk area, at a place that both ends work out from the lengths alone.
 //!
 //! Invariant: the writer owns a slot and its bulk bytes until it stamps the slot; the reader then
 //! owns them until it stores a `consumed` position beyond them.
@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::shuttles::Shuttles;
+use super::bounce::BounceBuffers;
 use super::sync::{AtomicU32, AtomicU64, SLOTS, UnsafeCell};
 use super::{Header, Retry};
 
@@ -21,7 +21,7 @@ const LINE: usize = 64;
 /// The longest payload that travels in its slot.
 pub const INLINE: usize = LINE - Header::SIZE - size_of::<u32>();
 
-/// In the first byte of a slot whose payload is neither there nor in a shuttle.
+/// In the first byte of a slot whose payload is neither there nor in a bounce buffer.
 const IN_BULK: u8 = u8::MAX;
 
 /// All zeros is an empty ring.
@@ -102,13 +102,13 @@ impl End {
     fn next(
         &self,
         len: usize,
-        shuttle: Option<u8>,
-        shuttles: &Shuttles,
+        buffer: Option<u8>,
+        buffers: &BounceBuffers,
     ) -> (Option<NonNull<u8>>, Position) {
         let frames = self.at.frames.wrapping_add(1);
-        if len <= INLINE || shuttle.is_some() {
+        if len <= INLINE || buffer.is_some() {
             return (
-                shuttle.map(|number| shuttles.address(number, len)),
+                buffer.map(|number| buffers.address(number, len)),
                 Position { frames, ..self.at },
             );
         }
@@ -128,13 +128,16 @@ pub struct Writer {
     end: End,
     /// The reader's position when we last looked, which we do only when the ring seems full.
     consumed: Position,
+    /// Our count of frames when a frame last found no room.
+    refused_at: Option<u32>,
 }
 
 impl Writer {
     /// # Safety
     /// `place` is an empty ring that outlives the result and has no other writer.
     pub unsafe fn new(place: Place) -> Self {
-        Self { end: End { place, at: Position::default() }, consumed: Position::default() }
+        let end = End { place, at: Position::default() };
+        Self { end, consumed: Position::default(), refused_at: None }
     }
 
     /// `fill` gets room for exactly the payload that `header` announces.
@@ -142,15 +145,16 @@ impl Writer {
     pub fn try_push(
         &mut self,
         header: Header,
-        shuttles: &mut Shuttles,
+        buffers: &mut BounceBuffers,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Retry> {
         let len = header.payload_len();
-        let shuttle = if len > INLINE { shuttles.next_for(len) } else { None };
-        let (outside, next) = self.end.next(len, shuttle, shuttles);
+        let buffer = if len > INLINE { buffers.next_for(len) } else { None };
+        let (outside, next) = self.end.next(len, buffer, buffers);
         if !self.has_room_up_to(next) {
             self.consumed = Position::from_bits(self.end.ring().consumed.0.load(Acquire));
             if !self.has_room_up_to(next) {
+                self.refused_at = Some(self.end.at.frames);
                 return Err(Retry);
             }
         }
@@ -162,9 +166,10 @@ impl Writer {
                 // until it sees the stamp stored below.
                 let body = unsafe { &mut *body };
                 if let Some(start) = outside {
-                    // SAFETY: the same holds for the bulk bytes up to `next`, and a shuttle is ours.
+                    // SAFETY: the same holds for the bulk bytes up to `next`, and we hold the
+                    // bounce buffer.
                     fill(unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) });
-                    body.payload[0] = shuttle.unwrap_or(IN_BULK);
+                    body.payload[0] = buffer.unwrap_or(IN_BULK);
                 } else {
                     fill(&mut body.payload[..len]);
                 }
@@ -173,19 +178,24 @@ impl Writer {
         );
         slot.stamp.store(next.frames, Release);
         self.end.at = next;
-        if shuttle.is_some() {
-            shuttles.give_up();
+        if buffer.is_some() {
+            buffers.give_up();
         }
         Ok(())
+    }
+
+    /// Whether the last frame that was tried found no room.
+    pub fn is_blocked(&self) -> bool {
+        self.refused_at == Some(self.end.at.frames)
     }
 
     /// The lines that the next payload would take if it had this length, if they are known free.
     pub fn free_lines(
         &self,
         len: usize,
-        shuttles: &Shuttles,
+        buffers: &BounceBuffers,
     ) -> impl Iterator<Item = *const u8> + use<> {
-        let (bulk, next) = self.end.next(len, None, shuttles);
+        let (bulk, next) = self.end.next(len, None, buffers);
         let start = bulk.filter(|_| self.has_room_up_to(next));
         let lines = move |start: NonNull<u8>| {
             (0..len)
@@ -233,7 +243,7 @@ impl Reader {
     #[inline(always)]
     pub fn try_pop<R>(
         &mut self,
-        shuttles: &mut Shuttles,
+        buffers: &mut BounceBuffers,
         take: impl FnOnce(Header, &[u8]) -> R,
     ) -> Option<R> {
         if !self.has_frame() {
@@ -247,14 +257,14 @@ impl Reader {
                 let body = unsafe { &mut *body };
                 let len = body.header.payload_len();
                 let (outside, next) = if len <= INLINE || body.payload[0] == IN_BULK {
-                    self.0.next(len, None, shuttles)
+                    self.0.next(len, None, buffers)
                 } else {
-                    shuttles.keep(body.payload[0]);
-                    self.0.next(len, Some(body.payload[0]), shuttles)
+                    buffers.keep(body.payload[0]);
+                    self.0.next(len, Some(body.payload[0]), buffers)
                 };
                 let payload = match outside {
                     None => &body.payload[..len],
-                    // SAFETY: the same holds for the frame's bulk bytes or shuttle.
+                    // SAFETY: the same holds for the frame's bulk bytes or bounce buffer.
                     Some(start) => unsafe { slice::from_raw_parts(start.as_ptr(), len) },
                 };
                 let result = take(body.header, payload);

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use ferrule_base::counters::{Counter, Counters};
@@ -104,6 +104,7 @@ impl Transport for Shm {
         socket: SocketKind::Unix,
         needs_ready: false,
         falls_back: false,
+        is_for_tests: false,
     };
 
     fn new(connector: &Connector, options: &Options) -> io::Result<Self> {
@@ -188,8 +189,7 @@ impl Transport for Shm {
     }
 
     fn arm(&mut self, armed: &mut Armed) -> bool {
-        armed.descriptors.push(self.descriptor().as_raw_fd());
-        self.arm()
+        self.arm(armed)
     }
 
     fn disarm(&mut self) {

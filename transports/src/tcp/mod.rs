@@ -9,13 +9,16 @@ pub mod silence;
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{self, MsgFlags};
 
+pub use self::seam::Connector;
+use self::silence::Timer;
 use crate::link_map::LinkMap;
-use crate::{Header, LinkId, Retry, Sink, Traffic};
+use crate::{Armed, Header, LinkId, Retry, Sink, Traffic};
 
 /// Payloads up to this long always reach [`Sink::frame`] in one piece.
 pub const ALWAYS_WHOLE: usize = 1 << 10;
@@ -28,6 +31,9 @@ const SCRATCH: usize = 64 << 10;
 /// With this few links, trying each socket takes fewer system calls than asking `epoll` first.
 const READ_BLINDLY: usize = 2;
 
+/// No event says that a link has become flushed, so a sleeper looks at least this often.
+const LONGEST_FLUSH_SLEEP: Duration = Duration::from_millis(128);
+
 struct Link {
     socket: Arc<OwnedFd>,
     /// How much the socket has taken of the frame that is being sent.
@@ -38,11 +44,18 @@ struct Link {
     partial: Vec<u8>,
     /// Bytes still to come of a payload that is delivered in pieces.
     expected: usize,
+    /// The link is in `Tcp::unacknowledged`.
+    has_sent: bool,
 }
 
 pub struct Tcp {
     links: LinkMap<Link>,
     ids: Vec<LinkId>,
+    /// The links that may have data in flight, and when to look for silent nodes among them.
+    unacknowledged: Vec<LinkId>,
+    silence_check: Timer,
+    /// The links that `is_flushed` last found unflushed, and since when.
+    flushing: Vec<(LinkId, Instant)>,
     epoll: Epoll,
     scratch: Vec<u8>,
     /// A socket is written from memory, so what is not contiguous is packed here first.
@@ -55,6 +68,9 @@ impl Tcp {
         Ok(Self {
             links: LinkMap::new(),
             ids: Vec::new(),
+            unacknowledged: Vec::new(),
+            silence_check: Timer::default(),
+            flushing: Vec::new(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             scratch: Vec::new(),
             staging: Vec::new(),
@@ -71,7 +87,9 @@ impl Tcp {
         self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id.0.into()))?;
         self.scratch.resize(SCRATCH, 0);
         let partial = Vec::new();
-        self.links.insert(id, Link { socket, written: 0, blocked: false, partial, expected: 0 });
+        let link =
+            Link { socket, written: 0, blocked: false, partial, expected: 0, has_sent: false };
+        self.links.insert(id, link);
         self.ids.push(id);
         Ok(())
     }
@@ -79,11 +97,17 @@ impl Tcp {
     pub fn detach(&mut self, id: LinkId) {
         self.epoll.delete(&self.links.remove(id).socket).expect("attach added the socket");
         self.ids.retain(|&other| other != id);
+        self.unacknowledged.retain(|&other| other != id);
+        self.flushing.retain(|&(other, _)| other != id);
     }
 
     /// After `Retry` a part may have gone out, so the caller must come back with the same frame.
     pub fn send(&mut self, id: LinkId, header: Header, payload: &[u8]) -> Result<(), Retry> {
         let link = &mut self.links[id];
+        if !std::mem::replace(&mut link.has_sent, true) {
+            self.unacknowledged.push(id);
+            self.silence_check.start();
+        }
         let (header, len) = (header.to_bytes(), Header::SIZE + payload.len());
         let mut rest = if payload.len() <= ALWAYS_WHOLE {
             // The kernel takes one short buffer faster than two.
@@ -110,16 +134,56 @@ impl Tcp {
     }
 
     /// Whether the peer's kernel has all that we sent, so that closing cannot lose any of it.
-    pub fn is_flushed(&self, id: LinkId) -> bool {
-        let mut queued: libc::c_int = 0;
-        // SAFETY: on a socket, TIOCOUTQ stores one `int`.
-        unsafe { libc::ioctl(self.links[id].socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
-        queued == 0
+    pub fn is_flushed(&mut self, id: LinkId) -> bool {
+        let is_flushed = self.links[id].is_acknowledged();
+        if is_flushed {
+            self.flushing.retain(|&(other, _)| other != id);
+        } else if self.flushing.iter().all(|&(other, _)| other != id) {
+            self.flushing.push((id, Instant::now()));
+        }
+        is_flushed
+    }
+
+    /// Reports the links whose node has vanished with data on its way. Whether there were any.
+    #[cold]
+    fn report_silent(&mut self, sink: &mut impl Sink) -> bool {
+        let mut found = false;
+        self.unacknowledged.retain(|&id| {
+            let link = &mut self.links[id];
+            if silence::is_unanswered(link.socket.as_fd()) {
+                sink.failed(id, silence::error());
+                found = true;
+            }
+            link.has_sent = !link.is_acknowledged();
+            link.has_sent
+        });
+        self.silence_check = Timer::default();
+        if !self.unacknowledged.is_empty() {
+            self.silence_check.start();
+        }
+        found
+    }
+
+    /// Names the deadlines for what no event announces: an acknowledgement, and the lack of one.
+    fn set_deadlines(&mut self, armed: &mut Armed) {
+        // One link with data in flight is enough to need the deadline, so the rest are not asked.
+        while let Some(id) = self.unacknowledged.pop_if(|&mut id| self.links[id].is_acknowledged())
+        {
+            self.links[id].has_sent = false;
+        }
+        if self.unacknowledged.is_empty() {
+            self.silence_check = Timer::default();
+        }
+        armed.wake_by(self.silence_check.deadline());
+        self.flushing.retain(|&(id, _)| !self.links[id].is_acknowledged());
+        if let Some(&(_, since)) = self.flushing.last() {
+            armed.back_off(since, LONGEST_FLUSH_SLEEP);
+        }
     }
 
     /// Whether any byte moved.
     pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let mut moved = false;
+        let mut moved = self.silence_check.is_due() && self.report_silent(sink);
         if self.ids.len() <= READ_BLINDLY {
             for index in 0..self.ids.len() {
                 moved |= self.receive(self.ids[index], sink);
@@ -184,6 +248,14 @@ impl Tcp {
 }
 
 impl Link {
+    /// Whether the peer's kernel has all that the socket has taken.
+    fn is_acknowledged(&self) -> bool {
+        let mut queued: libc::c_int = 0;
+        // SAFETY: on a socket, TIOCOUTQ stores one `int`.
+        unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
+        queued == 0
+    }
+
     /// A broken socket takes nothing; reading it tells why.
     fn write(&self, slices: &[IoSlice]) -> usize {
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;

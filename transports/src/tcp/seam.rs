@@ -54,6 +54,7 @@ impl Transport for Tcp {
         socket: SocketKind::Any,
         needs_ready: false,
         falls_back: false,
+        is_for_tests: false,
     };
 
     fn new(_: &Connector, _: &Options) -> io::Result<Self> {
@@ -107,11 +108,12 @@ impl Transport for Tcp {
     }
 
     fn is_flushed(&mut self, id: LinkId) -> bool {
-        Self::is_flushed(self, id)
+        self.is_flushed(id)
     }
 
     fn arm(&mut self, armed: &mut Armed) -> bool {
         armed.descriptors.push(self.descriptor().as_raw_fd());
+        self.set_deadlines(armed);
         true
     }
 

@@ -6,9 +6,10 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrule_base::settings::engine::PEER_TIMEOUT;
+use nix::time::ClockId;
 
 /// A node that lives has answered a segment within this many milliseconds.
 const ROUND_TRIP_MS: u32 = 250;
@@ -47,4 +48,31 @@ pub fn is_unanswered(socket: BorrowedFd) -> bool {
         || info.tcpi_last_ack_recv > info.tcpi_rto / 1000 * 3 / 2;
     (info.tcpi_probes >= 2 || info.tcpi_retransmits >= 2 && resent)
         && Duration::from_millis(info.tcpi_last_ack_recv.into()) >= peer_timeout() - check_period()
+}
+
+/// Says when to ask [`is_unanswered`] next. Every poll looks at it, so it reads the coarse clock.
+#[derive(Default)]
+pub(super) struct Timer(Option<Duration>);
+
+impl Timer {
+    /// The coarse clock lags by one tick of the kernel at most.
+    const TICK: Duration = Duration::from_millis(10);
+
+    fn now() -> Duration {
+        ClockId::CLOCK_MONOTONIC_COARSE.now().expect("Linux has this clock").into()
+    }
+
+    /// Leaves a timer that is running as it is.
+    pub fn start(&mut self) {
+        self.0.get_or_insert_with(|| Self::now() + check_period());
+    }
+
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.0.is_some_and(|due| due <= Self::now())
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.map(|due| Instant::now() + due.saturating_sub(Self::now()) + Self::TICK)
+    }
 }

@@ -17,9 +17,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::adapter::{self, Adapter};
-use super::device::{Device, Queue, Target};
-use super::route::{self, End, Path, Port, Route};
-use super::station::{Reservation, Station};
+use super::device::{Device, Queue, RemoteAddress};
+use super::interface::{Interface, Reservation};
+use super::route::{self, End, PathRecord, Port, Route};
 use super::{Error, MAX_RAILS, memlock};
 
 /// What all ports together pin for buffers, however many peers there are.
@@ -57,7 +57,7 @@ type Opener<D> = dyn Fn() -> Result<Vec<D>, Error> + Send + Sync;
 struct Shared<D: Device> {
     options: Options,
     open: Box<Opener<D>>,
-    stations: OnceLock<Result<Vec<Arc<Station<D>>>, Error>>,
+    interfaces: OnceLock<Result<Vec<Arc<Interface<D>>>, Error>>,
 }
 
 /// Clones share their devices.
@@ -80,7 +80,7 @@ impl Default for Connector {
 struct Terms {
     /// The number of each, and that of its first packet.
     queues: Vec<(u32, u32)>,
-    gates: Target,
+    credits: RemoteAddress,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,7 +92,7 @@ struct Answer {
 }
 
 /// A queue pair on its way to the engine.
-pub(super) struct Strand<D: Device> {
+pub(super) struct PendingQueuePair<D: Device> {
     pub queue: D::Queue,
     _reservation: Reservation<D>,
     /// Our end comes first.
@@ -102,15 +102,15 @@ pub(super) struct Strand<D: Device> {
 
 /// Queue pairs that wait for the peer's.
 pub struct Pending<D: Device = Adapter> {
-    pub(super) strands: Vec<Strand<D>>,
-    pub(super) stations: Vec<Arc<Station<D>>>,
+    pub(super) qps: Vec<PendingQueuePair<D>>,
+    pub(super) interfaces: Vec<Arc<Interface<D>>>,
     pub(super) peer_ports: Vec<Port>,
 }
 
 /// Queue pairs that are ready to be attached.
 pub struct Connection<D: Device = Adapter> {
     pub(super) ends: Pending<D>,
-    pub(super) peer_gates: Target,
+    pub(super) peer_credits: RemoteAddress,
 }
 
 fn encode(message: &impl Serialize) -> Vec<u8> {
@@ -132,32 +132,32 @@ impl<D: Device> Connector<D> {
         options: Options,
         open: impl Fn() -> Result<Vec<D>, Error> + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(Shared { options, open: Box::new(open), stations: OnceLock::new() }))
+        Self(Arc::new(Shared { options, open: Box::new(open), interfaces: OnceLock::new() }))
     }
 
     pub(super) fn options(&self) -> &Options {
         &self.0.options
     }
 
-    pub(super) fn stations(&self) -> Result<&[Arc<Station<D>>], Error> {
+    pub(super) fn interfaces(&self) -> Result<&[Arc<Interface<D>>], Error> {
         let open = || {
             let devices = (self.0.open)()?;
             let count = devices.len().min(MAX_RAILS);
-            let station = |device: D| {
+            let interface = |device: D| {
                 // The rest of the limit is for the cache, the queues and windows.
                 let allowed = (self.options().memlock)().map_or(usize::MAX, |limit| limit / 4);
                 let name = device.port().name.clone();
-                let station = Station::new(device, allowed.min(BUFFER_BUDGET) / count);
-                station.map(Arc::new).map_err(Error::on(&name, "set up buffers"))
+                let interface = Interface::new(device, allowed.min(BUFFER_BUDGET) / count);
+                interface.map(Arc::new).map_err(Error::on(&name, "set up buffers"))
             };
-            devices.into_iter().take(count).map(station).collect()
+            devices.into_iter().take(count).map(interface).collect()
         };
-        self.0.stations.get_or_init(open).as_deref().map_err(Error::clone)
+        self.0.interfaces.get_or_init(open).as_deref().map_err(Error::clone)
     }
 
     /// Opens the devices. There are none on a machine that has no active port.
     pub fn ports(&self) -> Result<Vec<Port>, Error> {
-        Ok(self.stations()?.iter().map(|station| station.device.port().clone()).collect())
+        Ok(self.interfaces()?.iter().map(|interface| interface.device.port().clone()).collect())
     }
 
     pub fn offer(&self) -> Result<Vec<u8>, Error> {
@@ -198,21 +198,26 @@ impl<D: Device> Connector<D> {
     }
 
     fn prepare(&self, routes: &[Route], peer_ports: Vec<Port>) -> Result<Pending<D>, Error> {
-        let stations = self.stations()?;
+        let interfaces = self.interfaces()?;
         if !(1..=MAX_RAILS).contains(&routes.len()) || peer_ports.len() > MAX_RAILS {
             return Err(Error::Garbled);
         }
-        let strand = |&route: &Route| {
-            let station = stations.get(route[0].port).ok_or(Error::Garbled)?;
-            let queue = station.device.create_queue();
+        let qp = |&route: &Route| {
+            let interface = interfaces.get(route[0].port).ok_or(Error::Garbled)?;
+            let queue = interface.device.create_queue();
             let queue =
-                queue.map_err(Error::on(&station.device.port().name, "make a queue pair"))?;
-            let _reservation = Reservation::new(station, queue.number());
+                queue.map_err(Error::on(&interface.device.port().name, "make a queue pair"))?;
+            let _reservation = Reservation::new(interface, queue.number());
             // Random, so that stray packets of an earlier pair with this number are dropped.
-            Ok(Strand { queue, _reservation, route, first_packet: random() as u32 & 0xff_ffff })
+            Ok(PendingQueuePair {
+                queue,
+                _reservation,
+                route,
+                first_packet: random() as u32 & 0xff_ffff,
+            })
         };
-        let strands = routes.iter().map(strand).collect::<Result<_, _>>()?;
-        Ok(Pending { strands, stations: stations.to_vec(), peer_ports })
+        let qps = routes.iter().map(qp).collect::<Result<_, _>>()?;
+        Ok(Pending { qps, interfaces: interfaces.to_vec(), peer_ports })
     }
 }
 
@@ -227,25 +232,25 @@ impl<D: Device> Pending<D> {
 
     fn terms(&self) -> Terms {
         Terms {
-            queues: self.strands.iter().map(|it| (it.queue.number(), it.first_packet)).collect(),
-            gates: self.stations[self.strands[0].route[0].port].gates.target(),
+            queues: self.qps.iter().map(|it| (it.queue.number(), it.first_packet)).collect(),
+            credits: self.interfaces[self.qps[0].route[0].port].credits.remote_address(),
         }
     }
 
     fn connect(mut self, theirs: &Terms) -> Result<Connection<D>, Error> {
-        if theirs.queues.len() != self.strands.len() {
+        if theirs.queues.len() != self.qps.len() {
             return Err(Error::Garbled);
         }
-        for (strand, &(queue, first_packet)) in self.strands.iter_mut().zip(&theirs.queues) {
-            let [End { port, gid }, peer] = strand.route;
-            let port = self.stations[port].device.port();
+        for (qp, &(queue, first_packet)) in self.qps.iter_mut().zip(&theirs.queues) {
+            let [End { port, gid }, peer] = qp.route;
+            let port = self.interfaces[port].device.port();
             let peer_port = self.peer_ports.get(peer.port).ok_or(Error::Garbled)?;
             let ends = [(port, gid), (peer_port, peer.gid)];
-            let path = Path::between(ends, queue, [strand.first_packet, first_packet]);
+            let path = PathRecord::between(ends, queue, [qp.first_packet, first_packet]);
             let path = path.ok_or(Error::Garbled)?;
             tracing::info!(from = port.name, to = peer_port.name, ?path, "connecting a queue pair");
-            strand.queue.connect(&path).map_err(Error::on(&port.name, "connect a queue pair"))?;
+            qp.queue.connect(&path).map_err(Error::on(&port.name, "connect a queue pair"))?;
         }
-        Ok(Connection { ends: self, peer_gates: theirs.gates })
+        Ok(Connection { ends: self, peer_credits: theirs.credits })
     }
 }

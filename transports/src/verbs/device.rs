@@ -10,7 +10,7 @@ use std::os::fd::RawFd;
 
 use rdma_mummy_sys::{ibv_wc, ibv_wc_status};
 
-use super::route::{Path, Port};
+use super::route::{PathRecord, Port};
 
 /// How deep a device's queues are.
 #[derive(Clone, Copy, Debug)]
@@ -62,12 +62,12 @@ impl Local {
 
 /// Memory of a peer.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Target {
+pub struct RemoteAddress {
     pub address: u64,
     pub key: u32,
 }
 
-impl Target {
+impl RemoteAddress {
     #[inline]
     pub fn at(self, offset: usize) -> Self {
         Self { address: self.address.wrapping_add(offset as u64), ..self }
@@ -92,7 +92,7 @@ impl RemoteOp {
 #[derive(Clone, Copy, Debug)]
 pub enum Verb {
     Send,
-    Remote(RemoteOp, Target),
+    Remote(RemoteOp, RemoteAddress),
 }
 
 /// One work request.
@@ -176,7 +176,7 @@ pub trait Queue: Send {
     fn max_inline(&self) -> usize;
 
     /// Makes it ready to receive and to send.
-    fn connect(&mut self, path: &Path) -> io::Result<()>;
+    fn connect(&mut self, path: &PathRecord) -> io::Result<()>;
 
     /// Whether the bytes of each of the peer's writes become visible from first to last.
     fn writes_in_order(&self) -> bool;
@@ -229,7 +229,10 @@ pub trait Device: Send + Sync + 'static {
 
     fn descriptors(&self) -> impl Iterator<Item = RawFd>;
 
-    /// Never blocks. After `None`, the descriptors are not readable until something new happens.
+    /// Takes the notifications of completions off their descriptor.
+    fn clear_notifications(&self);
+
+    /// Never blocks. After `None`, no descriptor is readable for an event until there is a new one.
     fn next_event(&self) -> Option<Event>;
 
     /// The status of a completion, in words.

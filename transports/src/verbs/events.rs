@@ -1,33 +1,37 @@
 //! Sleeping on the completion channels, and what becomes of failures.
 
 use std::io;
-use std::os::fd::RawFd;
 use std::time::Instant;
 
 use ferrule_base::host_name;
 
 use super::Verbs;
 use super::device::{Device, Event, Queue};
-use crate::Sink;
+use crate::{Armed, Sink};
 
 /// Polls between two looks at what no completion announces. A look is a system call.
-pub const PATROL_PERIOD: u32 = 1 << 14;
+pub const EVENT_PERIOD: u32 = 1 << 14;
 
 impl<D: Device> Verbs<D> {
     /// Prepares to sleep: what one more poll does not find makes a descriptor readable.
-    pub fn arm(&mut self) -> impl Iterator<Item = RawFd> {
-        self.close_gates();
+    /// False if there is work already.
+    pub fn arm(&mut self, armed: &mut Armed) -> bool {
         for rail in &mut self.rails {
-            if let Err(error) = rail.station.device.arm() {
+            if let Err(error) = rail.interface.device.arm() {
                 rail.fail_all(format_args!("cannot ask for a wake-up: {error}"));
             }
+            armed.descriptors.extend(rail.interface.device.descriptors());
+            armed.wake_by(rail.give_up_at);
         }
         self.reap_all();
-        self.rails.iter().flat_map(|rail| rail.station.device.descriptors())
+        self.pause_rings(armed);
+        self.rails.iter().all(|rail| rail.faults.is_empty())
     }
 
     pub fn disarm(&mut self) {
-        self.patrol();
+        // A poll leaves these alone, since another thread may be about to wake by them.
+        self.rails.iter().for_each(|rail| rail.interface.device.clear_notifications());
+        self.handle_events();
     }
 
     /// A poll skips send queues that owe no completion, but any work may fail.
@@ -36,13 +40,13 @@ impl<D: Device> Verbs<D> {
     }
 
     #[cold]
-    pub(super) fn patrol(&mut self) {
+    pub(super) fn handle_events(&mut self) {
         self.reap_all();
         self.cache.release_stale();
         let longest_outage = self.connector.options().longest_outage;
         for rail in &mut self.rails {
-            while let Some(event) = rail.station.device.next_event() {
-                tracing::info!(port = rail.station.device.port().name, ?event);
+            while let Some(event) = rail.interface.device.next_event() {
+                tracing::info!(port = rail.interface.device.port().name, ?event);
                 match event {
                     Event::PortUp => (rail.port_is_down, rail.give_up_at) = (false, None),
                     Event::PortDown => {
@@ -50,8 +54,8 @@ impl<D: Device> Verbs<D> {
                         rail.give_up_at = longest_outage.map(|outage| Instant::now() + outage);
                         // If it comes back before the retries run out, no harm is done. If not,
                         // even a process that only receives finds out.
-                        for (id, lane) in rail.owners.all() {
-                            self.links[id].lanes[usize::from(lane)].probe(rail);
+                        for (id, qp) in rail.owners.all() {
+                            self.links[id].qps[usize::from(qp)].probe(rail);
                         }
                     }
                     Event::QueueFailed(queue, cause) => {
@@ -67,9 +71,9 @@ impl<D: Device> Verbs<D> {
                 rail.fail_all("it has not come back, and the time for retries is over");
             }
         }
-        // A sleeper polls only a few times a second, and must not miss a deadline.
+        // The one poll that a sleeper makes at the deadline has to come here.
         let has_deadline = self.rails.iter().any(|rail| rail.give_up_at.is_some());
-        self.polls_to_patrol = if has_deadline { 1 } else { PATROL_PERIOD };
+        self.polls_to_events = if has_deadline { 1 } else { EVENT_PERIOD };
     }
 
     /// Reports each link once. Whether there was any to report.
@@ -78,9 +82,9 @@ impl<D: Device> Verbs<D> {
         let mut faults = std::mem::take(&mut self.rails[index].faults);
         faults.retain(|&(id, _)| !std::mem::replace(&mut self.links[id].failed, true));
         for (id, cause) in &faults {
-            self.links[*id].lanes.iter_mut().for_each(|lane| lane.queue.halt());
+            self.links[*id].qps.iter_mut().for_each(|qp| qp.queue.halt());
             let rail = &self.rails[index];
-            let (port, host) = (&rail.station.device.port().name, host_name());
+            let (port, host) = (&rail.interface.device.port().name, host_name());
             let state = if rail.port_is_down { ", which is down" } else { "" };
             let message = format!("RDMA failed on {port} of {host}{state}: {cause}");
             sink.failed(*id, io::Error::other(message));

@@ -1,16 +1,21 @@
-//! Which peers get a ring, and when their gates open and close.
+//! Which peers get a ring, and when they have credit for it.
 //!
-//! A write wakes nobody, so we close every gate before we sleep. The writer reads its gate for
-//! each packet, so this takes effect even while it computes outside MPI. A write that crosses the
-//! closing is found by the engine's next look, which comes after a millisecond.
+//! A write wakes nobody, so we withdraw all credit before we sleep. The writer reads its credit for
+//! each packet, so this takes effect even while it computes outside MPI, and it goes back to sends.
+//!
+//! A write that was posted before that may still be in flight. So we also send `Pause`, which the
+//! writer answers with `Paused`, behind all its writes. Invariant: until that answer has come, a
+//! sleeper has a deadline.
 
-use super::device::{Device, Queue, RemoteOp, Target, Verb};
-use super::lane::NO_PIECE;
+use std::time::{Duration, Instant};
+
+use super::device::{Device, Queue, RemoteAddress, RemoteOp, Verb};
+use super::interface::CREDITS;
 use super::packet::Signal;
-use super::ring::{CLOSED, Reader, Writer};
-use super::station::GATES;
+use super::queue_pair::NO_FRAGMENT;
+use super::ring::{NO_CREDIT, Reader, Writer};
 use super::{Link, Verbs};
-use crate::LinkId;
+use crate::{Armed, LinkId};
 
 /// A peer is busy after this many small packets by the queue, with no sleep of ours between.
 const BUSY: u8 = 16;
@@ -18,33 +23,50 @@ const BUSY: u8 = 16;
 /// Idle rings are taken back each time that this many busy peers have gone without.
 const REFUSALS_PER_SWEEP: u32 = 256;
 
-/// A ring of ours, and its peer's gate.
+/// While a stopped or busy peer owes an answer, a sleeper looks at its ring at least this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+/// A ring of ours, and its peer's credit.
 pub struct Grant<D: Device> {
     pub link: LinkId,
     pub reader: Reader<D>,
-    gate: Target,
-    /// What we last wrote to the gate.
-    gate_value: u8,
+    credit: RemoteAddress,
+    /// What we last wrote to the credit.
+    credit_value: u8,
     state: State,
+    /// When the ring was last open.
+    closed_at: Instant,
     read_at_sweep: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Open,
-    Closed,
+    /// The credit is to be withdrawn, and there has been no room yet to say so.
+    Closing,
+    /// We wait for `Paused`.
+    Pausing,
+    /// No write is in flight, and none will come.
+    Paused,
+    /// We wait for `Revoked`.
     Revoking,
 }
 
 impl<D: Device> Grant<D> {
-    #[inline]
-    fn wanted_gate(&self) -> u8 {
-        if self.state == State::Open { self.reader.open_gate() } else { CLOSED }
+    fn close(&mut self) {
+        if self.state == State::Open {
+            (self.state, self.closed_at) = (State::Closing, Instant::now());
+        }
     }
 
     #[inline]
-    pub fn gate_is_stale(&self) -> bool {
-        self.gate_value != self.wanted_gate()
+    fn wanted_credit(&self) -> u8 {
+        if self.state == State::Open { self.reader.open_credit() } else { NO_CREDIT }
+    }
+
+    #[inline]
+    pub fn credit_is_stale(&self) -> bool {
+        self.credit_value != self.wanted_credit()
     }
 }
 
@@ -72,14 +94,16 @@ impl<D: Device> Verbs<D> {
 
     /// Gives a busy peer a ring, or opens the one that it has.
     #[inline(never)]
-    pub(super) fn invite(&mut self, id: LinkId, gate: u16) {
+    pub(super) fn offer_ring(&mut self, id: LinkId, credit_index: u16) {
         match self.grant_of(id) {
-            Some(index) if self.grants[index].state == State::Closed => {
+            Some(index) if matches!(self.grants[index].state, State::Closing | State::Paused) => {
                 self.grants[index].state = State::Open;
             }
             Some(_) => {}
-            None if usize::from(gate) >= GATES => {}
-            None if self.grants.len() < self.connector.options().rings => self.grant(id, gate),
+            None if usize::from(credit_index) >= CREDITS => {}
+            None if self.grants.len() < self.connector.options().rings => {
+                self.grant(id, credit_index)
+            }
             None => {
                 self.refusals = (self.refusals + 1) % REFUSALS_PER_SWEEP;
                 if self.refusals == 0 {
@@ -90,14 +114,22 @@ impl<D: Device> Verbs<D> {
     }
 
     /// Without memory or room for it, the peer goes on by the queue and we try again later.
-    fn grant(&mut self, id: LinkId, gate: u16) {
-        let Link { lanes, peer_gates, .. } = &self.links[id];
-        let (in_order, gate) = (lanes[0].queue.writes_in_order(), peer_gates.at(gate.into()));
-        if let Ok(reader) = Reader::new(&self.rails[lanes[0].rail].station.device, in_order)
-            && self.signal(id, Signal::Grant { ring: reader.target(), in_order })
+    fn grant(&mut self, id: LinkId, credit_index: u16) {
+        let Link { qps, peer_credits, .. } = &self.links[id];
+        let (in_order, credit) =
+            (qps[0].queue.writes_in_order(), peer_credits.at(credit_index.into()));
+        if let Ok(reader) = Reader::new(&self.rails[qps[0].rail].interface.device, in_order)
+            && self.signal(id, Signal::Grant { ring: reader.remote_address(), in_order })
         {
-            let (gate_value, state, read_at_sweep) = (CLOSED, State::Open, u32::MAX);
-            self.grants.push(Grant { link: id, reader, gate, gate_value, state, read_at_sweep });
+            self.grants.push(Grant {
+                link: id,
+                reader,
+                credit,
+                credit_value: NO_CREDIT,
+                state: State::Open,
+                closed_at: Instant::now(),
+                read_at_sweep: u32::MAX,
+            });
         }
     }
 
@@ -106,60 +138,76 @@ impl<D: Device> Verbs<D> {
             let grant = &mut self.grants[index];
             let read = grant.reader.read;
             if std::mem::replace(&mut grant.read_at_sweep, read) == read
-                && grant.state != State::Revoking
+                && !matches!(grant.state, State::Pausing | State::Revoking)
             {
-                grant.state = State::Closed;
-                // The gate must not be left open for the link's next ring.
-                if self.update_gate(index) && self.signal(self.grants[index].link, Signal::Revoke) {
-                    self.grants[index].state = State::Revoking;
-                }
+                grant.close();
+                self.ask(index, Signal::Revoke, State::Revoking);
             }
         }
     }
 
-    pub(super) fn close_gates(&mut self) {
+    /// Withdraws the credit and then sends `signal`, if there is room for both.
+    fn ask(&mut self, index: usize, signal: Signal, next: State) {
+        if self.update_credit(index) && self.signal(self.grants[index].link, signal) {
+            self.grants[index].state = next;
+        }
+    }
+
+    /// Prepares to sleep.
+    pub(super) fn pause_rings(&mut self, armed: &mut Armed) {
         self.sleeps = self.sleeps.wrapping_add(1);
         for index in 0..self.grants.len() {
-            if self.grants[index].state == State::Open {
-                self.grants[index].state = State::Closed;
-                self.update_gate(index);
+            self.grants[index].close();
+            if self.grants[index].state == State::Closing {
+                self.ask(index, Signal::Pause, State::Pausing);
+            }
+            if self.grants[index].state != State::Paused {
+                armed.back_off(self.grants[index].closed_at, LONGEST_SLEEP);
             }
         }
     }
 
     /// Whether it is up to date now. If not, each poll tries again.
     #[inline(never)]
-    pub(super) fn update_gate(&mut self, index: usize) -> bool {
+    pub(super) fn update_credit(&mut self, index: usize) -> bool {
         let grant = &mut self.grants[index];
-        let lane = &mut self.links[grant.link].lanes[0];
-        let rail = &mut self.rails[lane.rail];
-        if grant.gate_is_stale() && lane.can_copy(rail, 1) {
-            grant.gate_value = grant.wanted_gate();
-            let verb = Verb::Remote(RemoteOp::Write, grant.gate);
-            lane.post_copy((rail, &mut self.scratch), verb, 1, NO_PIECE, |byte| {
-                byte[0] = grant.gate_value
+        let qp = &mut self.links[grant.link].qps[0];
+        let rail = &mut self.rails[qp.rail];
+        if grant.credit_is_stale() && qp.can_copy(rail, 1) {
+            grant.credit_value = grant.wanted_credit();
+            let verb = Verb::Remote(RemoteOp::Write, grant.credit);
+            qp.post_copy((rail, &mut self.scratch), verb, 1, NO_FRAGMENT, |byte| {
+                byte[0] = grant.credit_value
             });
         }
-        !grant.gate_is_stale()
+        !grant.credit_is_stale()
     }
 
     #[cold]
-    pub(super) fn hear(&mut self, id: LinkId, signal: Signal) {
+    pub(super) fn on_signal(&mut self, id: LinkId, signal: Signal) {
         match signal {
             Signal::Grant { ring, in_order } => {
                 self.links[id].writer = Some(Writer::new(ring, in_order))
             }
+            // The write that withdrew our credit has landed before this send.
+            Signal::Pause => self.answers.push((id, Signal::Paused)),
+            Signal::Paused => {
+                let is_asking = |it: &&mut Grant<D>| it.link == id && it.state == State::Pausing;
+                self.grants.iter_mut().filter(is_asking).for_each(|it| it.state = State::Paused);
+            }
             Signal::Revoke => {
                 self.links[id].writer = None;
-                self.unconfirmed.push(id);
+                self.answers.push((id, Signal::Revoked));
             }
             Signal::Revoked => self.grants.retain(|grant| grant.link != id),
         }
+        self.send_answers();
     }
 
-    pub(super) fn confirm_revocations(&mut self) {
-        let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
-        unconfirmed.retain(|&id| !self.signal(id, Signal::Revoked));
-        self.unconfirmed = unconfirmed;
+    #[cold]
+    pub(super) fn send_answers(&mut self) {
+        let mut answers = std::mem::take(&mut self.answers);
+        answers.retain(|&(id, answer)| !self.signal(id, answer));
+        self.answers = answers;
     }
 }

@@ -1,7 +1,7 @@
 //! InfiniBand and RoCE, by reliable connections.
 //!
-//! A *rail* is one of our ports, and a *lane* is a link's queue pair on one rail. Frames take a
-//! link's first lane; reads and writes are spread over all of them. Buffers belong to the rail,
+//! A *rail* is one of our ports, and a link has a queue pair on each rail that reaches its peer.
+//! Frames take the first of them; reads and writes are spread over all. Buffers belong to the rail,
 //! so a further peer costs only its queue pairs and a few counters.
 //!
 //! Nothing here knows `libibverbs`, except `adapter`, which is behind the seam in [`device`].
@@ -13,10 +13,11 @@ pub mod device;
 mod error;
 mod events;
 mod grants;
-mod lane;
+mod interface;
 pub mod memlock;
 mod packet;
 mod pinned;
+mod queue_pair;
 mod rail;
 mod receive;
 mod remote;
@@ -24,7 +25,8 @@ mod ring;
 pub mod route;
 mod seam;
 mod send;
-mod station;
+#[cfg(test)]
+pub mod tests;
 mod transfer;
 
 use std::collections::VecDeque;
@@ -36,13 +38,14 @@ use self::cache::Cache;
 pub(crate) use self::cache::Lease;
 pub use self::connect::{Connection, Connector, Options, Pending};
 pub use self::device::RemoteOp;
-use self::device::{Device, Queue, Target};
+use self::device::{Device, Queue, RemoteAddress};
 pub use self::error::Error;
 use self::grants::{Grant, Streak};
-use self::lane::{Lane, Scratch};
+pub use self::interface::MAX_PAYLOAD;
+use self::packet::Signal;
+use self::queue_pair::{QueuePair, Scratch};
 use self::rail::Rail;
 pub use self::remote::{Exposure, PortSet, Published, Remote};
-pub use self::station::MAX_PAYLOAD;
 use self::transfer::Transfers;
 use crate::link_map::LinkMap;
 use crate::{LinkId, Traffic};
@@ -56,14 +59,14 @@ pub fn can_watch_memory() -> io::Result<()> {
 }
 
 struct Link<D: Device> {
-    lanes: Box<[Lane<D>]>,
+    qps: Box<[QueuePair<D>]>,
     /// The sequence numbers of the next packet out and in.
     sent: u16,
     received: u16,
     writer: Option<ring::Writer>,
     streak: Streak,
-    peer_gates: Target,
-    /// Those with pieces left to post, oldest first.
+    peer_credits: RemoteAddress,
+    /// Those with fragments left to post, oldest first.
     transfers: VecDeque<usize>,
     failed: bool,
 }
@@ -82,13 +85,13 @@ pub struct Verbs<D: Device = Adapter> {
     /// Empty until the first link is attached.
     rails: Vec<Rail<D>>,
     grants: Vec<Grant<D>>,
-    /// Links whose peer has revoked its ring and waits for our word.
-    unconfirmed: Vec<LinkId>,
+    /// Answers about rings for which there has been no room yet.
+    answers: Vec<(LinkId, Signal)>,
     transfers: Transfers,
     cache: Cache<D>,
     connector: Connector<D>,
     scratch: Scratch,
-    polls_to_patrol: u32,
+    polls_to_events: u32,
     sleeps: u32,
     /// Busy peers that found no ring free.
     refusals: u32,
@@ -101,12 +104,12 @@ impl<D: Device> Verbs<D> {
             links: LinkMap::new(),
             rails: Vec::new(),
             grants: Vec::new(),
-            unconfirmed: Vec::new(),
+            answers: Vec::new(),
             transfers: Transfers::default(),
             cache: Cache::new(*connector.options()),
             connector,
             scratch: Scratch::default(),
-            polls_to_patrol: events::PATROL_PERIOD,
+            polls_to_events: events::EVENT_PERIOD,
             sleeps: 0,
             refusals: 0,
             counts: Counts::default(),
@@ -125,24 +128,25 @@ impl<D: Device> Verbs<D> {
 
     /// The connection must come from this transport's connector, or a clone of it.
     pub fn attach(&mut self, id: LinkId, connection: Connection<D>) {
-        let Connection { ends: Pending { strands, stations, peer_ports }, peer_gates } = connection;
+        let Connection { ends: Pending { qps, interfaces, peer_ports }, peer_credits } = connection;
         if self.rails.is_empty() {
-            self.rails = stations.into_iter().map(Rail::new).collect();
+            self.rails = interfaces.into_iter().map(Rail::new).collect();
         }
-        let lanes = strands.into_iter().zip(0..).map(|(strand, index)| {
-            let ports = strand.route.map(|end| end.port);
+        let qps = qps.into_iter().zip(0..).map(|(qp, index)| {
+            let ports = qp.route.map(|end| end.port);
             let rail = &mut self.rails[ports[0]];
-            rail.owners.insert(strand.queue.number(), (id, index));
-            let most = rail.station.device.port().max_message.min(peer_ports[ports[1]].max_message);
-            Lane::new(strand.queue, id, ports, most as usize, rail)
+            rail.owners.insert(qp.queue.number(), (id, index));
+            let most =
+                rail.interface.device.port().max_message.min(peer_ports[ports[1]].max_message);
+            QueuePair::new(qp.queue, id, ports, most as usize, rail)
         });
         let link = Link {
-            lanes: lanes.collect(),
+            qps: qps.collect(),
             sent: 0,
             received: 0,
             writer: None,
             streak: Streak::default(),
-            peer_gates,
+            peer_credits,
             transfers: VecDeque::new(),
             failed: false,
         };
@@ -151,18 +155,18 @@ impl<D: Device> Verbs<D> {
 
     /// From now on, the link's transfers touch no memory.
     pub fn detach(&mut self, id: LinkId) {
-        let lanes = self.links.remove(id).lanes;
-        let home = lanes[0].rail;
-        for lane in lanes {
-            let rail = &mut self.rails[lane.rail];
-            lane.close(rail);
+        let qps = self.links.remove(id).qps;
+        let home = qps[0].rail;
+        for qp in qps {
+            let rail = &mut self.rails[qp.rail];
+            qp.close(rail);
             rail.faults.retain(|&(link, _)| link != id);
         }
-        if let Some(gate) = self.rails[home].station.gate(id) {
-            gate.store(ring::CLOSED, Relaxed);
+        if let Some(credit) = self.rails[home].interface.credit(id) {
+            credit.store(ring::NO_CREDIT, Relaxed);
         }
         self.grants.retain(|grant| grant.link != id);
-        self.unconfirmed.retain(|&link| link != id);
+        self.answers.retain(|&(link, _)| link != id);
         self.transfers.forget(id, &mut self.cache);
         // Before a new queue pair can get one of the old numbers.
         self.reap_all();

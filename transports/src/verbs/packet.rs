@@ -3,7 +3,7 @@
 //! A packet is a [`Prefix`], the frame's header and its payload. In a ring, padding to a whole
 //! word and a trailer follow.
 
-use super::device::Target;
+use super::device::RemoteAddress;
 use crate::Header;
 
 pub const OVERHEAD: usize = Prefix::SIZE + Header::SIZE;
@@ -12,8 +12,8 @@ pub const OVERHEAD: usize = Prefix::SIZE + Header::SIZE;
 pub struct Prefix {
     /// Counts a link's packets, whether they go by the queue or by the ring.
     pub sequence: u16,
-    /// The index of the sender's gate for this link.
-    pub gate: u16,
+    /// The index of the sender's credit for this link.
+    pub credit_index: u16,
     /// The header holds a [`Signal`].
     pub is_signal: bool,
     /// In a ring, the words before the trailer. One byte, so it cannot be seen half written.
@@ -25,17 +25,17 @@ impl Prefix {
 
     #[inline]
     pub fn to_bits(self) -> u64 {
-        let Self { sequence, gate, is_signal, words } = self;
+        let Self { sequence, credit_index, is_signal, words } = self;
         u64::from(sequence)
-            | u64::from(gate) << 16
+            | u64::from(credit_index) << 16
             | u64::from(is_signal) << 32
             | u64::from(words) << 40
     }
 
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
-        let (sequence, gate) = (bits as u16, (bits >> 16) as u16);
-        Self { sequence, gate, is_signal: bits >> 32 & 1 != 0, words: (bits >> 40) as u8 }
+        let (sequence, credit_index) = (bits as u16, (bits >> 16) as u16);
+        Self { sequence, credit_index, is_signal: bits >> 32 & 1 != 0, words: (bits >> 40) as u8 }
     }
 }
 
@@ -64,32 +64,40 @@ pub fn parse(packet: &[u8]) -> Option<(Prefix, Header, &[u8])> {
 /// What the two ends say to each other about a ring.
 #[derive(Clone, Copy, Debug)]
 pub enum Signal {
-    /// You may write here, while the gate allows it.
-    Grant { ring: Target, in_order: bool },
+    /// You may write here, while the credit allows it.
+    Grant { ring: RemoteAddress, in_order: bool },
     /// I want the ring back.
     Revoke,
     /// I have written to it for the last time.
     Revoked,
+    /// I have withdrawn your credit, because I am going to sleep.
+    Pause,
+    /// I have seen that, so no write of mine comes after this.
+    Paused,
 }
 
 impl Signal {
     pub fn to_header(self) -> Header {
         match self {
-            Self::Grant { ring: Target { address, key }, in_order } => {
+            Self::Grant { ring: RemoteAddress { address, key }, in_order } => {
                 Header::new(in_order.into(), [address as u32, (address >> 32) as u32, key], 0)
             }
             Self::Revoke => Header::new(2, [0; 3], 0),
             Self::Revoked => Header::new(3, [0; 3], 0),
+            Self::Pause => Header::new(4, [0; 3], 0),
+            Self::Paused => Header::new(5, [0; 3], 0),
         }
     }
 
     pub fn of(header: Header) -> Option<Self> {
         let [low, high, key] = header.words;
-        let ring = Target { address: u64::from(high) << 32 | u64::from(low), key };
+        let ring = RemoteAddress { address: u64::from(high) << 32 | u64::from(low), key };
         match header.kind() {
             kind @ (0 | 1) => Some(Self::Grant { ring, in_order: kind == 1 }),
             2 => Some(Self::Revoke),
             3 => Some(Self::Revoked),
+            4 => Some(Self::Pause),
+            5 => Some(Self::Paused),
             _ => None,
         }
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use super::device::{Access, Device, Keys, Local, Region, Target};
+use super::device::{Access, Device, Keys, Local, Region, RemoteAddress};
 
 /// Zeroed at first. The device writes to it at any time, so it is only ever seen by pointer.
 pub struct Pinned<D: Device> {
@@ -35,7 +35,7 @@ impl<D: Device> Pinned<D> {
         Local { address: self.at(offset).addr(), len: len as u32, key: self.keys.local }
     }
 
-    pub fn target(&self) -> Target {
-        Target { address: self.at(0).addr() as u64, key: self.keys.remote }
+    pub fn remote_address(&self) -> RemoteAddress {
+        RemoteAddress { address: self.at(0).addr() as u64, key: self.keys.remote }
     }
 }

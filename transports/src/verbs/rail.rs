@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::device::{Completion, Device, Side};
-use super::station::Station;
+use super::interface::Interface;
 use crate::LinkId;
 
 /// Completions taken in one poll, and receive buffers given back in one post.
 pub const BATCH: usize = 16;
 
-/// A link, and the index of one of its lanes.
+/// A link, and the index of one of its queue pairs.
 pub type Owner = (LinkId, u8);
 
 const LEAF: usize = 1 << 12;
@@ -50,7 +50,7 @@ impl Owners {
 }
 
 pub struct Rail<D: Device> {
-    pub station: Arc<Station<D>>,
+    pub interface: Arc<Interface<D>>,
     pub owners: Owners,
     pub free_sends: Vec<u16>,
     /// Receive buffers that we are done with.
@@ -71,20 +71,20 @@ pub struct Rail<D: Device> {
 }
 
 impl<D: Device> Rail<D> {
-    pub fn new(station: Arc<Station<D>>) -> Self {
+    pub fn new(interface: Arc<Interface<D>>) -> Self {
         Self {
             owners: Owners::default(),
-            free_sends: (station.receives..station.receives + station.sends).rev().collect(),
-            spent_receives: Vec::with_capacity(station.receives.into()),
+            free_sends: (interface.receives..interface.receives + interface.sends).rev().collect(),
+            spent_receives: Vec::with_capacity(interface.receives.into()),
             held: VecDeque::new(),
             awaited: 0,
-            most_awaited: station.device.depths().send_completions / 2,
+            most_awaited: interface.device.depths().send_completions / 2,
             port_is_down: false,
             give_up_at: None,
             faults: Vec::new(),
             posts: 0,
             send_completions: 0,
-            station,
+            interface,
         }
     }
 
@@ -94,7 +94,7 @@ impl<D: Device> Rail<D> {
         side: Side,
         room: &'a mut [MaybeUninit<Completion>; BATCH],
     ) -> &'a [Completion] {
-        self.station.device.poll(side, room).unwrap_or_else(|error| {
+        self.interface.device.poll(side, room).unwrap_or_else(|error| {
             self.fail_all(format_args!("cannot poll: {error}"));
             &[]
         })
@@ -111,13 +111,13 @@ impl<D: Device> Rail<D> {
     /// A batch must not be so much of the queue that senders starve while it gathers.
     #[inline]
     pub fn has_batch_to_repost(&self) -> bool {
-        self.spent_receives.len() >= BATCH.min(usize::from(self.station.receives) / 4).max(1)
+        self.spent_receives.len() >= BATCH.min(usize::from(self.interface.receives) / 4).max(1)
     }
 
     #[inline(never)]
     pub fn repost_receives(&mut self) {
         // SAFETY: each came back in a completion, and its frame has been delivered or dropped.
-        if let Err(error) = unsafe { self.station.post_receives(self.spent_receives.drain(..)) } {
+        if let Err(error) = unsafe { self.interface.post_receives(self.spent_receives.drain(..)) } {
             self.fail_all(format_args!("cannot post receives: {error}"));
         }
     }
@@ -136,7 +136,7 @@ impl<D: Device> Rail<D> {
 
     #[cold]
     pub fn fail_with_status(&mut self, link: LinkId, (status, syndrome): (u32, u32)) {
-        let words = self.station.device.describe(status);
+        let words = self.interface.device.describe(status);
         self.fail(link, format_args!("{words} (status {status}, vendor syndrome {syndrome:#x})"));
     }
 }

@@ -4,9 +4,9 @@ use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
 use super::device::{Completion, Device, Side};
+use super::interface::BUFFER;
 use super::packet::{self, Signal};
 use super::rail::BATCH;
-use super::station::BUFFER;
 use super::{Verbs, ring};
 use crate::{Header, LinkId, Sink};
 
@@ -14,15 +14,15 @@ impl<D: Device> Verbs<D> {
     /// Whether anything moved.
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let mut moved = self.tend(sink);
+        let mut moved = self.poll_sends(sink);
         for rail in 0..self.rails.len() {
             moved |= self.poll_queue(rail, sink);
         }
         for index in 0..self.grants.len() {
             let grant = &self.grants[index];
             let is_empty = grant.reader.is_empty();
-            if grant.gate_is_stale() {
-                self.update_gate(index);
+            if grant.credit_is_stale() {
+                self.update_credit(index);
             }
             if !is_empty {
                 moved |= self.poll_ring(index, sink);
@@ -40,8 +40,8 @@ impl<D: Device> Verbs<D> {
         looks: u32,
         take: impl FnOnce(Header, &[u8]) -> Option<T>,
     ) -> Option<T> {
-        let index = self.grant_of(id).filter(|&index| !self.grants[index].gate_is_stale())?;
-        let (mut looks, rail) = (0..looks, &mut self.rails[self.links[id].lanes[0].rail]);
+        let index = self.grant_of(id).filter(|&index| !self.grants[index].credit_is_stale())?;
+        let (mut looks, rail) = (0..looks, &mut self.rails[self.links[id].qps[0].rail]);
         while self.grants[index].reader.is_empty() {
             rail.hold_arrivals();
             looks.next().filter(|_| rail.held.is_empty())?;
@@ -68,10 +68,10 @@ impl<D: Device> Verbs<D> {
 
     /// All but arrivals. It comes first, so that none of it delays a receive that has completed.
     #[inline(always)]
-    fn tend(&mut self, sink: &mut impl Sink) -> bool {
-        self.polls_to_patrol -= 1;
-        if self.polls_to_patrol == 0 {
-            self.patrol();
+    fn poll_sends(&mut self, sink: &mut impl Sink) -> bool {
+        self.polls_to_events -= 1;
+        if self.polls_to_events == 0 {
+            self.handle_events();
         }
         let mut moved = false;
         for index in 0..self.rails.len() {
@@ -86,15 +86,15 @@ impl<D: Device> Verbs<D> {
                 moved |= self.deliver_held(index, sink) | self.report_faults(index, sink);
             }
         }
-        if !self.unconfirmed.is_empty() {
-            self.confirm_revocations();
+        if !self.answers.is_empty() {
+            self.send_answers();
         }
         moved | (self.transfers.need_attention() && self.advance_transfers(sink))
     }
 
     /// Delivers all that a peer sent before it left.
     pub fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {
-        let rail = self.links[id].lanes[0].rail;
+        let rail = self.links[id].qps[0].rail;
         self.rails[rail].hold_arrivals();
         self.deliver_held(rail, sink);
         while self.grant_of(id).is_some_and(|index| self.poll_ring(index, sink)) {}
@@ -125,7 +125,7 @@ impl<D: Device> Verbs<D> {
         let buffer = arrival.id() as u16;
         match (rail.owners.get(arrival.queue()), arrival.failure()) {
             (Some((id, _)), None) => {
-                let (start, len) = (rail.station.buffer(buffer), arrival.received().min(BUFFER));
+                let (start, len) = (rail.interface.buffer(buffer), arrival.received().min(BUFFER));
                 // SAFETY: the device is done with the buffer until we post it again, below.
                 let packet = unsafe { std::slice::from_raw_parts(start, len) };
                 if self.accept(id, packet, sink).is_none() {
@@ -133,7 +133,7 @@ impl<D: Device> Verbs<D> {
                 }
             }
             (Some((id, _)), Some(failure)) => rail.fail_with_status(id, failure),
-            (None, _) if rail.station.is_unattached(arrival.queue()) => {
+            (None, _) if rail.interface.is_unattached(arrival.queue()) => {
                 return rail.held.push_back(*arrival);
             }
             (None, _) => {}
@@ -153,10 +153,10 @@ impl<D: Device> Verbs<D> {
         let link = &mut self.links[id];
         link.received = link.received.wrapping_add(1);
         if prefix.is_signal {
-            return Signal::of(header).map(|signal| self.hear(id, signal));
+            return Signal::of(header).map(|signal| self.on_signal(id, signal));
         }
         if payload.len() <= ring::MAX_PAYLOAD && link.streak.extend(self.sleeps) {
-            self.invite(id, prefix.gate);
+            self.offer_ring(id, prefix.credit_index);
         }
         self.counts.frames.received += payload.len() as u64;
         // The rest of the batch has left the completion queue, so there is no stopping early.
@@ -171,7 +171,7 @@ impl<D: Device> Verbs<D> {
         let (id, reader) = (grant.link, &mut grant.reader);
         let link = &mut self.links[id];
         let first = link.received;
-        // The gate stays put meanwhile, so this ends within one turn of the ring.
+        // The credit stays put meanwhile, so this ends within one turn of the ring.
         while let Some(packet) = reader.peek()
             && let Some((prefix, header, payload)) = packet::parse(packet)
             && prefix.sequence == link.received

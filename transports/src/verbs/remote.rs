@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::adapter::Adapter;
 use super::cache::Lease;
-use super::device::{Access, Device, Region, Target};
+use super::device::{Access, Device, Region, RemoteAddress};
 use super::{Error, MAX_RAILS, Verbs};
 use crate::LinkId;
 
@@ -45,8 +45,8 @@ impl Remote {
         self.atomics
     }
 
-    pub(super) fn on(&self, peer_rail: usize) -> Target {
-        Target { address: self.address, key: self.keys[peer_rail] }
+    pub(super) fn on(&self, peer_rail: usize) -> RemoteAddress {
+        RemoteAddress { address: self.address, key: self.keys[peer_rail] }
     }
 }
 
@@ -129,8 +129,8 @@ impl<D: Device> Verbs<D> {
         least: Access,
     ) -> Option<Lease> {
         let mut devices = [None; MAX_RAILS];
-        for lane in &self.links[id].lanes {
-            devices[lane.rail] = Some(&self.rails[lane.rail].station.device);
+        for qp in &self.links[id].qps {
+            devices[qp.rail] = Some(&self.rails[qp.rail].interface.device);
         }
         self.cache.lease(devices, memory, least)
     }
@@ -141,28 +141,28 @@ impl<D: Device> Verbs<D> {
     ///
     /// While the result lives, the memory must stay mapped and may change at any time.
     pub unsafe fn publish(&mut self, memory: Range<usize>) -> Result<Option<Published<D>>, Error> {
-        let stations = self.connector.stations()?;
-        let Some(first) = stations.get(ATOMIC_RAIL) else { return Ok(None) };
+        let interfaces = self.connector.interfaces()?;
+        let Some(first) = interfaces.get(ATOMIC_RAIL) else { return Ok(None) };
         let (mut regions, mut keys) = (Vec::new(), [0; MAX_RAILS]);
         // Verbs refuses to register nothing.
-        for (station, key) in stations.iter().zip(&mut keys).filter(|_| !memory.is_empty()) {
+        for (interface, key) in interfaces.iter().zip(&mut keys).filter(|_| !memory.is_empty()) {
             // SAFETY: the caller's promise.
-            let register = || unsafe { station.device.register(memory.clone(), Access::Shared) };
+            let register = || unsafe { interface.device.register(memory.clone(), Access::Shared) };
             let region = self.cache.retry_when_empty(register);
             let region =
-                region.map_err(Error::on(&station.device.port().name, "register memory"))?;
+                region.map_err(Error::on(&interface.device.port().name, "register memory"))?;
             *key = region.keys().remote;
             regions.push(region);
         }
         let remote =
             Remote { address: memory.start as u64, keys, atomics: first.device.port().atomics };
-        let names = Vec::from_iter(stations.iter().map(|it| it.device.port().name.as_str()));
+        let names = Vec::from_iter(interfaces.iter().map(|it| it.device.port().name.as_str()));
         Ok(Some(Published { _regions: regions, remote, ports: PortSet::of(&names) }))
     }
 
-    /// Whether a link has the lane that atomics on its peer's memory need.
+    /// Whether a link has the queue pair that atomics on its peer's memory need.
     pub fn can_do_atomics(&self, id: LinkId) -> bool {
-        let lane = self.links[id].lanes.iter().find(|lane| lane.peer_rail == ATOMIC_RAIL);
-        lane.is_some_and(|lane| self.rails[lane.rail].station.device.port().atomics)
+        let qp = self.links[id].qps.iter().find(|qp| qp.peer_rail == ATOMIC_RAIL);
+        qp.is_some_and(|qp| self.rails[qp.rail].interface.device.port().atomics)
     }
 }

@@ -4,15 +4,15 @@
 //! land, and the reader zeroes it again before the writer may reuse it. A packet is whole once its
 //! trailer is right: a flag in the last byte where the device writes in order, and else a checksum.
 //!
-//! The reader steers the writer by a *gate*, one byte in the writer's memory that it sets by RDMA
-//! write. An open gate tells how far the ring has been read. A closed one, or a full ring, sends
-//! the writer back to the queue, so the writer never waits for the ring.
+//! The reader returns *credit* by an RDMA write to one byte in the writer's memory, which tells how
+//! far the ring has been read. Without credit the writer goes back to the queue, so it never waits
+//! for the ring.
 
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::device::{Access, Device, Target};
+use super::device::{Access, Device, RemoteAddress};
 use super::packet::{OVERHEAD, Prefix};
 use super::pinned::Pinned;
 
@@ -24,10 +24,10 @@ const SLOT: usize = SLOT_WORDS * WORD;
 /// The whole packet stays within the 220 bytes that we ask a device to take inline.
 pub const MAX_PAYLOAD: usize = 184;
 
-/// A gate moves in steps of this many slots.
+/// A credit moves in steps of this many slots.
 const STEP: u32 = SLOTS / 2;
 const OPEN: u8 = 0x80;
-pub const CLOSED: u8 = 0;
+pub const NO_CREDIT: u8 = 0;
 
 #[inline(always)]
 fn trailer(in_order: bool, words: impl Iterator<Item = u64>) -> u64 {
@@ -48,13 +48,13 @@ fn offset_of(count: u32) -> usize {
 
 #[derive(Clone, Copy)]
 pub struct Writer {
-    ring: Target,
+    ring: RemoteAddress,
     in_order: bool,
     written: u32,
 }
 
 impl Writer {
-    pub fn new(ring: Target, in_order: bool) -> Self {
+    pub fn new(ring: RemoteAddress, in_order: bool) -> Self {
         Self { ring, in_order, written: 0 }
     }
 
@@ -66,13 +66,13 @@ impl Writer {
     }
 
     #[inline]
-    pub fn has_room(&self, gate: u8) -> bool {
-        let steps_ahead = ((self.written / STEP) as u8).wrapping_sub(gate) & !OPEN;
-        gate != CLOSED && u32::from(steps_ahead) < SLOTS / STEP
+    pub fn has_room(&self, credit: u8) -> bool {
+        let steps_ahead = ((self.written / STEP) as u8).wrapping_sub(credit) & !OPEN;
+        credit != NO_CREDIT && u32::from(steps_ahead) < SLOTS / STEP
     }
 
     #[inline]
-    pub fn claim_slot(&mut self) -> Target {
+    pub fn claim_slot(&mut self) -> RemoteAddress {
         let slot = self.ring.at(offset_of(self.written));
         self.written = self.written.wrapping_add(1);
         slot
@@ -102,12 +102,12 @@ impl<D: Device> Reader<D> {
         Ok(Self { memory, in_order, read: 0 })
     }
 
-    pub fn target(&self) -> Target {
-        self.memory.target()
+    pub fn remote_address(&self) -> RemoteAddress {
+        self.memory.remote_address()
     }
 
     #[inline]
-    pub fn open_gate(&self) -> u8 {
+    pub fn open_credit(&self) -> u8 {
         (self.read / STEP) as u8 | OPEN
     }
 
@@ -131,7 +131,7 @@ impl<D: Device> Reader<D> {
         let words = usize::from(Prefix::from_bits(load(&slot[0])).words);
         let found = load(slot.get(words).filter(|_| words != 0)?);
         (found == trailer(self.in_order, slot[..words].iter().map(load))).then(|| {
-            // SAFETY: these words have landed, and the gate keeps the writer off them until `pop`.
+            // SAFETY: these words have landed, and the credit keeps the writer off them until `pop`.
             unsafe { std::slice::from_raw_parts(slot.as_ptr().cast(), words * WORD) }
         })
     }

@@ -114,7 +114,7 @@ pub type Route = [End; 2];
 
 /// What a queue pair is connected with.
 #[derive(Clone, Copy, Debug)]
-pub struct Path {
+pub struct PathRecord {
     pub queue: u32,
     /// The first packet's sequence number, outward and inward.
     pub first_sent: u32,
@@ -126,7 +126,7 @@ pub struct Path {
     pub max_reads: u8,
 }
 
-impl Path {
+impl PathRecord {
     /// `None` if an index is out of range.
     pub(super) fn between(
         [(ours, our_gid), (theirs, their_gid)]: [(&Port, usize); 2],
@@ -288,7 +288,7 @@ mod tests {
     fn a_path_takes_the_smaller_mtu_and_only_the_lid_within_a_subnet() {
         let (ours, theirs) =
             (infiniband(1, "fe80::1"), Port { mtu: 2048, ..infiniband(7, "fe80::2") });
-        let path = Path::between([(&ours, 0), (&theirs, 0)], 0, [0, 0]).unwrap();
+        let path = PathRecord::between([(&ours, 0), (&theirs, 0)], 0, [0, 0]).unwrap();
         assert_eq!((path.mtu, path.lid, path.global), (2048, 7, None));
     }
 }

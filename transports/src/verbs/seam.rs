@@ -80,6 +80,7 @@ where
         socket: SocketKind::Network,
         needs_ready: true,
         falls_back: true,
+        is_for_tests: false,
     };
 
     fn new(connector: &Connector<D>, _: &Options) -> io::Result<Self> {
@@ -161,11 +162,7 @@ where
     }
 
     fn arm(&mut self, armed: &mut Armed) -> bool {
-        if self.is_active() {
-            armed.descriptors.extend(self.arm());
-            self.rails.iter().for_each(|rail| armed.wake_by(rail.give_up_at));
-        }
-        true
+        !self.is_active() || self.arm(armed)
     }
 
     fn disarm(&mut self) {

@@ -1,12 +1,12 @@
 //! Reads, writes and atomics on a peer's memory.
 //!
-//! A *transfer* is cut into *pieces*, each one work request on the link's least loaded lane. If
-//! the local memory can be registered, the device uses it directly. If it is short, scattered or
-//! beyond the limit for pinning, the pieces pass through send buffers, so a transfer never fails
-//! for want of memory.
+//! A *transfer* is cut into *fragments*, each one work request on the link's least loaded queue
+//! pair. If the local memory can be registered, the device uses it directly. If it is short,
+//! scattered or beyond the limit for pinning, the fragments pass through send buffers, so a
+//! transfer never fails for want of memory.
 //!
 //! A write or an atomic is complete once it is acknowledged. Only a flush, which is a transfer of
-//! one piece for each lane that was written, proves that it is in the peer's memory.
+//! one fragment for each queue pair that was written, proves that it is in the peer's memory.
 
 use std::ops::Range;
 
@@ -16,16 +16,16 @@ use slab::Slab;
 use super::Verbs;
 use super::cache::{Cache, Lease};
 use super::device::{Access, Device, Local, RemoteOp, Verb};
-use super::lane::Lane;
+use super::interface::{Interface, MAX_PAYLOAD};
+use super::queue_pair::QueuePair;
 use super::remote::{ATOMIC_RAIL, Remote};
-use super::station::{MAX_PAYLOAD, Station};
 use crate::{LinkId, Sink};
 
 /// Long enough for full bandwidth, and short enough for rails to share the load and for a lost
 /// packet to cost little.
-const PIECE: Range<usize> = 32 << 10..1 << 20;
+const FRAGMENT: Range<usize> = 32 << 10..1 << 20;
 
-/// More than this under way on one lane only delays the messages behind it.
+/// More than this under way on one queue pair only delays the messages behind it.
 const MOST_LOAD: usize = 4 << 20;
 
 struct Transfer {
@@ -37,8 +37,8 @@ struct Transfer {
     range: Range<usize>,
     remote: Remote,
     lease: Option<Lease>,
-    /// For a flush, a bit for each lane that has yet to get its piece.
-    lanes_to_flush: u8,
+    /// For a flush, a bit for each queue pair that has yet to get its fragment.
+    qps_to_flush: u8,
     posted: usize,
     completed: usize,
 }
@@ -53,14 +53,14 @@ impl Transfer {
             range: 0..0,
             remote,
             lease: None,
-            lanes_to_flush: 0,
+            qps_to_flush: 0,
             posted: 0,
             completed: 0,
         }
     }
 }
 
-struct Piece {
+struct Fragment {
     transfer: usize,
     offset: usize,
     len: usize,
@@ -71,8 +71,8 @@ struct Piece {
 #[derive(Default)]
 pub struct Transfers {
     all: Slab<Transfer>,
-    pieces: Slab<Piece>,
-    /// The links that have transfers with pieces left to post.
+    fragments: Slab<Fragment>,
+    /// The links that have transfers with fragments left to post.
     waiting: Vec<LinkId>,
     /// Complete, and yet to be reported, with their tokens and lengths.
     done: Vec<(LinkId, u64, usize)>,
@@ -84,14 +84,15 @@ impl Transfers {
         !self.waiting.is_empty() | !self.done.is_empty()
     }
 
-    /// Returns the piece's length. Its send buffer must not have been reused yet.
+    /// Returns the fragment's length. Its send buffer must not have been reused yet.
     pub fn complete<D: Device>(
         &mut self,
-        piece: u32,
-        on: &Station<D>,
+        fragment: u32,
+        on: &Interface<D>,
         cache: &mut Cache<D>,
     ) -> usize {
-        let Piece { transfer: index, offset, len, landing } = self.pieces.remove(piece as usize);
+        let Fragment { transfer: index, offset, len, landing } =
+            self.fragments.remove(fragment as usize);
         let transfer = &mut self.all[index];
         if let Some(buffer) = landing {
             // SAFETY: the device has stored `len` bytes there, and is done with the buffer.
@@ -109,7 +110,7 @@ impl Transfers {
 
     /// For a link whose queue pairs are gone.
     pub fn forget<D: Device>(&mut self, id: LinkId, cache: &mut Cache<D>) {
-        self.pieces.retain(|_, piece| self.all[piece.transfer].link != id);
+        self.fragments.retain(|_, fragment| self.all[fragment.transfer].link != id);
         self.all.retain(|_, transfer| {
             let lease = transfer.lease.take_if(|_| transfer.link == id);
             lease.into_iter().for_each(|lease| cache.release(lease));
@@ -153,22 +154,23 @@ impl<D: Device> Verbs<D> {
     /// peer's memory. `published` is any byte that the peer has published.
     pub fn start_flush(&mut self, id: LinkId, published: Remote, token: u64) {
         let link = &self.links[id];
-        // A piece that is still to be posted may take any lane.
-        let needs_flush = |lane: &Lane<D>| !lane.writes_have_landed() || !link.transfers.is_empty();
-        let lanes = link.lanes.iter().rev();
-        let lanes_to_flush = lanes.fold(0, |bits, lane| bits << 1 | u8::from(needs_flush(lane)));
-        if lanes_to_flush == 0 {
+        // A fragment that is still to be posted may take any queue pair.
+        let needs_flush =
+            |qp: &QueuePair<D>| !qp.writes_have_landed() || !link.transfers.is_empty();
+        let qps = link.qps.iter().rev();
+        let qps_to_flush = qps.fold(0, |bits, qp| bits << 1 | u8::from(needs_flush(qp)));
+        if qps_to_flush == 0 {
             return self.transfers.done.push((id, token, 0));
         }
-        let range = 0..lanes_to_flush.count_ones() as usize;
-        self.enqueue(Transfer { range, lanes_to_flush, ..Transfer::empty(id, published, token) });
+        let range = 0..qps_to_flush.count_ones() as usize;
+        self.enqueue(Transfer { range, qps_to_flush, ..Transfer::empty(id, published, token) });
     }
 
     fn enqueue(&mut self, transfer: Transfer) {
         let id = transfer.link;
         let queue = &mut self.links[id].transfers;
         queue.push_back(self.transfers.all.insert(transfer));
-        if queue.len() == 1 && !self.post_pieces(id) {
+        if queue.len() == 1 && !self.post_fragments(id) {
             self.transfers.waiting.push(id);
         }
     }
@@ -177,18 +179,19 @@ impl<D: Device> Verbs<D> {
     #[inline(never)]
     pub(super) fn advance_transfers(&mut self, sink: &mut impl Sink) -> bool {
         let mut waiting = std::mem::take(&mut self.transfers.waiting);
-        waiting.retain(|&id| !self.post_pieces(id));
+        waiting.retain(|&id| !self.post_fragments(id));
         self.transfers.waiting = waiting;
         let any = !self.transfers.done.is_empty();
         self.transfers.done.drain(..).for_each(|(id, token, len)| sink.transferred(id, token, len));
         any
     }
 
-    /// Whether all of a link's pieces are out.
-    fn post_pieces(&mut self, id: LinkId) -> bool {
+    /// Whether all of a link's fragments are out.
+    fn post_fragments(&mut self, id: LinkId) -> bool {
         while let Some(&index) = self.links[id].transfers.front() {
-            let is_flush = self.transfers.all[index].lanes_to_flush != 0;
-            let had_room = if is_flush { self.post_flush(index) } else { self.post_piece(index) };
+            let is_flush = self.transfers.all[index].qps_to_flush != 0;
+            let had_room =
+                if is_flush { self.post_flush(index) } else { self.post_fragment(index) };
             if !had_room {
                 return false;
             }
@@ -198,66 +201,66 @@ impl<D: Device> Verbs<D> {
         true
     }
 
-    /// Whether the flush's next lane had room.
+    /// Whether the flush's next queue pair had room.
     fn post_flush(&mut self, index: usize) -> bool {
         let flush = &mut self.transfers.all[index];
-        let next = flush.lanes_to_flush.trailing_zeros() as usize;
-        let lane = &mut self.links[flush.link].lanes[next];
-        let rail = &mut self.rails[lane.rail];
-        if !lane.has_room(rail) {
+        let next = flush.qps_to_flush.trailing_zeros() as usize;
+        let qp = &mut self.links[flush.link].qps[next];
+        let rail = &mut self.rails[qp.rail];
+        if !qp.has_room(rail) {
             return false;
         }
-        let piece = Piece { transfer: index, offset: 0, len: 1, landing: None };
-        let piece = self.transfers.pieces.insert(piece) as u32;
-        lane.post_flush(rail, flush.remote.on(lane.peer_rail), piece);
-        lane.load += 1;
-        flush.lanes_to_flush &= !(1 << next);
+        let fragment = Fragment { transfer: index, offset: 0, len: 1, landing: None };
+        let fragment = self.transfers.fragments.insert(fragment) as u32;
+        qp.post_flush(rail, flush.remote.on(qp.peer_rail), fragment);
+        qp.load += 1;
+        flush.qps_to_flush &= !(1 << next);
         flush.posted += 1;
         true
     }
 
-    /// Whether a lane had room.
-    fn post_piece(&mut self, index: usize) -> bool {
+    /// Whether a queue pair had room.
+    fn post_fragment(&mut self, index: usize) -> bool {
         let transfer = &mut self.transfers.all[index];
         let Transfer { op, ref buffer, ref range, ref lease, posted, .. } = *transfer;
-        let lanes = &mut self.links[transfer.link].lanes;
+        let qps = &mut self.links[transfer.link].qps;
         let share = match lease {
-            Some(_) => range.len().div_ceil(lanes.len()).clamp(PIECE.start, PIECE.end),
+            Some(_) => range.len().div_ceil(qps.len()).clamp(FRAGMENT.start, FRAGMENT.end),
             None => MAX_PAYLOAD,
         };
-        let usable = lanes.iter_mut().filter(|lane| {
-            let rail = &self.rails[lane.rail];
-            (lane.has_room(rail) && lane.load < MOST_LOAD)
-                && (lease.is_some() || lane.has_buffer(rail))
-                && (!op.is_atomic() || lane.peer_rail == ATOMIC_RAIL)
+        let usable = qps.iter_mut().filter(|qp| {
+            let rail = &self.rails[qp.rail];
+            (qp.has_room(rail) && qp.load < MOST_LOAD)
+                && (lease.is_some() || qp.has_buffer(rail))
+                && (!op.is_atomic() || qp.peer_rail == ATOMIC_RAIL)
         });
-        let Some(lane) = usable.min_by_key(|lane| lane.load) else { return false };
-        let rail = &mut self.rails[lane.rail];
+        let Some(qp) = usable.min_by_key(|qp| qp.load) else { return false };
+        let rail = &mut self.rails[qp.rail];
         let (offset, len) =
-            (range.start + posted, share.min(lane.max_message).min(range.len() - posted));
-        let verb = Verb::Remote(op, transfer.remote.on(lane.peer_rail).at(posted));
-        let entry = self.transfers.pieces.vacant_entry();
-        let (piece, mut landing) = (entry.key() as u32, None);
+            (range.start + posted, share.min(qp.max_message).min(range.len() - posted));
+        let verb = Verb::Remote(op, transfer.remote.on(qp.peer_rail).at(posted));
+        let entry = self.transfers.fragments.vacant_entry();
+        let (fragment, mut landing) = (entry.key() as u32, None);
         if let (Some(lease), Some(start)) = (lease, buffer.as_contiguous()) {
-            let key = self.cache.keys(lease, lane.rail).local;
+            let key = self.cache.keys(lease, qp.rail).local;
             let local = Local { address: start.addr() + offset, len: len as u32, key };
             // SAFETY: `buffer` vouches for the memory, which `start` has claimed until we report.
-            unsafe { lane.post(rail, verb, local, false, piece, true) };
+            unsafe { qp.post(rail, verb, local, false, fragment, true) };
         } else if op == RemoteOp::Write {
-            lane.post_copy((rail, &mut self.scratch), verb, len, piece, |it| {
+            qp.post_copy((rail, &mut self.scratch), verb, len, fragment, |it| {
                 buffer.pack(offset, it)
             });
         } else {
-            let buffer = *landing.insert(lane.take_buffer(rail).0);
-            let local = rail.station.local(buffer, len);
-            // SAFETY: the lane holds the send buffer until this work completes.
-            unsafe { lane.post(rail, verb, local, false, piece, true) };
+            let buffer = *landing.insert(qp.take_buffer(rail).0);
+            let local = rail.interface.local(buffer, len);
+            // SAFETY: the queue pair holds the send buffer until this work completes.
+            unsafe { qp.post(rail, verb, local, false, fragment, true) };
         }
-        entry.insert(Piece { transfer: index, offset, len, landing });
+        entry.insert(Fragment { transfer: index, offset, len, landing });
         if op != RemoteOp::Read {
-            lane.note_write();
+            qp.note_write();
         }
-        lane.load += len;
+        qp.load += len;
         transfer.posted += len;
         true
     }

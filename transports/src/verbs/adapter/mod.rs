@@ -16,7 +16,7 @@ use rdma_mummy_sys::*;
 
 pub use self::discover::{installed_ports, open_all};
 use self::library::{Blank, Library, Owned, check, string};
-use self::queue::QueuePair;
+use self::queue::RcQueue;
 pub use self::queue::longest_retrying;
 use super::device::{Access, Completion, Depths, Device, Event, Keys, Local, Region, Side};
 use super::rail::BATCH;
@@ -155,7 +155,7 @@ impl Adapter {
 
 impl Device for Adapter {
     type Region = MemoryRegion;
-    type Queue = QueuePair;
+    type Queue = RcQueue;
 
     fn port(&self) -> &Port {
         &self.port
@@ -193,8 +193,8 @@ impl Device for Adapter {
         self.objects.library.hides_pinned_pages()
     }
 
-    fn create_queue(&self) -> io::Result<QueuePair> {
-        QueuePair::new(&self.objects, self.depths.sends)
+    fn create_queue(&self) -> io::Result<RcQueue> {
+        RcQueue::new(&self.objects, self.depths.sends)
     }
 
     unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {
@@ -242,14 +242,22 @@ impl Device for Adapter {
             .into_iter()
     }
 
-    fn next_event(&self) -> Option<Event> {
-        let Objects { library, channel, context, .. } = &*self.objects;
-        let (mut queue, mut event) = (null_mut(), MaybeUninit::uninit());
-        // SAFETY: the objects are alive, and each event is acknowledged once, after its last use.
+    fn clear_notifications(&self) {
+        let Objects { library, channel, .. } = &*self.objects;
+        let mut queue = null_mut();
+        // SAFETY: the objects are alive, and each notification is acknowledged once.
         unsafe {
             while (library.ibv_get_cq_event)(channel.raw, &mut queue, &mut null_mut()) == 0 {
                 (library.ibv_ack_cq_events)(queue, 1);
             }
+        }
+    }
+
+    fn next_event(&self) -> Option<Event> {
+        let Objects { library, context, .. } = &*self.objects;
+        let mut event = MaybeUninit::uninit();
+        // SAFETY: the objects are alive, and each event is acknowledged once, after its last use.
+        unsafe {
             while (library.ibv_get_async_event)(context.raw, event.as_mut_ptr()) == 0 {
                 let meaning = self.interpret(event.as_ptr());
                 (library.ibv_ack_async_event)(event.as_mut_ptr());

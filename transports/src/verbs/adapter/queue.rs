@@ -12,7 +12,7 @@ use rdma_mummy_sys::*;
 use super::Objects;
 use super::library::{Blank, Owned, check};
 use crate::verbs::device::{Local, Queue, RemoteOp, Side, Verb, Work};
-use crate::verbs::route::Path;
+use crate::verbs::route::PathRecord;
 
 /// Verbs has no query for the inline limit, so we ask for less until the device agrees. On mlx5,
 /// each of these fills a whole number of 64-byte blocks in the send queue.
@@ -29,7 +29,7 @@ const NOT_READY_PAUSE: u8 = 12;
 
 const HOP_LIMIT: u8 = 255;
 
-pub struct QueuePair {
+pub struct RcQueue {
     pair: Owned<ibv_qp>,
     objects: Arc<Objects>,
     max_inline: usize,
@@ -48,7 +48,7 @@ pub fn scatter(local: Local) -> ibv_sge {
     ibv_sge { addr: local.address as u64, length: local.len, lkey: local.key }
 }
 
-impl QueuePair {
+impl RcQueue {
     pub(super) fn new(objects: &Arc<Objects>, depth: u32) -> io::Result<Self> {
         let create = |max_inline_data| {
             let mut wish = ibv_qp_init_attr {
@@ -87,7 +87,7 @@ impl QueuePair {
     }
 }
 
-impl Queue for QueuePair {
+impl Queue for RcQueue {
     fn number(&self) -> u32 {
         // SAFETY: the pair is alive, and its number never changes.
         unsafe { (*self.pair.raw).qp_num }
@@ -97,7 +97,7 @@ impl Queue for QueuePair {
         self.max_inline
     }
 
-    fn connect(&mut self, path: &Path) -> io::Result<()> {
+    fn connect(&mut self, path: &PathRecord) -> io::Result<()> {
         let mut attributes = ibv_qp_attr {
             port_num: self.objects.number,
             pkey_index: self.objects.partition,

@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
+use crate::verbs::{Options, can_watch_memory};
 use ferrule_base::settings::verbs::CacheMode;
-use ferrule_transports::verbs::{Options, can_watch_memory};
 use memmap2::{Advice, MmapMut, UncheckedAdvice};
 
-use crate::cluster::{Cluster, OPTIONS, link};
-use crate::fabric::Model;
+use super::cluster::{Cluster, OPTIONS, link};
+use super::fabric::Model;
 
 const MIB: usize = 1 << 20;
 
@@ -36,7 +36,7 @@ fn is_cached(cluster: &mut Cluster, bytes: &[u8]) -> bool {
 }
 
 fn pinned(cluster: &Cluster) -> usize {
-    // The first two are the buffers and the gates.
+    // The first two are the buffers and the credits.
     let port = &cluster.processes[0].ports[0];
     port.with_nic(|nic| nic.regions.values().skip(2).map(|(range, _)| range.len()).sum())
 }

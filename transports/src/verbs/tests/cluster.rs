@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::ControlFlow;
 
+use crate::verbs::{Connection, Connector, Options, Verbs};
+use crate::{Armed, Header, LinkId, Sink};
 use fastrand::Rng;
 use ferrule_base::settings::verbs::CacheMode;
-use ferrule_transports::verbs::{Connection, Connector, Options, Verbs};
-use ferrule_transports::{Header, LinkId, Sink};
 
-use crate::device::{Shared, Simulated};
-use crate::fabric::Model;
-use crate::heap;
+use super::device::{Shared, Simulated};
+use super::fabric::Model;
+use super::heap;
 
 pub const OPTIONS: Options = Options {
     rings: 16,
@@ -102,6 +102,17 @@ impl Process {
 
     pub fn counter(&self, name: &str) -> u64 {
         self.verbs.counters().iter().find(|counter| counter.0 == name).unwrap().1
+    }
+
+    /// Arms, and polls until nothing moves.
+    pub fn arm(&mut self) -> Armed {
+        loop {
+            let mut armed = Armed::default();
+            if self.verbs.arm(&mut armed) & !self.verbs.poll(&mut self.inbox) {
+                return armed;
+            }
+            self.verbs.disarm();
+        }
     }
 
     pub fn is_woken(&self) -> bool {

@@ -1,10 +1,10 @@
 //! What a message and a peer cost, in counts that do not depend on the device.
 
-use ferrule_transports::verbs::Options;
+use crate::verbs::Options;
 
-use crate::cluster::{Cluster, OPTIONS};
-use crate::fabric::Model;
-use crate::heap;
+use super::cluster::{Cluster, OPTIONS};
+use super::fabric::Model;
+use super::heap;
 
 #[test]
 fn a_small_message_costs_one_work_request_few_completions_and_no_allocation() {
@@ -22,7 +22,7 @@ fn a_small_message_costs_one_work_request_few_completions_and_no_allocation() {
         };
         let (before, mut after) = (ping_pong(256), (0, 0));
         assert_eq!(heap::measure(|| after = ping_pong(MESSAGES)).allocations, 0);
-        // A ring's reader writes to the gate once in 64 messages.
+        // A ring's reader writes to the credit once in 64 messages.
         assert_eq!(after.0 - before.0, MESSAGES + if rings > 0 { MESSAGES / 64 } else { 0 });
         assert!(after.1 - before.1 <= MESSAGES / 32);
     }

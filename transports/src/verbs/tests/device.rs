@@ -4,17 +4,19 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::net::Ipv6Addr;
 use std::ops::Range;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ferrule_transports::verbs::device::{
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::verbs::device::{
     Access, Completion, Depths, Device, Event, Keys, Local, Queue, Region, RemoteOp, Side, Verb,
     Work,
 };
-use ferrule_transports::verbs::route::{Gid, Network, Path, Port};
+use crate::verbs::route::{Gid, Network, PathRecord, Port};
 
-use crate::fabric::{Fabric, Model, Nic, Pair, Posted};
-use crate::heap;
+use super::fabric::{Fabric, Model, Nic, Pair, Posted};
+use super::heap;
 
 #[derive(Clone)]
 pub struct Shared(Arc<Mutex<Fabric>>);
@@ -35,6 +37,13 @@ pub struct Simulated {
     pub nic: usize,
     model: Model,
     port: Port,
+}
+
+impl Default for crate::verbs::Connector<Simulated> {
+    /// It has no ports.
+    fn default() -> Self {
+        Self::new(super::OPTIONS, || Ok(Vec::new()))
+    }
 }
 
 impl Simulated {
@@ -68,6 +77,7 @@ impl Simulated {
                 events: Default::default(),
                 armed: false,
                 woken: false,
+                channel: None,
                 bytes_fetched: 0,
             });
         });
@@ -134,7 +144,7 @@ impl Queue for Handle {
         self.model().max_inline
     }
 
-    fn connect(&mut self, path: &Path) -> io::Result<()> {
+    fn connect(&mut self, path: &PathRecord) -> io::Result<()> {
         assert!(path.first_sent < 1 << 24 && path.global.is_none());
         assert!(self.with_pair(|pair| pair.path.replace(*path)).is_none());
         Ok(())
@@ -240,14 +250,19 @@ impl Device for Simulated {
     }
 
     fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        std::iter::empty()
+        let open = || EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC).unwrap();
+        std::iter::once(self.with_nic(|nic| nic.channel.get_or_insert_with(open).as_raw_fd()))
+    }
+
+    fn clear_notifications(&self) {
+        self.with_nic(|nic| {
+            nic.woken = false;
+            nic.channel.iter().for_each(|channel| _ = channel.read());
+        });
     }
 
     fn next_event(&self) -> Option<Event> {
-        self.with_nic(|nic| {
-            nic.woken = false;
-            nic.events.pop_front()
-        })
+        self.with_nic(|nic| nic.events.pop_front())
     }
 
     fn describe(&self, status: u32) -> String {

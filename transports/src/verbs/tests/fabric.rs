@@ -11,10 +11,12 @@ use std::ops::Range;
 use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
 
 use fastrand::Rng;
-use ferrule_transports::verbs::device::{
-    Access, Completion, Depths, Event, Local, RemoteOp, Side, Target, Verb, Work,
+use nix::sys::eventfd::EventFd;
+
+use crate::verbs::device::{
+    Access, Completion, Depths, Event, Local, RemoteAddress, RemoteOp, Side, Verb, Work,
 };
-use ferrule_transports::verbs::route::{Network, Path, Port};
+use crate::verbs::route::{Network, PathRecord, Port};
 
 pub const FLUSHED: u32 = 5;
 pub const REMOTE_ACCESS_ERROR: u32 = 10;
@@ -62,6 +64,8 @@ pub struct Nic {
     pub events: VecDeque<Event>,
     pub armed: bool,
     pub woken: bool,
+    /// Readable while `woken`. It is opened when it is first asked for.
+    pub channel: Option<EventFd>,
     pub bytes_fetched: usize,
 }
 
@@ -74,7 +78,7 @@ pub struct Posted {
 #[derive(Default)]
 pub struct Pair {
     pub nic: usize,
-    pub path: Option<Path>,
+    pub path: Option<PathRecord>,
     pub failed: bool,
     pub work: VecDeque<Posted>,
     /// Parts of the first write that have yet to land, last first.
@@ -109,7 +113,7 @@ impl Nic {
         pointer(local.address)
     }
 
-    fn remote(&self, target: Target, len: usize, op: RemoteOp) -> Result<*mut u8, u32> {
+    fn remote(&self, target: RemoteAddress, len: usize, op: RemoteOp) -> Result<*mut u8, u32> {
         match self.access(target.key, target.address as usize, len) {
             Some(Access::Shared) => Ok(pointer(target.address as usize)),
             Some(Access::Source | Access::Payload) if op == RemoteOp::Read => {
@@ -146,7 +150,10 @@ impl Nic {
         let queue = &mut self.completions[side as usize];
         assert!(queue.len() < [send_completions, receives][side as usize], "completions overran");
         queue.push_back((completion, number));
-        self.woken |= std::mem::take(&mut self.armed);
+        if std::mem::take(&mut self.armed) {
+            self.woken = true;
+            self.channel.iter().for_each(|channel| _ = channel.write(1));
+        }
     }
 }
 

@@ -1,24 +1,24 @@
 //! One queue pair, and the count of what is in its send queue.
 //!
-//! Work is numbered by *tickets*. A completion frees its own ticket and all before it, so most
-//! work asks for none. Invariant: whenever something has run out, be it the send queue or send
-//! buffers, a completion that frees some of it has been asked for.
+//! Each work request has a *position* in the send queue. A completion frees its own position and
+//! all before it, so most work asks for none. Invariant: whenever something has run out, be it the
+//! send queue or send buffers, a completion that frees some of it has been asked for.
 //!
 //! A completion says that the peer's device has acknowledged the work, whose bytes may still be on
 //! the bus to the peer's memory. A read cannot pass them there, so a *flush* is a read of one byte.
 
 use std::collections::VecDeque;
 
-use super::device::{Device, Local, Queue, RemoteOp, Target, Verb, Work};
+use super::device::{Device, Local, Queue, RemoteAddress, RemoteOp, Verb, Work};
+use super::interface::BUFFER;
 use super::rail::Rail;
-use super::station::BUFFER;
 use crate::LinkId;
 
 /// Larger work goes by a send buffer, whatever the device would take.
 const MOST_INLINE: usize = 256;
 
-/// The low half of a work id is its ticket. The high half is this, or else names a piece.
-pub const NO_PIECE: u32 = u32::MAX;
+/// The low half of a work id is its position. The high half is this, or else names a fragment.
+pub const NO_FRAGMENT: u32 = u32::MAX;
 
 /// Where inline work is put together.
 #[repr(align(64))]
@@ -30,16 +30,16 @@ impl Default for Scratch {
     }
 }
 
-/// What is known of the writes and atomics of a lane's transfers.
+/// What is known of the writes and atomics of a queue pair's transfers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Landing {
+enum Writes {
     Unknown,
     /// The last flush is behind them all.
     Flushing,
     Landed,
 }
 
-pub struct Lane<D: Device> {
+pub struct QueuePair<D: Device> {
     pub queue: D::Queue,
     link: LinkId,
     /// The index of our port, and of the peer's.
@@ -48,16 +48,16 @@ pub struct Lane<D: Device> {
     pub max_message: usize,
     max_inline: usize,
     depth: u32,
-    /// The last ticket that was given out, signalled and completed.
+    /// The last position that was given out, signalled and completed.
     posted: u32,
     signalled: u32,
     completed: u32,
-    /// The ticket of the last flush.
+    /// The position of the last flush.
     flushed: u32,
-    landing: Landing,
+    writes: Writes,
     /// Our share of the rail's `awaited`.
     awaited: usize,
-    /// Send buffers in use, each with its ticket.
+    /// Send buffers in use, each with its position.
     buffers: VecDeque<(u32, u16)>,
     /// A peer that takes nothing must leave send buffers for the others.
     most_buffers: usize,
@@ -65,7 +65,7 @@ pub struct Lane<D: Device> {
     pub load: usize,
 }
 
-impl<D: Device> Lane<D> {
+impl<D: Device> QueuePair<D> {
     pub fn new(
         queue: D::Queue,
         link: LinkId,
@@ -79,15 +79,15 @@ impl<D: Device> Lane<D> {
             peer_rail,
             max_message,
             max_inline: queue.max_inline().min(MOST_INLINE),
-            depth: on.station.device.depths().sends,
+            depth: on.interface.device.depths().sends,
             posted: 0,
             signalled: 0,
             completed: 0,
             flushed: 0,
-            landing: Landing::Landed,
+            writes: Writes::Landed,
             awaited: 0,
             buffers: VecDeque::new(),
-            most_buffers: usize::from(on.station.sends).div_ceil(4),
+            most_buffers: usize::from(on.interface.sends).div_ceil(4),
             load: 0,
             queue,
         }
@@ -116,7 +116,7 @@ impl<D: Device> Lane<D> {
         (rail, scratch): (&mut Rail<D>, &mut Scratch),
         verb: Verb,
         len: usize,
-        piece: u32,
+        fragment: u32,
         fill: impl FnOnce(&mut [u8]),
     ) {
         let inline = len <= self.max_inline;
@@ -126,12 +126,12 @@ impl<D: Device> Lane<D> {
         } else {
             assert!(len <= BUFFER);
             let (buffer, urgent) = self.take_buffer(rail);
-            (rail.station.buffer(buffer), rail.station.local(buffer, len), urgent)
+            (rail.interface.buffer(buffer), rail.interface.local(buffer, len), urgent)
         };
         // SAFETY: both have room for `len` bytes, and the device is not using either.
         fill(unsafe { std::slice::from_raw_parts_mut(start, len) });
         // SAFETY: the scratch is only posted inline, and a buffer is held until its completion.
-        unsafe { self.post(rail, verb, local, inline, piece, urgent) };
+        unsafe { self.post(rail, verb, local, inline, fragment, urgent) };
     }
 
     /// A send buffer that is held until the next work completes, and whether buffers run low.
@@ -156,13 +156,13 @@ impl<D: Device> Lane<D> {
         verb: Verb,
         local: Local,
         inline: bool,
-        piece: u32,
+        fragment: u32,
         urgent: bool,
     ) {
         self.posted = self.posted.wrapping_add(1);
         let due = self.posted.wrapping_sub(self.signalled) >= self.depth / 2;
-        let signalled = due || urgent || piece != NO_PIECE;
-        let id = u64::from(piece) << 32 | u64::from(self.posted);
+        let signalled = due || urgent || fragment != NO_FRAGMENT;
+        let id = u64::from(fragment) << 32 | u64::from(self.posted);
         // SAFETY: the caller's promise.
         if let Err(error) = unsafe { self.queue.post(Work { id, verb, local, inline, signalled }) }
         {
@@ -179,34 +179,34 @@ impl<D: Device> Lane<D> {
     /// Posts an empty write, which completes once the peer's device has all earlier work.
     pub fn probe(&mut self, rail: &mut Rail<D>) {
         if self.has_room(rail) {
-            let verb = Verb::Remote(RemoteOp::Write, Target::default());
+            let verb = Verb::Remote(RemoteOp::Write, RemoteAddress::default());
             // SAFETY: it names no memory.
-            unsafe { self.post(rail, verb, Local::NOTHING, false, NO_PIECE, true) };
+            unsafe { self.post(rail, verb, Local::NOTHING, false, NO_FRAGMENT, true) };
         }
     }
 
-    /// To be called for each piece of a transfer that changes the peer's memory.
+    /// To be called for each fragment of a transfer that changes the peer's memory.
     pub fn note_write(&mut self) {
-        self.landing = Landing::Unknown;
+        self.writes = Writes::Unknown;
     }
 
-    /// Whether all such pieces are known to be in the peer's memory.
+    /// Whether all such fragments are known to be in the peer's memory.
     pub fn writes_have_landed(&self) -> bool {
-        self.landing == Landing::Landed
+        self.writes == Writes::Landed
     }
 
     /// There must be room. `readable` is any byte of the peer's that has no relaxed ordering.
-    pub fn post_flush(&mut self, rail: &mut Rail<D>, readable: Target, piece: u32) {
-        let (verb, local) = (Verb::Remote(RemoteOp::Read, readable), rail.station.flush_byte());
+    pub fn post_flush(&mut self, rail: &mut Rail<D>, readable: RemoteAddress, fragment: u32) {
+        let (verb, local) = (Verb::Remote(RemoteOp::Read, readable), rail.interface.flush_byte());
         // SAFETY: the byte outlives the queue pair, and nobody looks at it.
-        unsafe { self.post(rail, verb, local, false, piece, true) };
-        (self.flushed, self.landing) = (self.posted, Landing::Flushing);
+        unsafe { self.post(rail, verb, local, false, fragment, true) };
+        (self.flushed, self.writes) = (self.posted, Writes::Flushing);
     }
 
     /// Whether all work, frames included, is in the peer's memory. If not, a completion will come.
-    pub fn flush_all(&mut self, rail: &mut Rail<D>, readable: Target) -> bool {
+    pub fn flush_all(&mut self, rail: &mut Rail<D>, readable: RemoteAddress) -> bool {
         if self.flushed != self.posted && self.has_room(rail) {
-            self.post_flush(rail, readable, NO_PIECE);
+            self.post_flush(rail, readable, NO_FRAGMENT);
         }
         self.flushed == self.posted && self.is_idle()
     }
@@ -215,15 +215,15 @@ impl<D: Device> Lane<D> {
         self.completed == self.posted
     }
 
-    pub fn complete(&mut self, rail: &mut Rail<D>, ticket: u32) {
-        self.completed = ticket;
-        if self.landing == Landing::Flushing && ticket == self.flushed {
-            self.landing = Landing::Landed;
+    pub fn complete(&mut self, rail: &mut Rail<D>, position: u32) {
+        self.completed = position;
+        if self.writes == Writes::Flushing && position == self.flushed {
+            self.writes = Writes::Landed;
         }
         self.awaited -= 1;
         rail.awaited -= 1;
         rail.send_completions += 1;
-        let is_done = |held: &mut (u32, u16)| ticket.wrapping_sub(held.0).cast_signed() >= 0;
+        let is_done = |held: &mut (u32, u16)| position.wrapping_sub(held.0).cast_signed() >= 0;
         while let Some((_, buffer)) = self.buffers.pop_front_if(is_done) {
             rail.free_sends.push(buffer);
         }

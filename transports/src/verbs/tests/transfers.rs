@@ -1,12 +1,12 @@
 //! Reads, writes and atomics.
 
+use crate::verbs::device::Depths;
+use crate::verbs::{Connector, Remote, RemoteOp, Verbs};
 use ferrule_datatype::Buffer;
-use ferrule_transports::verbs::device::Depths;
-use ferrule_transports::verbs::{Connector, Remote, RemoteOp, Verbs};
 
-use crate::cluster::{Cluster, OPTIONS, link};
-use crate::device::{Shared, Simulated};
-use crate::fabric::{Model, REMOTE_ACCESS_ERROR};
+use super::cluster::{Cluster, OPTIONS, link};
+use super::device::{Shared, Simulated};
+use super::fabric::{Model, REMOTE_ACCESS_ERROR};
 
 fn data(len: usize) -> Vec<u8> {
     (0..len).map(|index| (index % 251) as u8).collect()
@@ -105,7 +105,7 @@ fn flush(cluster: &mut Cluster, published: Remote) -> u64 {
 fn only_a_flush_proves_that_writes_and_atomics_have_landed() {
     let mut late = 0;
     for seed in 0..24_u64 {
-        // With a shallow queue, the flush is started while pieces wait for their turn.
+        // With a shallow queue, the flush is started while fragments wait for their turn.
         let depths =
             Depths { sends: if seed.is_multiple_of(2) { 4 } else { 128 }, ..Depths::WANTED };
         let model = Model { depths, lands_late: true, max_message: 20_000, ..Model::default() };

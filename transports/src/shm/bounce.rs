@@ -1,19 +1,19 @@
 //! Buffers that go back and forth between two neighbours, with their frames.
 //!
-//! Whoever has read a shuttle keeps it, and writes its own next payload there. Those lines are in
-//! its cache, whereas a ring's must first be taken back from the reader. So when data flows both
-//! ways, each line crosses between the cores once and not twice. When it flows one way, the writer
-//! soon has no shuttle left, and uses the ring's bulk area.
+//! Whoever has read a bounce buffer keeps it, and writes its own next payload there. Those lines
+//! are in its cache, whereas a ring's must first be taken back from the reader. So when data flows
+//! both ways, each line crosses between the cores once and not twice. When it flows one way, the
+//! writer soon has no bounce buffer left, and uses the ring's bulk area.
 //!
-//! Invariant: each shuttle is held by one end, or is named by one frame in a ring.
+//! Invariant: each bounce buffer is held by one end, or is named by one frame in a ring.
 
 use std::ptr::NonNull;
 
-/// What a shuttle carries at most.
+/// What a bounce buffer carries at most.
 pub const CAPACITY: usize = 64 << 10;
 
 /// One end's share.
-pub struct Shuttles {
+pub struct BounceBuffers {
     first: NonNull<u8>,
     count: u8,
     /// The last one was read most recently.
@@ -21,12 +21,12 @@ pub struct Shuttles {
 }
 
 // SAFETY: the pointer is only an address; `new` says who may use it.
-unsafe impl Send for Shuttles {}
+unsafe impl Send for BounceBuffers {}
 
-impl Shuttles {
+impl BounceBuffers {
     /// # Safety
     /// `count` times [`CAPACITY`] bytes at `first` outlive the result. Their only other user is the
-    /// other `end`, 0 or 1, and only the two rings between these ends are given shuttles.
+    /// other `end`, 0 or 1, and only the two rings between these ends are given bounce buffers.
     pub unsafe fn new(first: NonNull<u8>, count: u8, end: u8) -> Self {
         let mut held = Vec::with_capacity(count.into());
         held.extend((end..count).step_by(2));
@@ -51,10 +51,10 @@ impl Shuttles {
         self.held.push(number);
     }
 
-    /// Where a shuttle's `len` bytes lie.
+    /// Where a bounce buffer's `len` bytes lie.
     #[inline(always)]
     pub fn address(&self, number: u8, len: usize) -> NonNull<u8> {
-        assert!(number < self.count && len <= CAPACITY, "a payload lies within a shuttle");
+        assert!(number < self.count && len <= CAPACITY, "a payload lies within a buffer");
         // SAFETY: just checked.
         unsafe { self.first.add(usize::from(number) * CAPACITY) }
     }

@@ -1,12 +1,13 @@
 //! Frames arrive whole and in order, whatever the device and whoever sleeps or fails.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use ferrule_transports::verbs::device::{Depths, Event};
-use ferrule_transports::verbs::{MAX_PAYLOAD, Options};
+use crate::Armed;
+use crate::verbs::device::{Depths, Event};
+use crate::verbs::{MAX_PAYLOAD, Options};
 
-use crate::cluster::{Cluster, OPTIONS, link};
-use crate::fabric::{Model, RETRIES_EXCEEDED};
+use super::cluster::{Cluster, OPTIONS, link};
+use super::fabric::{Model, RETRIES_EXCEEDED};
 
 const SHALLOW: Depths = Depths { receives: 16, sends: 8, send_completions: 64 };
 
@@ -36,7 +37,7 @@ fn random_traffic_survives_every_kind_of_device() {
             let me = rng.usize(..3);
             let (process, to) = (&mut processes[me], (me + rng.usize(1..3)) % 3);
             match rng.u8(..100) {
-                0 => drop(process.verbs.arm()),
+                0 => drop(process.arm()),
                 1..5 => _ = process.try_send(to, rng.usize(..=MAX_PAYLOAD)),
                 5..40 => {
                     (0..rng.usize(..8)).for_each(|_| _ = process.try_send(to, rng.usize(..200)))
@@ -73,7 +74,7 @@ fn a_peer_finds_every_frame_of_a_link_that_is_flushed() {
 }
 
 #[test]
-fn sequence_numbers_and_gates_wrap_around() {
+fn sequence_numbers_and_credits_wrap_around() {
     let mut cluster = Cluster::star(1, 1, 1, Model::default(), OPTIONS);
     (0..70_000).for_each(|index| cluster.send(1, 0, if index % 1000 == 0 { 300 } else { 8 }));
     cluster.settle();
@@ -91,7 +92,7 @@ fn a_hundred_peers_flood_one_that_is_out_of_buffers() {
     assert!(cluster.fabric.with(|fabric| fabric.not_ready) > 0);
     (0..4000).for_each(|index| cluster.send(1 + index % 100, 0, 8));
     cluster.settle();
-    // The buffers, the gates, and the rings.
+    // The buffers, the credits, and the rings.
     assert_eq!(cluster.processes[0].ports[0].with_nic(|nic| nic.regions.len()), 2 + 4);
 }
 
@@ -125,16 +126,54 @@ fn a_sleeper_is_woken_by_a_ring_writer_that_never_polls() {
     let mut cluster = Cluster::star(6, 1, 1, Model::default(), OPTIONS);
     for _ in 0..20 {
         warm_ring(&mut cluster, 1, 0);
-        drop(cluster.processes[0].verbs.arm());
+        drop(cluster.processes[0].arm());
         cluster.step(100);
         cluster.processes[0].verbs.disarm();
-        drop(cluster.processes[0].verbs.arm());
+        drop(cluster.processes[0].arm());
         assert!(!cluster.processes[0].is_woken());
         assert!(cluster.processes[1].try_send(0, 8));
         cluster.step(100);
         assert!(cluster.processes[0].is_woken());
         cluster.processes[0].verbs.disarm();
     }
+}
+
+#[test]
+fn a_ring_write_that_crosses_the_loss_of_its_credit_is_never_slept_through() {
+    let mut found_by_deadline = 0;
+    for seed in 0..60_u64 {
+        let depths = if seed.is_multiple_of(3) { SHALLOW } else { Depths::WANTED };
+        let model = Model { depths, lands_late: seed.is_multiple_of(2), ..Model::default() };
+        let mut cluster = Cluster::star(seed, 1, 1, model, OPTIONS);
+        warm_ring(&mut cluster, 1, 0);
+        let expected = cluster.processes[0].received(1) + 1;
+        let mut armed = cluster.processes[0].arm();
+        cluster.step(seed as usize % 4);
+        assert!(cluster.processes[1].try_send(0, 8));
+        // The writer computes from now on, and the reader polls only if it has a reason.
+        while cluster.processes[0].received(1) < expected {
+            cluster.step(500);
+            let reader = &mut cluster.processes[0];
+            assert!(reader.is_woken() || armed.deadline.is_some(), "seed {seed}");
+            found_by_deadline += u32::from(!reader.is_woken());
+            reader.verbs.disarm();
+            armed = reader.arm();
+        }
+        // Once the writer has answered, nothing is in flight.
+        cluster.run_until(|it| it.processes[0].arm().deadline.is_none());
+    }
+    assert!(found_by_deadline > 0, "no write crossed");
+}
+
+#[test]
+fn a_sleeper_whose_writer_does_not_answer_wakes_ever_more_rarely() {
+    const WAITED: Duration = Duration::from_millis(20);
+    let mut cluster = Cluster::star(13, 1, 1, Model::default(), OPTIONS);
+    warm_ring(&mut cluster, 1, 0);
+    cluster.processes[0].arm();
+    std::thread::sleep(WAITED);
+    let before = Instant::now();
+    assert!(cluster.processes[0].arm().deadline.unwrap() >= before + WAITED);
 }
 
 #[test]
@@ -200,6 +239,9 @@ fn a_port_that_stays_down_fails_its_links_even_if_the_device_says_nothing() {
         let process = &mut cluster.processes[0];
         process.ports[0].with_nic(|nic| nic.events.extend(events));
         process.verbs.disarm();
+        let mut armed = Armed::default();
+        process.verbs.arm(&mut armed);
+        assert_eq!(armed.deadline.is_some(), failures > 0);
         // The fabric takes no step, so no work completes.
         std::thread::sleep(OUTAGE);
         process.poll();

@@ -7,4 +7,9 @@ mod device;
 mod fabric;
 mod frames;
 mod heap;
+mod timing;
 mod transfers;
+
+pub use self::cluster::OPTIONS;
+pub use self::device::{Shared, Simulated};
+pub use self::fabric::Model;

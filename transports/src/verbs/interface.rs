@@ -21,36 +21,36 @@ pub const BUFFER: usize = MAX_PAYLOAD + 64;
 const FEWEST_RECEIVES: usize = 16;
 
 /// Links with a higher id never get to write to a ring.
-pub const GATES: usize = 16 << 10;
+pub const CREDITS: usize = 16 << 10;
 
-pub struct Station<D: Device> {
+pub struct Interface<D: Device> {
     /// The receive buffers, the send buffers, and a byte for flushes. All peers share them.
     buffers: Pinned<D>,
     pub receives: u16,
     pub sends: u16,
     /// One byte for each link, by which its peer says how much of its ring we may fill.
-    pub gates: Pinned<D>,
+    pub credits: Pinned<D>,
     /// Queue pairs that can receive already, but whose link the engine has not attached yet.
     unattached: Mutex<HashSet<u32>>,
     pub device: D,
 }
 
-impl<D: Device> Station<D> {
+impl<D: Device> Interface<D> {
     /// Pins about `budget` bytes at most, and gets ready to receive.
     pub fn new(device: D, budget: usize) -> io::Result<Self> {
         let receives = (budget / BUFFER * 2 / 3).max(FEWEST_RECEIVES).min(device.depths().receives);
         let sends = receives.div_ceil(2);
-        let station = Self {
+        let interface = Self {
             buffers: Pinned::new(&device, (receives + sends) * BUFFER + 1, Access::Local)?,
             receives: receives as u16,
             sends: sends as u16,
-            gates: Pinned::new(&device, GATES, Access::Shared)?,
+            credits: Pinned::new(&device, CREDITS, Access::Shared)?,
             unattached: Mutex::default(),
             device,
         };
         // SAFETY: nothing has used the buffers yet.
-        unsafe { station.post_receives(0..station.receives)? };
-        Ok(station)
+        unsafe { interface.post_receives(0..interface.receives)? };
+        Ok(interface)
     }
 
     /// # Safety
@@ -58,7 +58,7 @@ impl<D: Device> Station<D> {
     /// They are receive buffers, not posted now, and not looked at again before their completion.
     pub unsafe fn post_receives(&self, buffers: impl Iterator<Item = u16>) -> io::Result<()> {
         let buffers = buffers.map(|buffer| (buffer.into(), self.local(buffer, BUFFER)));
-        // SAFETY: the caller gives them up, and every queue pair is dropped before its station.
+        // SAFETY: the caller gives them up, and every queue pair is dropped before its interface.
         unsafe { self.device.post_receives(buffers) }
     }
 
@@ -79,9 +79,9 @@ impl<D: Device> Station<D> {
 
     /// `None` for a link that has none.
     #[inline]
-    pub fn gate(&self, id: LinkId) -> Option<&AtomicU8> {
+    pub fn credit(&self, id: LinkId) -> Option<&AtomicU8> {
         // SAFETY: the byte is within the mapping, and an atomic may change under us.
-        (id.index() < GATES).then(|| unsafe { AtomicU8::from_ptr(self.gates.at(id.index())) })
+        (id.index() < CREDITS).then(|| unsafe { AtomicU8::from_ptr(self.credits.at(id.index())) })
     }
 
     pub fn is_unattached(&self, queue: u32) -> bool {
@@ -91,19 +91,19 @@ impl<D: Device> Station<D> {
 
 /// Has what arrives on a queue pair kept for as long as it lives.
 pub struct Reservation<D: Device> {
-    station: Arc<Station<D>>,
+    interface: Arc<Interface<D>>,
     queue: u32,
 }
 
 impl<D: Device> Reservation<D> {
-    pub fn new(station: &Arc<Station<D>>, queue: u32) -> Self {
-        station.unattached.lock().insert(queue);
-        Self { station: station.clone(), queue }
+    pub fn new(interface: &Arc<Interface<D>>, queue: u32) -> Self {
+        interface.unattached.lock().insert(queue);
+        Self { interface: interface.clone(), queue }
     }
 }
 
 impl<D: Device> Drop for Reservation<D> {
     fn drop(&mut self) {
-        self.station.unattached.lock().remove(&self.queue);
+        self.interface.unattached.lock().remove(&self.queue);
     }
 }
