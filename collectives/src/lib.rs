@@ -25,6 +25,6 @@ pub use self::call::{Call, Data};
 pub use self::error::Error;
 pub use self::placement::Placement;
 pub use self::reduction::{Operator, Reducer, UserFunction};
-pub use self::run::{Collectives, Operation, Site};
+pub use self::run::{Collectives, Nonblocking, Site};
 pub use self::select::{Algorithm, Family, Query, Table, Tuning};
 pub use self::shape::{Collective, Neighbours, Root, Seat, Shape, Sizes};

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use crate::core::{Chore, Protocol};
 use crate::matching::Queues;
 use crate::peer::{Connection, PeerId};
-use crate::request::Stage;
-use crate::{Error, Handler, Members};
+use crate::request::{Stage, Waiter};
+use crate::{Error, Members, Waker};
 
 const SLOT_BITS: u32 = 24;
 
@@ -89,7 +89,7 @@ pub struct Context {
     pub is_abandoned: bool,
     /// Breaks along with this one.
     pub twin: Option<ContextId>,
-    pub handler: Option<Handler>,
+    pub on_arrival: Option<Waker>,
     pub name: Box<str>,
     /// Segments that neighbours have sent, by their numbers, and that are not received yet.
     pub segments: Vec<(PeerId, u64, OwnedFd)>,
@@ -109,7 +109,7 @@ impl Context {
             is_internal: false,
             is_abandoned: false,
             twin: None,
-            handler: None,
+            on_arrival: None,
             name: Box::default(),
             segments: Vec::new(),
         }
@@ -203,6 +203,9 @@ impl Protocol {
         for id in [Some(id), self.contexts[id].twin].into_iter().flatten() {
             if let Some(context) = self.contexts.get(id) {
                 context.broken.get_or_insert(Box::new(loss.clone()));
+                if let Some(waker) = context.on_arrival {
+                    self.scheduler.wake(waker);
+                }
             }
         }
     }
@@ -254,7 +257,7 @@ impl Protocol {
         if context.queues.has_posted() {
             return;
         }
-        let Context { mut queues, routes, binding, handler, .. } = self.contexts.free(id);
+        let Context { mut queues, routes, binding, .. } = self.contexts.free(id);
         while let Some(message) = self.matcher.take_message_where(&mut queues, |_| true) {
             self.discard(message);
         }
@@ -268,7 +271,6 @@ impl Protocol {
         for (job, _) in binding.iter().flat_map(|binding| binding.peers.jobs()) {
             self.stop_using_job(job);
         }
-        self.spent_handlers.extend(handler);
     }
 
     /// It may count another context's operation, but only one that ends by itself.
@@ -281,7 +283,7 @@ impl Protocol {
             Stage::Fetching(_) => true,
             Stage::Done => false,
         };
-        !self.requests.find_all(|it| it.detached && belongs(it.stage)).is_empty()
+        !self.requests.find_all(|it| it.waiter == Waiter::Detached && belongs(it.stage)).is_empty()
     }
 
     /// A posted receive has left the context's queues.

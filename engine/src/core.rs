@@ -14,13 +14,14 @@ use crate::connect::Mailbox;
 use crate::context::{ContextId, Contexts};
 use crate::lifecycle::Jobs;
 use crate::matching::Matcher;
+use crate::operation::Scheduler;
 use crate::packet::{Control, Offer, Part};
 use crate::peer::{PeerId, Peers};
-use crate::request::{RequestId, Requests, Stage};
+use crate::request::{RequestId, Requests, Stage, Waiter};
 use crate::send::Outgoing;
 use crate::unexpected::{MessageId, Unexpected};
 use crate::wire::Wire;
-use crate::{Error, Handler, Pattern, Task};
+use crate::{Error, Pattern};
 
 /// Work that needs a transport.
 pub enum Chore {
@@ -53,10 +54,7 @@ pub struct Protocol {
     pub chores: VecDeque<Chore>,
     /// Links that have ended. They are closed after the chores, which may still name them.
     pub ended: Vec<(PeerId, io::Error)>,
-    /// Contexts whose handler has messages to look at.
-    pub to_serve: Vec<ContextId>,
-    /// Dropped outside the lock, since they may own anything.
-    pub spent_handlers: Vec<Handler>,
+    pub scheduler: Scheduler,
     /// Kept only to tell what a stalled probe waits for.
     pub failed_probe: Option<(ContextId, Pattern)>,
     /// Something happened that another thread may be asleep for.
@@ -68,7 +66,6 @@ pub struct Core {
     pub protocol: Protocol,
     pub wire: Wire,
     pub mailbox: Arc<Mailbox>,
-    pub tasks: Vec<Box<dyn Task>>,
     /// Counts receives that might take a shortcut.
     pub shortcuts: u8,
     /// Threads that sleep, or are about to.
@@ -92,8 +89,7 @@ impl Protocol {
             exposures: HashMap::new(),
             chores: VecDeque::new(),
             ended: Vec::new(),
-            to_serve: Vec::new(),
-            spent_handlers: Vec::new(),
+            scheduler: Scheduler::default(),
             failed_probe: None,
             stirred: false,
             kernel_copied: Default::default(),
@@ -130,7 +126,9 @@ impl Protocol {
         let operation = &mut self.requests[id];
         let stage = std::mem::replace(&mut operation.stage, Stage::Done);
         self.stirred = true;
-        if operation.detached || matches!(stage, Stage::Offered(..) | Stage::Fetching(_)) {
+        if operation.waiter != Waiter::Caller
+            || matches!(stage, Stage::Offered(..) | Stage::Fetching(_))
+        {
             self.clean_up_after(id, stage);
         }
     }
@@ -146,8 +144,15 @@ impl Protocol {
                 self.chores.extend(self.exposures.remove(&id).map(Chore::Retire));
             }
         }
-        if self.requests[id].detached {
-            self.requests.remove(id);
+        self.tell_waiter(id);
+    }
+
+    #[inline(never)]
+    pub fn tell_waiter(&mut self, id: RequestId) {
+        match self.requests[id].waiter {
+            Waiter::Caller => {}
+            Waiter::Detached => drop(self.requests.remove(id)),
+            Waiter::Operation(waker) => self.scheduler.wake(waker),
         }
     }
 }

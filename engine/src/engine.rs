@@ -14,12 +14,12 @@ use crate::error::explain;
 use crate::lifecycle::Leaving;
 use crate::peer::{Connection, MYSELF};
 use crate::progress::Waiters;
-use crate::request::RequestId;
+use crate::request::{RequestId, Waiter};
 use crate::shortcut::Wanted;
 use crate::wire::Wire;
 use crate::{
-    Binding, ContextId, Endpoint, Envelope, Error, Handler, Job, Lock, Members, Message, Outcome,
-    Pattern, Request, SendMode, StallHook,
+    Binding, ContextId, Endpoint, Envelope, Error, Job, Lock, Members, Message, Outcome, Pattern,
+    Request, SendMode, StallHook, Waker,
 };
 
 /// The default follows the user's settings.
@@ -71,7 +71,6 @@ impl Engine {
                 protocol: Protocol::new(me, options.unexpected_limit),
                 wire: Wire::new(endpoint.shm.clone(), endpoint.verbs.clone())?,
                 mailbox: mailbox.clone(),
-                tasks: Vec::new(),
                 shortcuts: 0,
                 sleepers: 0,
                 armed: false,
@@ -155,13 +154,12 @@ impl Engine {
 
     /// Operations that are under way still finish.
     pub fn close_context(&self, id: ContextId) {
-        drop(self.with(|core| {
+        self.with(|core| {
             core.protocol.close_context(id);
             if !core.protocol.peers.backlog.is_empty() {
                 core.attend();
             }
-            std::mem::take(&mut core.protocol.spent_handlers)
-        }));
+        });
     }
 
     /// Waits for the operations of a context that were detached.
@@ -173,12 +171,9 @@ impl Engine {
         self.with(|core| core.protocol.has_detached(id))
     }
 
-    /// Has `handler` called whenever messages have arrived unexpected in the context.
-    pub fn serve(&self, id: ContextId, handler: Handler) {
-        self.with(|core| {
-            core.protocol.contexts[id].handler = Some(handler);
-            core.protocol.to_serve.push(id);
-        });
+    /// From now on, an unexpected message in the context, or a loss that breaks it, wakes `waker`.
+    pub fn wake_on_arrival(&self, id: ContextId, waker: Option<Waker>) {
+        self.with(|core| core.protocol.contexts[id].on_arrival = waker);
     }
 
     /// Connects to one member of each other job in a context, so that the job's death fails our
@@ -346,6 +341,18 @@ impl Engine {
         *request == Request::DONE || self.core.lock().protocol.requests.is_done(request.0)
     }
 
+    /// Whether the request is done. If not, its completion wakes the last waker that was given.
+    #[inline]
+    pub fn poll_request(&self, request: &Request, waker: Option<Waker>) -> bool {
+        let Some(waker) = waker else { return self.is_done(request) };
+        let requests = &mut self.core.lock().protocol.requests;
+        let is_done = requests.is_done(request.0);
+        if !is_done {
+            requests[request.0].waiter = Waiter::Operation(waker);
+        }
+        is_done
+    }
+
     pub fn peek(&self, request: &Request) -> Option<Outcome> {
         let requests = &self.core.lock().protocol.requests;
         requests.is_done(request.0).then(|| requests.outcome(request.0))
@@ -397,7 +404,7 @@ impl Engine {
         if requests.is_done(request.0) {
             requests.remove(request.0);
         } else {
-            requests[request.0].detached = true;
+            requests[request.0].waiter = Waiter::Detached;
         }
     }
 

@@ -5,21 +5,20 @@
 //! while any of them sleeps wakes them all.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use ferrule_base::abort_on_panic;
 use ferrule_transports::shm::Presence;
 use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::{Condvar, Mutex};
 
 use crate::connect::signal;
 use crate::core::Core;
+use crate::operation::{Runs, Scheduler};
 use crate::patience::{Company, Next, Patience};
 use crate::wire::PerDescriptor;
-use crate::{Engine, StallHook};
+use crate::{Engine, Error, Operation, StallHook, Waker};
 
 /// A sleeper looks at its condition again after this many milliseconds, doubling each time,
 /// because it may depend on something that cannot wake us, such as the clock.
@@ -32,22 +31,6 @@ const FRUITLESS_YIELDS: u32 = 128;
 /// A program that tests may be computing between its tests, so even in a crowd it gets this many.
 const TESTS_PER_YIELD: u32 = 32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    Idle,
-    Moved,
-    Done,
-}
-
-/// Work that advances inside every call that waits or tests. It runs with no lock held, and its
-/// panic ends the process.
-pub trait Task: Send {
-    fn advance(&mut self, engine: &Engine) -> Progress;
-}
-
-/// Looks at a context's unexpected messages. It runs with no lock held, and never twice at once.
-pub type Handler = Arc<dyn Fn(&Engine) + Send + Sync>;
-
 pub struct Waiters {
     company: Company,
     presence: Presence,
@@ -56,8 +39,9 @@ pub struct Waiters {
     woken: Condvar,
     /// Descriptors that threads wait on, beside those of the transports.
     awaited: Mutex<Vec<RawFd>>,
-    /// A thread is running tasks and handlers.
-    in_callbacks: AtomicBool,
+    /// Wake-ups from threads that may not take the lock.
+    foreign_wakes: Mutex<Vec<Waker>>,
+    has_foreign_wakes: AtomicBool,
     idle_tests: AtomicU32,
     fruitless_yields: AtomicU32,
     on_stall: StallHook,
@@ -65,14 +49,15 @@ pub struct Waiters {
 
 impl Waiters {
     pub fn new(ranks_per_core: u32, presence: Presence, on_stall: StallHook) -> Self {
-        let (wakings, woken, in_callbacks, idle_tests, fruitless_yields) = Default::default();
+        let (wakings, woken, has_foreign_wakes, idle_tests, fruitless_yields) = Default::default();
         Self {
             company: Company::new(ranks_per_core),
             presence,
             wakings,
             woken,
             awaited: Mutex::default(),
-            in_callbacks,
+            foreign_wakes: Mutex::default(),
+            has_foreign_wakes,
             idle_tests,
             fruitless_yields,
             on_stall,
@@ -128,40 +113,26 @@ impl Engine {
     /// One pass that never gives way. Returns whether anything moved.
     #[inline(never)]
     pub fn pass(&self) -> bool {
-        let (moved, has_callbacks) = self.with(
+        let (moved, has_ready) = self.with(
             #[inline(always)]
-            |core| (core.poll(), !core.tasks.is_empty() | !core.protocol.to_serve.is_empty()),
+            |core| (core.poll(), core.protocol.scheduler.has_ready()),
         );
-        moved | (has_callbacks && abort_on_panic(|| self.run_callbacks()))
+        let has_ready = has_ready | self.waiters.has_foreign_wakes.load(Relaxed);
+        moved | (has_ready && self.run_operations())
     }
 
     #[inline(never)]
-    fn run_callbacks(&self) -> bool {
-        let Some((mut tasks, handlers)) = self.with(|core| {
-            // Under the lock, so this needs no read-modify-write.
-            (!self.waiters.in_callbacks.load(Relaxed)).then(|| {
-                self.waiters.in_callbacks.store(true, Relaxed);
-                let protocol = &mut core.protocol;
-                let due = protocol.to_serve.drain(..);
-                let handlers = due.filter_map(|id| protocol.contexts.get(id)?.handler.clone());
-                (std::mem::take(&mut core.tasks), Vec::from_iter(handlers))
-            })
-        }) else {
+    fn run_operations(&self) -> bool {
+        let Waiters { foreign_wakes, has_foreign_wakes, .. } = &self.waiters;
+        if has_foreign_wakes.load(Relaxed) && has_foreign_wakes.swap(false, SeqCst) {
+            let wakers = std::mem::take(&mut *foreign_wakes.lock());
+            wakers.into_iter().for_each(|waker| self.wake(waker));
+        }
+        let Some(mut batch) = self.with(|core| core.protocol.scheduler.take_ready(false)) else {
             return false;
         };
-        let mut moved = !handlers.is_empty();
-        handlers.into_iter().for_each(|handler| handler(self));
-        tasks.retain_mut(|task| {
-            let progress = task.advance(self);
-            moved |= progress != Progress::Idle;
-            progress != Progress::Done
-        });
-        self.with(|core| {
-            self.waiters.in_callbacks.store(false, Relaxed);
-            tasks.append(&mut core.tasks);
-            core.tasks = tasks;
-            core.protocol.stirred |= moved;
-        });
+        let moved = batch.run();
+        self.with(|core| core.protocol.stirred |= moved | core.protocol.scheduler.put_back(batch));
         moved
     }
 
@@ -325,10 +296,47 @@ impl Engine {
         })
     }
 
-    pub fn spawn(&self, task: Box<dyn Task>) {
+    /// Has `operation` polled inside calls that wait or test: at once, and then when it is woken.
+    pub fn spawn(&self, operation: impl Operation<Output = ()>) -> Waker {
+        let operation = Box::new(operation);
+        self.schedule(|scheduler| scheduler.spawn(operation, Runs::InCalls))
+    }
+
+    /// As [`Self::spawn`], for one that the service thread may poll too.
+    pub fn spawn_in_background(&'static self, operation: impl Operation<Output = ()>) -> Waker {
+        let operation = Box::new(operation);
+        self.schedule(|scheduler| scheduler.spawn(operation, Runs::InBackground))
+    }
+
+    pub fn wake(&self, waker: Waker) {
+        self.schedule(|scheduler| scheduler.wake(waker));
+    }
+
+    /// As [`Self::wake`], for a thread of the library's own, at any thread level.
+    pub fn wake_from_any_thread(&self, waker: Waker) {
+        self.waiters.foreign_wakes.lock().push(waker);
+        self.waiters.has_foreign_wakes.store(true, SeqCst);
+        self.wake_sleepers();
+    }
+
+    pub fn wake_at(&self, waker: Waker, time: Instant) {
+        self.schedule(|scheduler| scheduler.wake_at(waker, time));
+    }
+
+    /// Has an operation that waits on shared memory polled in the next pass.
+    pub fn wake_on_each_pass(&self, waker: Waker) {
+        self.with(|core| core.protocol.scheduler.wake_on_each_pass(waker));
+    }
+
+    /// Asks an operation that has not ended to give up.
+    pub fn abort(&self, waker: Waker, cause: Error) {
+        self.schedule(|scheduler| scheduler.abort(waker, cause));
+    }
+
+    fn schedule<T>(&self, action: impl FnOnce(&mut Scheduler) -> T) -> T {
         self.with(|core| {
-            core.tasks.push(task);
             core.protocol.stirred = true;
-        });
+            action(&mut core.protocol.scheduler)
+        })
     }
 }

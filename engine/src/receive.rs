@@ -12,7 +12,7 @@ use crate::core::{Chore, Protocol};
 use crate::matching::Pattern;
 use crate::packet::{Address, CONTROL, Control, EAGER, MORE, Offer, Part};
 use crate::peer::PeerId;
-use crate::request::{RequestId, Stage};
+use crate::request::{RequestId, Stage, Waiter};
 use crate::unexpected::{Body, MessageId};
 
 /// A message of this length would be out of the cache before the program reads it, so its lines
@@ -89,9 +89,9 @@ impl Protocol {
         let len = operation.accept(address.envelope(payload.len()));
         operation.buffer.unpack(0, &payload[..len]);
         (operation.stage, self.stirred) = (Stage::Done, true);
-        if operation.detached {
+        if operation.waiter != Waiter::Caller {
             std::hint::cold_path();
-            self.requests.remove(receive);
+            self.tell_waiter(receive);
         }
         // With no receive left for it, the next message is better off in the ring than in a copy.
         if has_more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }

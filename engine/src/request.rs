@@ -5,10 +5,10 @@ use std::ops::{Index, IndexMut};
 use ferrule_datatype::Buffer;
 use slab::Slab;
 
-use crate::Error;
 use crate::context::ContextId;
 use crate::matching::Ticket;
 use crate::peer::PeerId;
+use crate::{Error, Waker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct RequestId(pub u32);
@@ -64,8 +64,17 @@ pub struct Operation {
     pub outcome: Outcome,
     /// Bytes that have yet to be moved, or waived.
     pub unsettled: usize,
+    pub waiter: Waiter,
+}
+
+/// Who is told when a request completes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Waiter {
+    /// The caller looks for itself.
+    Caller,
     /// Nobody will ask for the outcome.
-    pub detached: bool,
+    Detached,
+    Operation(Waker),
 }
 
 impl Operation {
@@ -99,7 +108,7 @@ impl Requests {
     pub fn add(&mut self, buffer: Buffer) -> RequestId {
         let (unsettled, outcome) = (buffer.len(), Outcome::default());
         let operation =
-            Operation { buffer, stage: Stage::Done, outcome, unsettled, detached: false };
+            Operation { buffer, stage: Stage::Done, outcome, unsettled, waiter: Waiter::Caller };
         RequestId(self.0.insert(operation) as u32)
     }
 

@@ -135,7 +135,9 @@ impl Core {
         self.protocol.peers[peer].direct.filter(|&direct| direct == transport)?;
         // Now and then a receive goes the long way, so that other peers are heard too.
         self.shortcuts = self.shortcuts.wrapping_add(1);
-        let is_busy = self.has_work() | !self.tasks.is_empty() | !self.protocol.requests.is_empty();
+        let is_busy = self.has_work()
+            | self.protocol.scheduler.has_ready()
+            | !self.protocol.requests.is_empty();
         (!is_busy && self.shortcuts != 0 && !context.queues.has_waiting()).then_some(peer)
     }
 }

@@ -69,7 +69,7 @@ impl Protocol {
         let held = self
             .contexts
             .iter()
-            .filter(|(_, it)| it.handler.is_none() && tag.is_none_or(|tag| tag >= 0));
+            .filter(|(_, it)| it.on_arrival.is_none() && tag.is_none_or(|tag| tag >= 0));
         let near_miss = held.flat_map(|(held_in, other)| {
             let messages = self.matcher.messages(&other.queues).take(MOST_LISTED);
             messages.filter_map(move |(from, held_tag)| {

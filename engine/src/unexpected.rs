@@ -123,8 +123,8 @@ impl Protocol {
         let message = MessageId(self.unexpected.kept.insert(kept) as u32);
         self.matcher.keep(&mut context.queues, source, tag, message);
         self.stirred = true;
-        if context.handler.is_some() && !self.to_serve.contains(&id) {
-            self.to_serve.push(id);
+        if let Some(waker) = context.on_arrival {
+            self.scheduler.wake(waker);
         }
         if !self.unexpected.has_room_for(0) {
             self.throttle(peer, true);

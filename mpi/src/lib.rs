@@ -19,6 +19,7 @@
 //! The C and Fortran libraries are thin layers over this crate, so all of MPI is here. Calls that
 //! have no form for slices take a [`datatype::Buffer`], and making one of those is `unsafe`.
 
+mod agreement;
 pub mod attribute;
 pub mod collective;
 pub mod comm;

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use ferrule_engine::{ContextId, Pattern, SendMode};
+use ferrule_engine::{ContextId, Pattern, SendMode, Waker};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -39,8 +39,8 @@ impl<T: DeserializeOwned> Expected<T> {
     }
 
     /// The note and its sender, once.
-    pub fn poll(&mut self) -> Option<Result<(T, Peer)>> {
-        let status = self.receive.take_if(|receive| receive.is_done())?.finish().into_result();
+    pub fn poll(&mut self, waker: Option<Waker>) -> Option<Result<(T, Peer)>> {
+        let status = self.receive.take_if(|receive| receive.poll(waker))?.finish().into_result();
         Some(status.and_then(|it| Ok((postcard::from_bytes(&self.room[..it.len])?, it.source))))
     }
 }

@@ -1,7 +1,7 @@
 //! Takes the steps of a schedule on the engine.
 //!
 //! After an error in the data, the remaining steps are still taken, so that no other rank is left
-//! waiting. After the loss of a peer, they are not.
+//! waiting. After the loss of a peer or an abort, they are not.
 
 use ferrule_datatype::Buffer;
 use ferrule_engine::{ContextId, Engine, Pattern, Request, SendMode};
@@ -15,7 +15,7 @@ use crate::{Call, Collective, Error};
 /// More scratch than this goes back to the system after a call.
 const KEPT_SCRATCH: usize = 8 << 20;
 
-/// Input up to this long is copied when a collective starts in the background.
+/// Input up to this long is copied when a non-blocking collective starts.
 const SHORT_INPUT: usize = 4096;
 
 static WORKSPACES: Pool<Workspace> = Pool::new();
@@ -94,9 +94,9 @@ impl Cursor {
         cursor.finish()
     }
 
-    /// Rises with every step.
-    pub fn position(&self) -> usize {
-        self.next
+    /// Starts no more transfers, and cancels those that are open. They must still be waited for.
+    pub fn abort(&mut self, engine: &Engine, cause: ferrule_engine::Error) {
+        self.fail(engine, cause.into());
     }
 
     /// Takes all the steps that it can. Returns what it waits for, or `None` at the end.
@@ -116,7 +116,7 @@ impl Cursor {
                     }
                     self.transfer(slot).take().map_or(Ok(()), |it| it.finish(engine, call))
                 }
-                _ if self.has_lost_peer() => Ok(()),
+                _ if self.has_given_up() => Ok(()),
                 _ => self.take(step, channel, call),
             };
             self.next += 1;
@@ -185,13 +185,13 @@ impl Cursor {
     }
 
     #[inline]
-    fn has_lost_peer(&self) -> bool {
+    fn has_given_up(&self) -> bool {
         matches!(self.error, Some(Error::Engine(_)))
     }
 
     #[cold]
     fn fail(&mut self, engine: &Engine, error: Error) {
-        if matches!(error, Error::Engine(_)) && !self.has_lost_peer() {
+        if matches!(error, Error::Engine(_)) && !self.has_given_up() {
             self.workspace.transfers.iter().flatten().for_each(|open| engine.cancel(&open.request));
             self.error = None;
         }

@@ -1,8 +1,8 @@
 //! Runs calls on a communicator.
 
-mod agreement;
-mod background;
+mod check;
 mod cursor;
+mod nonblocking;
 mod plan;
 mod tags;
 
@@ -12,13 +12,13 @@ use ferrule_base::abort_on_panic;
 use ferrule_base::settings::collectives::CHECK;
 use ferrule_engine::{ContextId, Engine, Lock};
 
-use self::agreement::{Comparison, Form};
-use self::background::Job;
-pub use self::background::Operation;
+use self::check::{Comparison, Form};
 pub use self::cursor::{Channel, Cursor};
+pub use self::nonblocking::Nonblocking;
 use self::plan::{Plans, Shortcut};
 use self::tags::{Class, Tags};
 use crate::error::Result;
+use crate::schedule::Schedule;
 use crate::shared::Sharing;
 use crate::{Call, Error, Neighbours, Placement, Seat, Tuning};
 
@@ -93,32 +93,31 @@ impl Collectives {
         })
     }
 
-    /// `owner` keeps the communicator's contexts open.
-    pub fn start(&self, call: Call, owner: Arc<dyn Send + Sync>) -> Result<Operation> {
-        let operation = self.with_state(|state| {
+    /// The call begins with its first poll. `owner` keeps the communicator's contexts open.
+    pub fn start(&self, call: Call, owner: Arc<dyn Send + Sync>) -> Result<Nonblocking> {
+        self.with_state(|state| {
             let comparison =
                 self.checks.then(|| Box::new(self.comparison(state, &call, Form::Nonblocking)));
-            let job = self.job(state, Class::Nonblocking, call, owner);
-            Ok(Operation::new(Job { comparison, ..job }))
-        })?;
-        operation.start();
-        Ok(operation)
+            let (channel, schedule) = self.plan_nonblocking(state, Class::Nonblocking, &call);
+            Ok(Nonblocking::new(channel, schedule, call, comparison, owner))
+        })
     }
 
-    /// As [`Self::start`], but the caller starts it, any number of times.
-    pub fn prepare(&self, call: Call, owner: Arc<dyn Send + Sync>) -> Result<Operation> {
+    /// As [`Self::start`], for a call that may be run any number of times.
+    pub fn prepare(&self, call: Call, owner: Arc<dyn Send + Sync>) -> Result<Nonblocking> {
         self.with_state(|state| {
             if self.checks {
                 self.compare(state, &call, Form::Persistent)?;
             }
-            Ok(Operation::new(self.job(state, Class::Persistent, call, owner)))
+            let (channel, schedule) = self.plan_nonblocking(state, Class::Persistent, &call);
+            Ok(Nonblocking::new(channel, schedule, call, None, owner))
         })
     }
 
     #[inline(always)]
     fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let state = self.state.lock().take();
-        let mut state = state.map_or_else(|| self.await_turn(), Ok)?;
+        let mut state = state.map_or_else(|| self.await_state(), Ok)?;
         let result = abort_on_panic(
             #[inline(always)]
             || work(&mut state),
@@ -138,7 +137,7 @@ impl Collectives {
     /// The standard forbids it, but threads do share `MPI_COMM_SELF`, to spawn or to open files.
     /// With no other rank to agree with, any order is right, and no call takes long.
     #[cold]
-    fn await_turn(&self) -> Result<Box<State>> {
+    fn await_state(&self) -> Result<Box<State>> {
         if let Some(error) = self.abandoned.get() {
             return Err(error.clone());
         }
@@ -166,11 +165,15 @@ impl Collectives {
         Channel { engine, local: context, local_size: placement.ranks(), remote, tag }
     }
 
-    fn job(&self, state: &mut State, class: Class, call: Call, owner: Arc<dyn Send + Sync>) -> Job {
+    fn plan_nonblocking(
+        &self,
+        state: &mut State,
+        class: Class,
+        call: &Call,
+    ) -> (Channel, Arc<Schedule>) {
         let (seat, tuning) = (self.seat(), self.site.tuning);
-        let schedule = state.plans.find(&call, || seat, tuning).schedule(seat, tuning).clone();
-        let channel = self.channel(state.tags.next(class));
-        Job { channel, schedule, call, comparison: None, abandoned: None, _owner: owner }
+        let schedule = state.plans.find(call, || seat, tuning).schedule(seat, tuning).clone();
+        (self.channel(state.tags.next(class)), schedule)
     }
 
     fn comparison(&self, state: &mut State, call: &Call, form: Form) -> Comparison {

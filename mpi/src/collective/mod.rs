@@ -1,4 +1,4 @@
-//! Operations that all ranks of a communicator take part in.
+//! Calls that all ranks of a communicator take part in.
 //!
 //! Methods of [`Comm`] such as [`Comm::allreduce`] work on slices. Underneath, a [`Call`]
 //! describes any collective on any datatypes, and can be run at once, started, or made persistent.
@@ -7,12 +7,12 @@ mod slices;
 mod values;
 
 pub use ferrule_collectives::{Call, Collective, Data, Root};
-use ferrule_collectives::{Collectives, Neighbours, Placement, Site, Tuning};
+use ferrule_collectives::{Collectives, Neighbours, Nonblocking, Placement, Site, Tuning};
 
 use crate::bail;
 use crate::comm::Comm;
 use crate::error::{Class, Error, Result};
-use crate::request::{Operation, Request, Status};
+use crate::request::{Cause, Completion, Operation, Request, Status, Waker};
 use crate::runtime::engine;
 use crate::topology::Topology;
 
@@ -37,13 +37,13 @@ impl Comm {
     /// The non-blocking form of [`Self::run_collective`].
     pub fn start_collective(&self, call: Call) -> Result<Request> {
         let operation = self.collectives_for(&call)?.start(call, self.0.clone())?;
-        Ok(Request::new(Background(operation)))
+        Ok(Request::new(Requested(operation)).spawned())
     }
 
     /// The persistent form of [`Self::run_collective`].
     pub fn prepare_collective(&self, call: Call) -> Result<Request> {
         let operation = self.collectives_for(&call)?.prepare(call, self.0.clone())?;
-        Ok(Request::persistent(Background(operation)))
+        Ok(Request::persistent(Requested(operation)).spawned())
     }
 
     /// Whether this process is `root`. Fails if that is no root on this communicator.
@@ -112,16 +112,18 @@ impl Comm {
     }
 }
 
-struct Background(ferrule_collectives::Operation);
+/// A collective that ends as a request does.
+struct Requested(Nonblocking);
 
-impl Operation for Background {
-    fn poll(&mut self) -> Option<Result<Status>> {
-        self.0.poll().map(|result| result.map(|()| Status::default()).map_err(Error::from))
+impl Operation for Requested {
+    type Output = Completion;
+
+    fn poll(&mut self, waker: Option<Waker>) -> Option<Completion> {
+        Some(self.0.poll(waker)?.map(|()| Status::default()).map_err(Error::from).into())
     }
 
-    fn start(&mut self) -> Result<()> {
-        self.0.start();
-        Ok(())
+    fn abort(&mut self, cause: Cause) {
+        self.0.abort(cause);
     }
 }
 

@@ -3,19 +3,13 @@
 //! Each value first travels as a *note* of fixed size: its length, and its first bytes. Only if
 //! one does not fit is there a second round.
 
-use std::marker::PhantomData;
-use std::sync::Arc;
-
-use ferrule_collectives::Operation;
-use ferrule_datatype::Buffer;
-use ferrule_engine::Lock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Call, Collective, Data};
-use crate::bail;
 use crate::comm::Comm;
 use crate::error::Result;
+use crate::{agreement, bail};
 
 const NOTE_BYTES: usize = 32;
 const LEN_BYTES: usize = size_of::<u64>();
@@ -35,10 +29,6 @@ fn lens(notes: &[u8]) -> impl Iterator<Item = usize> {
 
 fn all_fit(notes: &[u8]) -> bool {
     lens(notes).all(|len| len <= NOTE_BYTES - LEN_BYTES)
-}
-
-fn read_notes<T: DeserializeOwned>(notes: &[u8]) -> Result<Vec<T>> {
-    notes.chunks(NOTE_BYTES).map(|note| Ok(postcard::from_bytes(&note[LEN_BYTES..])?)).collect()
 }
 
 /// Room for the values that `notes` announce.
@@ -78,17 +68,8 @@ impl Comm {
 
     /// Every peer's value, by rank. On an intercommunicator, those of the remote group.
     pub fn allgather_value<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
-        let bytes = postcard::to_stdvec(value)?;
-        let notes = self.allgather(&note(&bytes))?;
-        // Neither side of an intercommunicator knows whether all of its own values fit.
-        if all_fit(&notes) && !self.is_inter() {
-            return read_notes(&notes);
-        }
-        let mut all = room_for(&notes)?;
-        self.run_on_blocks(Call::new(Collective::Allgatherv), &bytes, &mut all, |mine, all| {
-            (mine.into(), Data::divided(all, lens(&notes)))
-        })?;
-        read_all(&notes, &all)
+        let copy = postcard::to_stdvec(value).and_then(|bytes| postcard::from_bytes(&bytes));
+        agreement::gather(self, copy.map_err(Into::into))
     }
 
     /// Sends each peer its value, and returns theirs.
@@ -104,37 +85,5 @@ impl Comm {
             (Data::divided(ours, blocks.iter().map(Vec::len)), Data::divided(theirs, lens(&notes)))
         })?;
         read_all(&notes, &all)
-    }
-
-    /// The non-blocking form of [`Self::allgather_value`], for a value that fits a note.
-    pub(crate) fn start_allgather_value<T: Serialize>(&self, value: &T) -> Result<Gathering<T>> {
-        let note = note(&postcard::to_stdvec(value)?);
-        assert!(all_fit(&note), "the value is too long to gather in the background");
-        let mut notes = note.repeat(1 + self.peer_count() as usize);
-        // SAFETY: the operation owns the vector, which is not looked at until the run has ended.
-        let all = unsafe { Buffer::contiguous(notes.as_mut_ptr(), notes.len()) };
-        let (input, output) =
-            (all.part(0, NOTE_BYTES), all.part(NOTE_BYTES, all.len() - NOTE_BYTES));
-        let call =
-            Call { input: input.into(), output: output.into(), ..Call::new(Collective::Allgather) };
-        let owned = Arc::new((self.clone(), Lock::new(notes)));
-        let operation = self.collectives()?.start(call, owned.clone())?;
-        Ok(Gathering { operation, owned, values: PhantomData })
-    }
-}
-
-/// An allgather that is under way.
-pub(crate) struct Gathering<T> {
-    operation: Operation,
-    /// Our note, and then the peers'.
-    owned: Arc<(Comm, Lock<Vec<u8>>)>,
-    values: PhantomData<fn() -> T>,
-}
-
-impl<T: DeserializeOwned> Gathering<T> {
-    /// The values, once. It makes no progress.
-    pub(crate) fn poll(&mut self) -> Option<Result<Vec<T>>> {
-        let result = self.operation.poll()?.map_err(Into::into);
-        Some(result.and_then(|()| read_notes(&self.owned.1.lock()[NOTE_BYTES..])))
     }
 }

@@ -7,10 +7,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Comm, Context};
+use crate::agreement::{self, Agreement};
 use crate::attribute::Attributed;
 use crate::bail;
 use crate::error::Result;
 use crate::group::Group;
+use crate::request::future::{self, block_on};
 use crate::request::{Request, Status};
 use crate::runtime::engine;
 
@@ -27,23 +29,22 @@ struct Wish<C> {
 impl Comm {
     /// The same groups and topology in a new context, with the attributes that ask to be copied.
     pub fn duplicate(&self) -> Result<Self> {
-        let (duplicate, request) = self.start_twin()?;
-        request.wait()?;
+        let duplicate = self.twin()?;
         self.pass_attributes_to(&duplicate)?;
         Ok(duplicate)
     }
 
-    /// As [`Self::duplicate`], without attributes: for the library's own traffic.
+    /// As [`Self::duplicate`], without attributes.
     pub(crate) fn twin(&self) -> Result<Self> {
-        let (twin, request) = self.start_twin()?;
-        request.wait()?;
-        engine().make_internal(twin.context());
-        Ok(twin)
+        agreement::check_call(self)?;
+        let (twin, bound) = self.start_twin();
+        block_on(bound).map(|_| twin)
     }
 
     /// The duplicate must not be used until the request is done.
     pub fn start_duplicate(&self) -> Result<(Self, Request)> {
-        let (duplicate, request) = self.start_twin()?;
+        let (duplicate, bound) = self.start_twin();
+        let request = future::spawn(bound);
         match self.pass_attributes_to(&duplicate) {
             Ok(()) => Ok((duplicate, request)),
             Err(error) => request.free().and(Err(error)),
@@ -57,7 +58,8 @@ impl Comm {
         })
     }
 
-    pub(crate) fn start_twin(&self) -> Result<(Self, Request)> {
+    /// The twin, and the work that binds it.
+    fn start_twin(&self) -> (Self, impl Future<Output = Result<Status>> + use<>) {
         let blank = |of: &Self, local| {
             Self::unbound(Context::open(), of.rank(), of.peers().clone(), local).heir_of(self)
         };
@@ -65,22 +67,18 @@ impl Comm {
         if let Some(topology) = self.0.topology.get() {
             twin.0.topology.get_or_init(|| Arc::clone(topology));
         }
-        let sides = [(self, &twin)].into_iter().chain(self.0.local.iter().zip(&twin.0.local));
-        let mut unbound = Vec::new();
-        for (old, new) in sides {
-            unbound.push((new.clone(), old.start_allgather_value(&new.context())?));
-        }
-        let request = Request::polling(move || {
-            while let Some((comm, gather)) = unbound.last_mut() {
-                match gather.poll()? {
-                    Ok(ids) => comm.bind(engine(), Slots::from_iter(ids)),
-                    Err(error) => return Some(Err(error)),
-                }
-                unbound.pop();
+        let (agreement, unbound) = (Agreement::new(self), twin.clone());
+        let bound = async move {
+            let mine = (unbound.context(), unbound.local().context());
+            let (own, remote) = agreement.gather_sides(Ok(mine)).await?;
+            let own = own.into_iter().map(|(_, local)| local);
+            unbound.local().bind(engine(), own.collect());
+            if let Some(remote) = remote {
+                unbound.bind(engine(), remote.into_iter().map(|(inter, _)| inter).collect());
             }
-            Some(Ok(Status::default()))
-        });
-        Ok((twin, request))
+            Ok(Status::default())
+        };
+        (twin, bound)
     }
 
     /// One communicator for each colour, ordered by `key` and then by rank. A process gets none
@@ -92,18 +90,19 @@ impl Comm {
         let (context, local_context) = (Context::open(), self.is_inter().then(Context::open));
         let local_id = local_context.as_ref().map(|context| context.0);
         let wish = Wish { colour, key, context: context.0, local_context: local_id };
-        let of_peers = self.allgather_value(&wish)?;
-        let of_own_side = local_id.map(|_| self.local().allgather_value(&wish)).transpose()?;
+        let (own, remote) = agreement::gather_sides(self, Ok(wish))?;
+        let wish = &own[self.rank() as usize];
         if wish.colour.is_none() {
             return Ok(None);
         }
 
-        let (peers, slots) = wish.pick(&of_peers, self.peers(), |wish| Some(wish.context));
+        let of_peers = remote.as_ref().unwrap_or(&own);
+        let (peers, slots) = wish.pick(of_peers, self.peers(), |wish| Some(wish.context));
         if peers.is_empty() {
             return Ok(None);
         }
-        let local = local_context.zip(of_own_side).map(|(context, wishes)| {
-            let (members, slots) = wish.pick(&wishes, self.members(), |wish| wish.local_context);
+        let local = local_context.map(|context| {
+            let (members, slots) = wish.pick(&own, self.members(), |wish| wish.local_context);
             Self::assemble(context, members, slots, None)
         });
         Ok(Some(Self::assemble(context, peers, slots, local).heir_of(self)))

@@ -6,11 +6,12 @@
 use ferrule_engine::ContextId;
 use serde::{Deserialize, Serialize};
 
-use super::{Comm, Context};
+use super::{Channel, Comm, Context};
 use crate::error::Result;
 use crate::group::Group;
+use crate::request::future::block_on;
 use crate::runtime::engine;
-use crate::{bail, error};
+use crate::{agreement, bail, error};
 
 /// What a leader tells the other side.
 #[derive(Serialize, Deserialize)]
@@ -75,7 +76,7 @@ impl Comm {
             bail!(Rank, "the leader is {leader}, but the local group has {} ranks", self.size());
         }
         let (context, local_context) = (Context::open(), Context::open());
-        let ids = self.allgather_value(&(context.0, local_context.0))?;
+        let ids = agreement::gather(self, Ok((context.0, local_context.0)))?;
         let (contexts, local_slots): (Vec<_>, Vec<_>) = ids.into_iter().unzip();
         let lead = || -> Result<Side> {
             let ours = Side { members: self.members().encode()?, contexts };
@@ -100,7 +101,7 @@ impl Comm {
         let met =
             engine().watch(inter.context()).map_err(Into::into).and_then(|()| inter.barrier());
         // If the other side dies just now, only some of us may notice. All must agree.
-        self.allgather_value(&met)?.into_iter().collect::<Result<()>>()?;
+        agreement::confirm(self, met)?;
         Ok(inter)
     }
 
@@ -110,13 +111,16 @@ impl Comm {
             bail!(Comm, "intercomm is an intracommunicator");
         }
         let context = Context::open();
-        let mut sides = [
-            (self.local().allgather_value(&(high, context.0))?, self.members()),
-            (self.allgather_value(&(high, context.0))?, self.peers()),
-        ];
+        let (own, remote) = agreement::gather_sides(self, Ok((high, context.0)))?;
+        let mut sides = [(own, self.members()), (remote.unwrap_or_default(), self.peers())];
         sides.sort_by_key(|(answers, members)| (answers[0].0, members.get(0)));
         let slots = sides.iter().flat_map(|(answers, _)| answers).map(|&(_, id)| id).collect();
         Ok(Self::assemble(context, sides[0].1.concat(sides[1].1), slots, None).heir_of(self))
+    }
+
+    /// Sends `bytes` to `peer`, and returns what it sends with the same tag.
+    fn swap_bytes(&self, peer: u32, tag: i32, bytes: &[u8]) -> Result<Vec<u8>> {
+        block_on(Channel::new(self, tag).swap(peer, bytes))
     }
 
     /// Refuses an intercommunicator.

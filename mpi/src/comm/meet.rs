@@ -10,10 +10,11 @@ use ferrule_engine::{ContextId, Engine, Members, Slots};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{Comm, Context};
-use crate::bail;
+use super::{Channel, Comm, Context};
+use crate::agreement::Agreement;
 use crate::error::Result;
 use crate::group::Group;
+use crate::request::future::block_on;
 use crate::runtime::{await_card, engine, launcher};
 
 static LOBBY: OnceLock<ContextId> = OnceLock::new();
@@ -46,25 +47,14 @@ impl Comm {
         let tag = i32::from_le_bytes(std::array::from_fn(|index| digest[index])) & i32::MAX;
 
         let lobby = *LOBBY.get().expect("it opens when the library starts");
-        let doorway = Self::assemble(Context::open(), members.clone(), Slots::Same(lobby), None);
+        let sender = Self::assemble(Context::open(), members.clone(), Slots::Same(lobby), None);
         // The group may be all that is left of a connection to another job.
-        engine().watch(doorway.context())?;
-        let (context, size) = (Context::open(), members.len());
-        // Bruck's allgather: the ids of ourselves and of those after us, twice as many each round.
-        let mut ids = vec![(context.0, own_card(members, rank)?)];
-        while let known = ids.len() as u32
-            && known < size
-        {
-            let news = postcard::to_stdvec(&ids[..known.min(size - known) as usize])?;
-            let (dest, source) = ((rank + size - known) % size, (rank + known) % size);
-            await_card(members, dest)?;
-            let answer = doorway.shift_bytes(&news, dest, (lobby, source), tag)?;
-            ids.extend(postcard::from_bytes::<Vec<(ContextId, Vec<u8>)>>(&answer)?);
-            if ids.len() != size.min(2 * known) as usize {
-                bail!(NotSame, "rank {source} of group is creating another communicator");
-            }
-        }
-        ids.rotate_right(rank as usize);
+        engine().watch(sender.context())?;
+        let agreement = Agreement::over(&sender, Channel::new(&sender, tag).receiving_in(lobby));
+        agreement.partners().try_for_each(|partner| await_card(members, partner))?;
+        let context = Context::open();
+        let ids =
+            block_on(agreement.gather(own_card(members, rank).map(|card| (context.0, card))))?;
         for (_, card) in ids.iter().filter(|(_, card)| !card.is_empty()) {
             engine().decode_members(card)?;
         }

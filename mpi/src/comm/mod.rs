@@ -3,19 +3,21 @@
 //! Every constructor goes the same way. Each member opens a context, the members tell each other
 //! its id, and each binds its context to the ids of its peers.
 
+mod channel;
 mod create;
-mod exchange;
 mod hardware;
 mod inter;
 mod meet;
 mod properties;
 pub(crate) mod tags;
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
 use ferrule_engine::{Binding, ContextId, Engine, Members, Slots};
 use parking_lot::Mutex;
 
+pub(crate) use self::channel::Channel;
 pub use self::hardware::{SplitType, resource_info};
 pub(crate) use self::meet::open_lobby;
 use self::properties::Properties;
@@ -46,6 +48,8 @@ pub(crate) struct Inner {
     session: OnceLock<Session>,
     pub(crate) topology: OnceLock<Arc<Topology>>,
     pub(crate) collectives: OnceLock<Box<ferrule_collectives::Collectives>>,
+    /// Counts the agreements that have begun.
+    pub(crate) agreements: AtomicU32,
     /// A call that any thread may make can fail, and then needs the error handler.
     properties: Mutex<Properties>,
     attributes: Attributes<Comm>,
@@ -91,6 +95,7 @@ impl Comm {
             session: OnceLock::new(),
             topology: OnceLock::new(),
             collectives: OnceLock::new(),
+            agreements: AtomicU32::new(0),
             properties: Mutex::default(),
             attributes: Attributes::new(),
             alias: Alias::new(),

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use ferrule_datatype::Buffer;
 
-use super::exchange::{block_on, until};
 use super::hints::{Choice, Hints};
 use super::locks::Locking;
 use super::representation::Converted;
@@ -13,6 +12,7 @@ use super::view::Tiling;
 use super::{Direction, File, State, two_phase};
 use crate::datatype::{Datatype, Equivalent};
 use crate::error::Result;
+use crate::request::future::{block_on, run};
 use crate::request::{Request, Status};
 use crate::{bail, error};
 
@@ -124,8 +124,8 @@ impl File {
     /// Starts [`File::access`].
     pub fn start_access(&self, access: Access) -> Result<Request> {
         let (transfer, ending) = self.independent(access)?;
-        let outcome = self.0.background.start(transfer);
-        Ok(self.start(async move { ending.status(until(|| outcome.get().cloned()).await) }))
+        let transfer = self.0.background.start(transfer);
+        Ok(self.start(async move { ending.status(run(transfer).await) }))
     }
 
     /// Reads or writes together with all other processes. If one fails, all do.
@@ -212,10 +212,10 @@ impl File {
             _ => self.claim(position, prepared.etypes)?,
         };
         let (transfer, ending) = self.transfer(prepared, start).map_err(|e| self.decline(e))?;
-        let (file, ticket) = (self.0.clone(), self.0.turns.ticket());
+        let (file, ticket) = (self.0.clone(), self.0.calls.ticket());
         Ok(async move {
             let work = two_phase::run(&file, &transfer);
-            ending.status(file.turns.take(ticket, work).await)
+            ending.status(file.calls.run(ticket, work).await)
         })
     }
 

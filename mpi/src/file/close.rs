@@ -24,6 +24,16 @@ struct Closed {
     has_counter_file: bool,
 }
 
+impl Closed {
+    fn merge(self, other: Self) -> Self {
+        Self {
+            result: self.result.and(other.result),
+            was_dirty: self.was_dirty || other.was_dirty,
+            has_counter_file: self.has_counter_file || other.has_counter_file,
+        }
+    }
+}
+
 impl File {
     /// Returns once all that any process has written is on disk. It is collective. It also reports
     /// the failure of a nonblocking access whose request was freed.
@@ -31,7 +41,7 @@ impl File {
         self.check_no_split()?;
         let storage = self.storage()?;
         let settled = self.0.outstanding.settle();
-        self.agree(settled.and(storage.sync().and_then(|()| self.sync_name()))).map(drop)
+        self.confirm(settled.and(storage.sync().and_then(|()| self.sync_name())))
     }
 
     /// Closes the file on all processes, after a [`File::sync`] if it was written.
@@ -68,14 +78,13 @@ impl File {
     /// Files are removed only when nobody has them open. NFS would rename one that is open on the
     /// same node, and fail the close on any other.
     fn finish_close(&self, mine: Closed) -> Result<()> {
-        let all = self.agree(Ok(mine));
+        let all = self.combine(Ok(mine), Closed::merge);
         self.0.shared.close();
-        let all = all?;
-        let has_counter_file = all.iter().any(|closed| closed.has_counter_file);
+        let Closed { result, was_dirty, has_counter_file } = all?;
         if has_counter_file {
-            self.agree(Ok(()))?;
+            self.confirm(Ok(()))?;
         }
-        let syncs_name = self.mode().create && all.iter().any(|closed| closed.was_dirty);
+        let syncs_name = self.mode().create && was_dirty;
         let mut ended = Ok(());
         if has_counter_file || syncs_name || self.mode().delete_on_close {
             ended = self.on_first_rank(|| {
@@ -83,7 +92,7 @@ impl File {
                 if syncs_name { self.sync_name() } else { Ok(()) }
             });
         }
-        all.into_iter().try_for_each(|closed| closed.result).and(ended)
+        result.and(ended)
     }
 
     fn remove_files(&self) -> Result<()> {

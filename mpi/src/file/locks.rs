@@ -132,13 +132,13 @@ impl File {
             (rank == 0 || storage.sees_probe(probe)?).then_some(()).ok_or_else(unseen)
         };
         let seen = self
-            .agree(Ok(held.clone().map(|()| probe)))
-            .and_then(|mut probes| self.agree(Ok(probes.swap_remove(0).and_then(sees))));
+            .combine(Ok(held.clone().map(|()| probe)), |first, _| first)
+            .and_then(|probe| self.combine(Ok(probe.and_then(sees)), Result::and));
         if rank == 0 && held.is_ok() {
             // If this fails, the probe is held until the file is closed, which harms nobody.
             let _ = storage.set_probe(probe, false);
         }
-        let hold = Result::<()>::from_iter(seen?);
+        let hold = seen?;
         if let Err(why) = &hold {
             storage.distrust_locks(why.clone());
         }

@@ -1,12 +1,11 @@
 //! MPI-IO on POSIX files.
 //!
 //! Nothing is cached: when a write has ended, the kernel or the file server has its data. Every
-//! collective call ends by exchanging results, so that it fails on all processes or on none.
+//! collective call ends in an agreement, so that it fails on all processes or on none.
 
 mod access;
 mod background;
 mod close;
-mod exchange;
 mod filesystem;
 mod hints;
 mod locks;
@@ -14,6 +13,7 @@ mod mode;
 mod open;
 mod outstanding;
 mod pointer;
+mod queue;
 mod representation;
 mod seek;
 mod storage;
@@ -34,21 +34,24 @@ use self::access::Split;
 pub use self::access::{Access, Data, Position};
 use self::background::Background;
 pub(crate) use self::close::sync_open_files;
-use self::exchange::{Turns, agree, block_on, spawn};
 use self::hints::{Choice, Hints};
 pub use self::mode::{Direction, Mode};
 use self::outstanding::Outstanding;
 use self::pointer::SharedPointer;
+use self::queue::CallQueue;
 pub use self::representation::{Conversion, Representation};
 use self::storage::Storage;
 use self::view::Tiling;
 pub use self::view::View;
+use crate::agreement::{Agreement, Uniform};
 use crate::comm::Comm;
 use crate::errhandler::{ErrorHandler, Subject};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::info::Info;
 use crate::object::Alias;
+use crate::request::Status;
+use crate::request::future::{self, block_on};
 use crate::{bail, error};
 
 /// A file that a group of processes has opened together. Clones are the same open file.
@@ -63,8 +66,8 @@ struct Inner {
     comm: Comm,
     /// All ranks, those that should aggregate first.
     candidates: Vec<u32>,
-    turns: Turns,
-    room: Lock<two_phase::Room>,
+    calls: CallQueue,
+    buffers: Lock<two_phase::Buffers>,
     path: PathBuf,
     /// As the program gave it.
     name: PathBuf,
@@ -156,7 +159,7 @@ impl File {
 
     /// Changes hints. It is collective, and rank 0's count.
     pub fn set_info(&self, info: &Info) -> Result<()> {
-        let hints = self.safe_hints(self.agree(Ok(self.hints_with(info)))?[0])?;
+        let hints = self.safe_hints(self.combine(Ok(self.hints_with(info)), |first, _| first)?)?;
         self.0.state.lock().hints = hints;
         Ok(())
     }
@@ -193,11 +196,13 @@ impl File {
     /// Takes this process's part in a collective call whose arguments it has found to be bad, so
     /// that the others fail with it and do not wait for ever. Returns `error` at once.
     pub fn decline(&self, error: Error) -> Error {
-        let (file, ticket, refusal) = (self.0.clone(), self.0.turns.ticket(), error.clone());
-        spawn(async move {
-            // The caller has the error already.
-            let _ = file.turns.take(ticket, agree::<()>(&file.comm, Err(refusal))).await;
+        let (file, ticket, refusal) = (self.0.clone(), self.0.calls.ticket(), error.clone());
+        let declined = future::spawn(async move {
+            let agreed = async { Agreement::new(&file.comm).confirm(Err(refusal)).await };
+            file.calls.run(ticket, agreed).await.map(|()| Status::default())
         });
+        // The caller has the error already.
+        let _ = declined.free();
         error
     }
 
@@ -239,26 +244,39 @@ impl File {
         self.on_first_rank(|| change(&*self.storage()?, size))
     }
 
-    /// Every process's value, or the failure of the first that has one.
-    fn agree<T: Serialize + DeserializeOwned>(&self, mine: Result<T>) -> Result<Vec<T>> {
-        let Inner { comm, turns, .. } = &*self.0;
-        block_on(turns.take(turns.ticket(), agree(comm, mine)))
+    /// Runs an agreement, after the collective calls that are under way.
+    fn agree<T, F>(&self, agree: impl FnOnce(Agreement) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let Inner { comm, calls, .. } = &*self.0;
+        block_on(calls.run(calls.ticket(), async { agree(Agreement::new(comm)).await }))
     }
 
-    /// As [`File::agree`], for a value that must be the same everywhere.
+    /// See [`Agreement::combine`].
+    fn combine<T>(&self, mine: Result<T>, merge: impl Fn(T, T) -> T) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        self.agree(|agreement| agreement.combine(mine, merge))
+    }
+
+    /// See [`Agreement::confirm`].
+    fn confirm(&self, mine: Result<()>) -> Result<()> {
+        self.agree(|agreement| agreement.confirm(mine))
+    }
+
+    /// Agrees on a value that must be the same everywhere.
     fn agree_on<T>(&self, what: &str, mine: Result<T>) -> Result<T>
     where
-        T: Serialize + DeserializeOwned + PartialEq + Copy + Debug,
+        T: Serialize + DeserializeOwned + PartialEq + Debug,
     {
-        let all = self.agree(mine)?;
-        if let Some(rank) = all.iter().position(|other| *other != all[0]) {
-            bail!(NotSame, "{what} is {:?} on rank 0, but {:?} on rank {rank}", all[0], all[rank]);
-        }
-        Ok(all[0])
+        let mine = mine.map(|value| Uniform::new(self.0.comm.rank(), value));
+        self.combine(mine, Uniform::merge)?.into_value(what)
     }
 
     fn on_first_rank(&self, action: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.agree(if self.0.comm.rank() == 0 { action() } else { Ok(()) }).map(drop)
+        self.confirm(if self.0.comm.rank() == 0 { action() } else { Ok(()) })
     }
 
     fn check_allows(&self, direction: Direction) -> Result<()> {

@@ -10,14 +10,13 @@ use ferrule_base::{JobId, host_name};
 use ferrule_engine::Lock;
 use serde::{Deserialize, Serialize};
 
-use super::exchange::{agree, block_on};
 use super::filesystem::FileSystem;
 use super::hints::{self, Hints};
 use super::pointer::{CounterPlace, SharedPointer};
 use super::storage::{self, Storage};
 use super::view::Tiling;
 use super::{File, Inner, Mode, State, View};
-use crate::bail;
+use crate::agreement::{self, Uniform};
 use crate::comm::Comm;
 use crate::error::{Class, Result};
 use crate::info::Info;
@@ -43,19 +42,18 @@ impl File {
     pub fn open(comm: &Comm, path: impl AsRef<Path>, mode: Mode, info: &Info) -> Result<Self> {
         comm.check_intra()?;
         let comm = comm.twin()?;
+        engine().make_internal(comm.context());
         let path = without_driver(path.as_ref());
 
-        let modes = block_on(agree(&comm, mode.check().map(|()| mode)))?;
-        if let Some(rank) = modes.iter().position(|other| *other != modes[0]) {
-            bail!(NotSame, "amode differs between ranks 0 and {rank}");
-        }
+        let mine = mode.check().map(|()| Uniform::new(comm.rank(), mode));
+        agreement::combine(&comm, mine, Uniform::merge)?.into_value("amode")?;
 
         // Rank 0 goes first, so that only one process creates the file.
         let permissions = hints::permissions(info);
         let first = (comm.rank() == 0).then(|| Storage::open(path, mode, permissions));
         let (place, memory) = first.is_some().then(CounterPlace::propose).unzip();
         let opened = first.as_ref().and_then(|first| first.as_ref().err().cloned());
-        let place = block_on(agree(&comm, opened.map_or(Ok(place), Err)))?.swap_remove(0);
+        let place = agreement::combine(&comm, opened.map_or(Ok(place), Err), Option::or)?;
         let place = place.expect("rank 0 proposes a place");
 
         let storage = first.unwrap_or_else(|| open_after_first(path, mode, permissions));
@@ -69,7 +67,7 @@ impl File {
                 pointer: if mode.append && comm.rank() == 0 { storage.len()? } else { 0 },
             })
         });
-        let all = block_on(agree(&comm, mine))?;
+        let all = agreement::gather(&comm, mine)?;
         let storage = storage?;
 
         let memory = memory.filter(|_| all.iter().all(|opened| opened.has_memory));
@@ -99,8 +97,8 @@ impl File {
             }),
             locks_hold: Default::default(),
             outstanding: Default::default(),
-            turns: Default::default(),
-            room: Default::default(),
+            calls: Default::default(),
+            buffers: Default::default(),
             background: Default::default(),
             alias: Default::default(),
         }));

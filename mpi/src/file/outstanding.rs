@@ -4,14 +4,14 @@
 //! or close reports it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::File;
-use super::exchange::spawn;
 use crate::error::{Error, Result};
-use crate::request::{Operation, Request, Status, wait_until};
+use crate::request::{Request, Status, future, wait_until};
+use crate::runtime::engine;
 
 #[derive(Clone, Default)]
 pub(super) struct Outstanding(Arc<Mutex<Accesses>>);
@@ -59,32 +59,19 @@ impl File {
             unreported.insert(*started - 1, None);
             *started - 1
         };
-        let result = Arc::new(OnceLock::new());
-        let (file, setter) = (self.0.clone(), result.clone());
-        spawn(async move {
+        let file = self.0.clone();
+        let request = future::spawn(async move {
             let ended = access.await;
-            let unreported = &mut file.outstanding.0.lock().unreported;
-            match setter.get_or_init(|| ended) {
-                Ok(_) => unreported.remove(&number),
-                Err(error) => unreported.insert(number, Some(error.clone())),
+            match &ended {
+                Ok(_) => file.outstanding.0.lock().unreported.remove(&number),
+                Err(error) => {
+                    file.outstanding.0.lock().unreported.insert(number, Some(error.clone()))
+                }
             };
+            // Another thread may be waiting in `settle`.
+            engine().notify();
+            ended
         });
-        Request::new(Started { outstanding, number, result })
-    }
-}
-
-struct Started {
-    outstanding: Outstanding,
-    number: u64,
-    result: Arc<OnceLock<Result<Status>>>,
-}
-
-impl Operation for Started {
-    fn poll(&mut self) -> Option<Result<Status>> {
-        self.result.get().cloned()
-    }
-
-    fn reported(&mut self) {
-        self.outstanding.0.lock().unreported.remove(&self.number);
+        request.on_report(move || drop(outstanding.0.lock().unreported.remove(&number)))
     }
 }

@@ -4,6 +4,7 @@ use std::io::SeekFrom;
 
 use super::view::Tiling;
 use super::{File, View};
+use crate::agreement::Uniform;
 use crate::datatype::Datatype;
 use crate::error::Result;
 use crate::info::Info;
@@ -20,13 +21,14 @@ impl File {
         self.check_no_split()?;
         let name = view.representation.name().to_owned();
         let tiling = Tiling::new(view, self.mode().write);
+        let name = Uniform::new(self.0.comm.rank(), name);
         let mine = (name, self.0.shared.counted(), self.hints_with(info));
-        let all = self.agree(tiling.as_ref().map(|_| mine).map_err(Clone::clone))?;
-        if let Some((other, ..)) = all.iter().find(|(name, ..)| *name != all[0].0) {
-            bail!(NotSame, "datarep is {:?} on rank 0, but {other:?} on another", all[0].0);
-        }
-        self.0.shared.set(all.iter().map(|&(_, counted, _)| counted).fold(0, usize::max), 0);
-        let hints = self.safe_hints(all[0].2)?;
+        let mine = tiling.as_ref().map(|_| mine).map_err(Clone::clone);
+        let (name, counter, hints) =
+            self.combine(mine, |a, b| (a.0.merge(b.0), a.1.max(b.1), a.2))?;
+        name.into_value("datarep")?;
+        self.0.shared.set(counter, 0);
+        let hints = self.safe_hints(hints)?;
         let mut state = self.0.state.lock();
         (state.tiling, state.pointer, state.hints) = (tiling?, 0, hints);
         Ok(())
@@ -74,7 +76,7 @@ impl File {
     /// Moves the shared pointer, by etypes. It is collective, and all must pass the same.
     pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
         self.check_seekable()?;
-        let counter = self.agree(Ok(self.0.shared.counted()))?.into_iter().fold(0, usize::max);
+        let counter = self.combine(Ok(self.0.shared.counted()), usize::max)?;
         // Only now have all earlier writes ended, which the end of the file depends on.
         let pointer =
             self.agree_on("the new position", self.resolve(to, self.0.shared.get(counter)))?;
@@ -89,7 +91,8 @@ impl File {
 
     /// Moves the shared pointer past the `etypes` of every process, and returns where ours begin.
     pub(super) fn claim_in_rank_order(&self, etypes: usize) -> Result<usize> {
-        let all = self.agree(Ok((self.0.shared.counted(), etypes)))?;
+        let mine = (self.0.shared.counted(), etypes);
+        let all = self.agree(|agreement| agreement.gather(Ok(mine)))?;
         let counter = all.iter().map(|&(counted, _)| counted).fold(0, usize::max);
         let start = self.0.shared.get(counter);
         let after = |ranks| all[..ranks].iter().map(|it| it.1).fold(start, usize::saturating_add);

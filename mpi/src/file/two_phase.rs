@@ -9,14 +9,17 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::exchange::{Outbox, agree, receive, receive_into};
 use super::hints::Choice;
 use super::transfer::{Transfer, at_least, gather, scatter};
 use super::{Direction, Inner};
-use crate::comm::Comm;
+use crate::agreement::Agreement;
+use crate::comm::{Channel, Comm};
 use crate::datatype::Equivalent;
 use crate::error::Result;
 use crate::staging::Staging;
+
+/// One tag is enough, since messages keep their order and collective calls run one at a time.
+const TAG: i32 = 0;
 
 /// From this length on, a run is worth a system call of its own.
 const LONG_RUN_BYTES: usize = 32 << 10;
@@ -54,18 +57,18 @@ pub(super) async fn run(file: &Inner, transfer: &Transfer) -> Result<usize> {
     if comm.size() == 1 {
         return transfer.run();
     }
-    let outlines = &agree(comm, Ok(Outline::of(transfer))).await?;
+    let outlines = &Agreement::new(comm).gather(Ok(Outline::of(transfer))).await?;
     let mut moved = Ok(0);
     if let Some(chunks) = chunks_to_aggregate(transfer, outlines) {
-        let room = &mut std::mem::take(&mut *file.room.lock());
-        let outbox = Outbox::new(comm);
-        let rounds = Rounds { comm, transfer, outlines, room, outbox, moved: &mut moved };
+        let buffers = &mut std::mem::take(&mut *file.buffers.lock());
+        let channel = Channel::new(comm, TAG);
+        let rounds = Rounds { comm, transfer, outlines, buffers, channel, moved: &mut moved };
         rounds.run(chunks, &file.candidates[..transfer.hints.aggregators]).await?;
-        std::mem::swap(room, &mut file.room.lock());
+        std::mem::swap(buffers, &mut file.buffers.lock());
     } else {
         moved = transfer.run();
     }
-    agree(comm, moved.clone()).await.and(moved)
+    Agreement::new(comm).confirm(moved.clone().map(drop)).await.and(moved)
 }
 
 /// The numbers of the chunks that are accessed, unless each process is better off alone.
@@ -91,19 +94,19 @@ fn chunks_to_aggregate(transfer: &Transfer, outlines: &[Outline]) -> Option<Rang
 
 /// An aggregator's memory. It is kept between calls, because fresh pages cost more than the copies.
 #[derive(Default)]
-pub(super) struct Room {
+pub(super) struct Buffers {
     /// The current chunk.
-    window: Vec<u8>,
+    chunk: Vec<u8>,
     /// One process's data for it.
-    inbox: Vec<u8>,
+    share: Vec<u8>,
 }
 
 struct Rounds<'a> {
     comm: &'a Comm,
     transfer: &'a Transfer,
     outlines: &'a [Outline],
-    room: &'a mut Room,
-    outbox: Outbox<'a>,
+    buffers: &'a mut Buffers,
+    channel: Channel,
     /// Or the first failure of the file. The rounds go on after that, lest the others wait for ever.
     moved: &'a mut Result<usize>,
 }
@@ -121,7 +124,7 @@ impl Rounds<'_> {
                 (aggregators[chunk % aggregators.len()], chunk * size..(chunk + 1) * size)
             });
             let exchanged = self.round(round).await;
-            self.outbox.flush(exchanged).await?;
+            self.channel.flush(exchanged).await?;
         }
         Ok(())
     }
@@ -135,12 +138,12 @@ impl Rounds<'_> {
             } else if self.touches(me, &chunk) {
                 let part = region.part_within(&chunk);
                 let runs = postcard::to_stdvec(&region.runs(part.clone()))?;
-                self.outbox.send_own(aggregator, runs.into());
+                self.channel.send_sized(aggregator, &runs);
                 let data = buffer.part(part.start, part.len());
                 if *direction == Direction::Read {
                     expected.push((aggregator, data));
                 } else {
-                    self.outbox.send(aggregator, data);
+                    self.channel.send(aggregator, data);
                     self.count(Ok(part.len()));
                 }
             }
@@ -151,7 +154,7 @@ impl Rounds<'_> {
             (None, _) => {}
         }
         for (aggregator, data) in expected {
-            let len = receive_into(self.comm, aggregator, data).await?;
+            let len = self.channel.receive_into(aggregator, data).await?;
             self.count(Ok(len));
         }
         Ok(())
@@ -161,13 +164,13 @@ impl Rounds<'_> {
         let Transfer { storage, region, buffer, locking, .. } = self.transfer;
         let part = region.part_within(&chunk);
         let (mut covered, shares) = (region.runs(part.clone()), self.shares(&chunk).await?);
-        let window = at_least(&mut self.room.window, chunk.len());
+        let window = at_least(&mut self.buffers.chunk, chunk.len());
         scatter(buffer, part.start, &covered, window, chunk.start);
         for (rank, runs) in shares {
-            let inbox = at_least(&mut self.room.inbox, runs.iter().map(Range::len).sum());
-            // SAFETY: nothing else uses the inbox during this turn of the loop.
-            let data = unsafe { u8::target(inbox) };
-            receive_into(self.comm, rank, data.clone()).await?;
+            let share = at_least(&mut self.buffers.share, runs.iter().map(Range::len).sum());
+            // SAFETY: nothing else uses the bytes during this iteration.
+            let data = unsafe { u8::target(share) };
+            self.channel.receive_into(rank, data.clone()).await?;
             scatter(&data, 0, &runs, window, chunk.start);
             covered.extend(runs);
         }
@@ -190,7 +193,7 @@ impl Rounds<'_> {
         let start = lists().filter_map(|runs| Some(runs.first()?.start)).min().unwrap_or(0);
         let end = lists().filter_map(|runs| Some(runs.last()?.end)).max().unwrap_or(0);
 
-        let window = at_least(&mut self.room.window, end - start);
+        let window = at_least(&mut self.buffers.chunk, end - start);
         let filled =
             storage.access(Direction::Read, start..end, *locking, || storage.read(start, window));
         let window = &window[..*filled.as_ref().unwrap_or(&0)];
@@ -199,7 +202,7 @@ impl Rounds<'_> {
             // SAFETY: nothing else uses the bytes during this statement.
             let len = gather(window, start, runs, &unsafe { bytes.buffer() }, 0);
             bytes.truncate(len);
-            self.outbox.send_own(*rank, bytes);
+            self.channel.send_staged(*rank, bytes);
         }
         let moved = gather(window, start, &own, buffer, part.start);
         self.count(filled.map(|_| moved));
@@ -211,7 +214,8 @@ impl Rounds<'_> {
         let mut shares = Vec::new();
         for rank in 0..self.comm.size() {
             if rank != self.comm.rank() && self.touches(rank, chunk) {
-                shares.push((rank, postcard::from_bytes(&receive(self.comm, rank).await?)?));
+                shares
+                    .push((rank, postcard::from_bytes(&self.channel.receive_sized(rank).await?)?));
             }
         }
         Ok(shares)

@@ -11,7 +11,7 @@ use ferrule_engine::{Lock, SendMode};
 
 use crate::comm::Comm;
 use crate::error::{Error, Result};
-use crate::request::{Request, Status, wait_until};
+use crate::request::{Cause, Completion, Operation, Request, Status, Waker, wait_until};
 use crate::runtime::engine;
 use crate::session::Session;
 use crate::staging::Staging;
@@ -50,6 +50,9 @@ struct Attached {
     taken: u64,
     /// The first send that failed since the last flush.
     failure: Option<Error>,
+    /// Flushes that wait for the oldest message. Its request wakes only the one that was polled
+    /// last, so the others are woken when the message is retired, or that flush ends.
+    flushes: Vec<Waker>,
 }
 
 struct Pending {
@@ -63,10 +66,15 @@ struct Pending {
 impl Attached {
     fn retire(&mut self, done: Pending) {
         self.failure = self.failure.take().or(done.request.finish().error);
+        self.wake_flushes();
     }
 
-    fn retire_oldest(&mut self) {
-        while let Some(done) = self.pending.pop_front_if(|oldest| oldest.request.is_done()) {
+    fn wake_flushes(&mut self) {
+        self.flushes.drain(..).for_each(|waker| engine().wake(waker));
+    }
+
+    fn retire_oldest(&mut self, waker: Option<Waker>) {
+        while let Some(done) = self.pending.pop_front_if(|oldest| oldest.request.poll(waker)) {
             self.retire(done);
         }
     }
@@ -95,7 +103,7 @@ impl Attached {
 
     /// Copies the data and hands the copy to `send`. `None` if there is no room.
     fn send(&mut self, data: &Buffer, send: impl Fn(Buffer) -> Request) -> Option<Result<()>> {
-        self.retire_oldest();
+        self.retire_oldest(None);
         let (place, copy, outgoing) = match self.storage.clone() {
             Storage::Given(given) => {
                 let place = self.find_room(data.len(), given.len()).or_else(|| {
@@ -147,18 +155,24 @@ impl SendBuffer {
     }
 
     /// Has a result once the first `count` messages have left.
-    fn poll_flush(&self, count: u64) -> Option<Result<()>> {
+    fn poll_flush(&self, count: u64, waker: Option<Waker>) -> Option<Result<()>> {
         let poll = |attached: &mut Attached| {
-            attached.retire_oldest();
+            attached.retire_oldest(waker);
             let flushed = attached.pending.front().is_none_or(|oldest| oldest.number >= count);
-            flushed.then(|| attached.failure.take().map_or(Ok(()), Err))
+            if !flushed {
+                let new = waker.filter(|waker| !attached.flushes.contains(waker));
+                attached.flushes.extend(new);
+                return None;
+            }
+            attached.wake_flushes();
+            Some(attached.failure.take().map_or(Ok(()), Err))
         };
         self.with(poll).unwrap_or(Some(Ok(())))
     }
 
     fn flush(&self) -> Result<()> {
         let count = self.taken();
-        wait_until(|| self.poll_flush(count))
+        wait_until(|| self.poll_flush(count, None))
     }
 
     pub fn detach(&self) -> Result<Option<Storage>> {
@@ -193,8 +207,8 @@ impl BufferOwner {
         if slot.is_some() {
             bail!(Buffer, "a buffer is attached already; detach it first");
         }
-        let (pending, taken, failure) = Default::default();
-        *slot = Some(Box::new(Attached { storage, pending, taken, failure }));
+        let (pending, taken, failure, flushes) = Default::default();
+        *slot = Some(Box::new(Attached { storage, pending, taken, failure, flushes }));
         Ok(())
     }
 
@@ -211,7 +225,27 @@ impl BufferOwner {
     /// As [`Self::flush`], without waiting.
     pub fn start_flush(self) -> Request {
         let count = self.buffer().taken();
-        Request::polling(move || Some(self.buffer().poll_flush(count)?.map(|()| Status::default())))
+        Request::new(Flush { owner: self, count })
+    }
+}
+
+/// Waits until the first `count` messages of a buffer have left.
+struct Flush {
+    owner: BufferOwner,
+    count: u64,
+}
+
+impl Operation for Flush {
+    type Output = Completion;
+
+    fn poll(&mut self, waker: Option<Waker>) -> Option<Completion> {
+        let flushed = self.owner.buffer().poll_flush(self.count, waker)?;
+        Some(flushed.map(|()| Status::default()).into())
+    }
+
+    /// The messages belong to the buffer, and leave all the same.
+    fn abort(&mut self, _: Cause) {
+        self.count = 0;
     }
 }
 

@@ -5,7 +5,7 @@ use ferrule_datatype::Buffer;
 use super::Mode;
 use crate::comm::Comm;
 use crate::error::Result;
-use crate::request::{Completion, Operation, Peer, Request, Status};
+use crate::request::{Cause, Completion, Operation, Peer, Request, Waker};
 use crate::staging::Staging;
 
 /// A send and a receive that are under way.
@@ -30,22 +30,30 @@ impl Exchange {
 
     /// A request that completes with both.
     pub fn into_request(self) -> Request {
-        Request::new(Some(self))
+        Request::new(Started(Some(self)))
     }
 }
 
-impl Operation for Option<Exchange> {
-    fn poll(&mut self) -> Option<Result<Status>> {
-        self.poll_completion().map(Completion::into_result)
+/// `None` once it has ended.
+struct Started(Option<Exchange>);
+
+impl Operation for Started {
+    type Output = Completion;
+
+    fn poll(&mut self, waker: Option<Waker>) -> Option<Completion> {
+        self.0.take_if(|it| it.send.poll(waker) && it.receive.poll(waker)).map(Exchange::wait)
     }
 
-    fn poll_completion(&mut self) -> Option<Completion> {
-        self.take_if(|it| it.send.is_done() && it.receive.is_done()).map(Exchange::wait)
+    fn abort(&mut self, cause: Cause) {
+        if let Some(Exchange { send, receive, .. }) = &self.0 {
+            send.abort(cause.clone());
+            receive.abort(cause);
+        }
     }
 
     /// Half of it cannot be undone, so it runs to its end and reports that it was not cancelled.
-    fn cancel(&mut self) -> Result<()> {
-        Ok(())
+    fn cancel(&mut self) -> bool {
+        true
     }
 }
 

@@ -5,7 +5,7 @@ use ferrule_datatype::Buffer;
 use super::Mode;
 use crate::comm::Comm;
 use crate::error::Result;
-use crate::request::{Completion, Operation, Peer, Request, Status};
+use crate::request::{Cause, Completion, Operation, Peer, Request, Waker};
 
 /// Makes an ordinary request for each round.
 struct Repeated<F> {
@@ -14,21 +14,25 @@ struct Repeated<F> {
 }
 
 impl<F: FnMut() -> Result<Request> + Send + 'static> Operation for Repeated<F> {
-    fn start(&mut self) -> Result<()> {
-        self.round = Some((self.begin)()?);
+    type Output = Completion;
+
+    fn poll(&mut self, waker: Option<Waker>) -> Option<Completion> {
+        self.round.take_if(|round| round.poll(waker)).map(Request::finish)
+    }
+
+    fn abort(&mut self, cause: Cause) {
+        if let Some(round) = &self.round {
+            round.abort(cause);
+        }
+    }
+
+    fn cancel(&mut self) -> bool {
+        self.round.as_ref().is_none_or(|round| round.cancel().is_ok())
+    }
+
+    fn restart(&mut self) -> Result<(), Completion> {
+        self.round = Some((self.begin)().map_err(|error| Completion::from(Err(error)))?);
         Ok(())
-    }
-
-    fn poll(&mut self) -> Option<Result<Status>> {
-        self.poll_completion().map(Completion::into_result)
-    }
-
-    fn poll_completion(&mut self) -> Option<Completion> {
-        self.round.take_if(|round| round.is_done()).map(Request::finish)
-    }
-
-    fn cancel(&mut self) -> Result<()> {
-        self.round.as_ref().map_or(Ok(()), Request::cancel)
     }
 }
 

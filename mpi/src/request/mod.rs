@@ -3,14 +3,16 @@
 //! A request for one message is the engine's request and nothing more, so starting and finishing
 //! it allocates nothing. Everything else is an [`Operation`].
 
+pub(crate) mod future;
 mod generalized;
-mod operation;
 mod status;
+mod tracked;
+
+pub use ferrule_engine::{Error as Cause, Operation, Waker};
 
 pub use self::generalized::{Callbacks, Generalized};
-pub use self::operation::Operation;
-use self::operation::{Polled, Tracked};
 pub use self::status::{Completion, Peer, Status};
+use self::tracked::Tracked;
 use crate::bail;
 use crate::error::Result;
 use crate::runtime::engine;
@@ -26,7 +28,7 @@ enum Kind {
     Receive(ferrule_engine::Request),
     /// A receive from [`Peer::Null`].
     FromNobody,
-    Tracked(Box<Tracked>),
+    Tracked(Tracked),
     Generalized(Box<Generalized>),
 }
 
@@ -35,17 +37,34 @@ impl Request {
     pub const DONE: Self = Self(Kind::Send(ferrule_engine::Request::DONE));
     pub(crate) const FROM_NOBODY: Self = Self(Kind::FromNobody);
 
-    /// For an operation that is running.
-    pub fn new(operation: impl Operation) -> Self {
-        Self(Kind::Tracked(Box::new(Tracked::new(Box::new(operation), false))))
+    /// For an operation that is running. Only calls that are given the request poll it.
+    pub fn new(operation: impl Operation<Output = Completion>) -> Self {
+        Self(Kind::Tracked(Tracked::new(Box::new(operation), false)))
     }
 
-    /// For an operation that runs each time the request is started.
-    pub fn persistent(operation: impl Operation) -> Self {
-        Self(Kind::Tracked(Box::new(Tracked::new(Box::new(operation), true))))
+    /// As [`Self::new`], for an operation that runs each time the request is started.
+    pub fn persistent(operation: impl Operation<Output = Completion>) -> Self {
+        Self(Kind::Tracked(Tracked::new(Box::new(operation), true)))
     }
 
-    /// For a running operation that only needs [`Operation::poll`].
+    /// Has the operation advance inside every call that waits or tests, whenever it is woken.
+    /// Other ranks may then depend on it.
+    pub fn spawned(self) -> Self {
+        if let Kind::Tracked(tracked) = &self.0 {
+            tracked.spawn();
+        }
+        self
+    }
+
+    /// Has `hook` run if the program is given the result, which it is not if it frees the request.
+    pub(crate) fn on_report(self, hook: impl FnOnce() + Send + 'static) -> Self {
+        if let Kind::Tracked(tracked) = &self.0 {
+            tracked.on_report(Box::new(hook));
+        }
+        self
+    }
+
+    /// For a running operation that is a closure. Once freed, it is polled in every pass.
     pub fn polling(poll: impl FnMut() -> Option<Result<Status>> + Send + 'static) -> Self {
         Self::new(Polled(poll))
     }
@@ -80,7 +99,7 @@ impl Request {
     /// Whether it outlives its completion.
     #[inline(always)]
     pub fn is_persistent(&self) -> bool {
-        matches!(&self.0, Kind::Tracked(tracked) if tracked.persistent)
+        matches!(&self.0, Kind::Tracked(tracked) if tracked.is_persistent())
     }
 
     /// False for a persistent request between its rounds.
@@ -95,8 +114,18 @@ impl Request {
         match &self.0 {
             Kind::Send(request) | Kind::Receive(request) => engine().is_done(request),
             Kind::FromNobody => true,
-            Kind::Tracked(tracked) => tracked.is_done(),
+            Kind::Tracked(tracked) => tracked.poll(None),
             Kind::Generalized(generalized) => generalized.is_done(),
+        }
+    }
+
+    /// As [`Self::is_done`], for an [`Operation`] that waits for this request.
+    #[inline]
+    pub fn poll(&self, waker: Option<Waker>) -> bool {
+        match &self.0 {
+            Kind::Send(request) | Kind::Receive(request) => engine().poll_request(request, waker),
+            Kind::Tracked(tracked) => tracked.poll(waker),
+            _ => self.is_done() || poll_on_each_pass(waker).is_some(),
         }
     }
 
@@ -191,7 +220,7 @@ impl Request {
     /// Starts a round of a persistent request.
     pub fn start(&self) -> Result<()> {
         match &self.0 {
-            Kind::Tracked(tracked) if tracked.persistent => tracked.start(),
+            Kind::Tracked(tracked) if tracked.is_persistent() => tracked.start(),
             _ => bail!(Request, "the request is not persistent; only an `_init` call makes one"),
         }
     }
@@ -207,12 +236,22 @@ impl Request {
         Ok(())
     }
 
+    /// Has an active operation give up as soon as nothing can touch its buffers, and then fail
+    /// with `cause`. A single message is cancelled instead, and a generalized request goes on.
+    pub fn abort(&self, cause: Cause) {
+        match &self.0 {
+            Kind::Send(request) | Kind::Receive(request) => engine().cancel(request),
+            Kind::FromNobody | Kind::Generalized(_) => {}
+            Kind::Tracked(tracked) => tracked.abort(cause),
+        }
+    }
+
     /// Lets the operation finish unobserved.
     pub fn free(self) -> Result<()> {
         match self.0 {
             Kind::Send(request) | Kind::Receive(request) => engine().detach(request),
             Kind::FromNobody => {}
-            Kind::Tracked(tracked) => tracked.detach(),
+            Kind::Tracked(tracked) => tracked.free(),
             Kind::Generalized(generalized) => generalized.free()?,
         }
         Ok(())
@@ -223,12 +262,7 @@ impl Request {
         if self.is_done() {
             return drop(self.finish());
         }
-        let mut pending = Some((self, memory));
-        let poll = move || {
-            let (request, _memory) = pending.take_if(|(request, _)| request.is_done())?;
-            Some(request.finish().into_result())
-        };
-        Tracked::new(Box::new(Polled(poll)), false).detach();
+        engine().spawn(Freed(Some((self, memory))));
     }
 
     /// What completes a generalized request.
@@ -251,7 +285,46 @@ impl Request {
     }
 }
 
-/// One pass of progress on every operation.
+/// An operation that is a closure.
+struct Polled<F>(F);
+
+impl<F: FnMut() -> Option<Result<Status>> + Send + 'static> Operation for Polled<F> {
+    type Output = Completion;
+
+    fn poll(&mut self, waker: Option<Waker>) -> Option<Completion> {
+        self.0().map(Completion::from).or_else(|| poll_on_each_pass(waker))
+    }
+
+    /// Only the closure knows when its buffers are safe, so it runs to its end.
+    fn abort(&mut self, _: Cause) {}
+}
+
+/// A request that nobody waits for, and the memory that it uses.
+struct Freed<M>(Option<(Request, M)>);
+
+impl<M: Send + 'static> Operation for Freed<M> {
+    type Output = ();
+
+    fn poll(&mut self, waker: Option<Waker>) -> Option<()> {
+        let (request, _memory) = self.0.take_if(|(request, _)| request.poll(waker))?;
+        drop(request.finish());
+        Some(())
+    }
+
+    fn abort(&mut self, cause: Cause) {
+        if let Some((request, _)) = &self.0 {
+            request.abort(cause);
+        }
+    }
+}
+
+/// What an operation returns when it waits for something that cannot take its waker.
+pub(crate) fn poll_on_each_pass(waker: Option<Waker>) -> Option<Completion> {
+    engine().wake_on_each_pass(waker?);
+    None
+}
+
+/// One pass of progress.
 #[inline]
 pub fn progress() {
     engine().progress();

@@ -1,19 +1,18 @@
 //! Making a window: its memory, and the route from each rank to each other.
 //!
-//! Every step that can fail on one rank ends in an exchange, so that it fails on all.
+//! Every step that can fail on one rank ends in an agreement, so that it fails on all.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferrule_base::settings::engine::{TRANSPORTS, Transport};
 use ferrule_engine::{Key, Lock, Registration};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::epoch::Epochs;
 use super::segment::{Need, WindowSegment};
-use super::survivors::Jobs;
 use super::{Flavor, Inner, Site, Target, Window};
+use crate::agreement::{self, Survivors};
 use crate::attribute::Attributes;
 use crate::comm::Comm;
 use crate::error::Result;
@@ -97,7 +96,7 @@ impl Window {
             bail!(Disp, "disp_unit is 0, but must be positive");
         }
         let window = Self::assemble(comm, flavor, given, size, unit, info);
-        if Jobs::of(comm).is_some_and(|jobs| !jobs.agree(window.is_ok())) {
+        if Survivors::of(comm).is_some_and(|survivors| !survivors.agree(window.is_ok())) {
             window?;
             let unheard = || error!(Other, "a rank was lost while the window was being made");
             return Err(engine().loss(comm.context()).map_or_else(unheard, Into::into));
@@ -118,12 +117,11 @@ impl Window {
         unit: usize,
         info: &Info,
     ) -> Result<Self> {
-        // Unlike a twin's, its messages between live ranks outlast the loss of a third.
-        let (comm, request) = comm.start_twin()?;
-        request.wait()?;
+        // It is not internal, so its messages between live ranks outlast the loss of a third.
+        let comm = comm.twin()?;
         let uses_shm = TRANSPORTS.get().contains(&Transport::Shm);
         let wish = need(flavor, size, info).map(|need| Wish { size, unit, need, uses_shm });
-        let wishes = agree(&comm, wish)?;
+        let wishes = agreement::gather(&comm, wish)?;
         let islands = islands(&comm, flavor, &wishes)?;
 
         let mut memory = Memory::obtain(&comm, flavor, given, &wishes, &islands);
@@ -134,7 +132,7 @@ impl Window {
             memory.register(comm.rank(), size);
         }
         let holding = memory.as_ref().map(|memory| memory.holding());
-        let holdings = agree(&comm, holding.map_err(Clone::clone))?;
+        let holdings = agreement::gather(&comm, holding.map_err(Clone::clone))?;
         let mut memory = memory?;
         memory.segment.close_descriptor();
 
@@ -168,11 +166,6 @@ fn need(flavor: Flavor, size: usize, info: &Info) -> Result<Need> {
             Need { size, alignment: memory::alignment(info)?, contiguous }
         }
     })
-}
-
-/// Every rank's value, or the first rank's error.
-fn agree<T: Serialize + DeserializeOwned>(comm: &Comm, ours: Result<T>) -> Result<Vec<T>> {
-    comm.allgather_value(&ours)?.into_iter().collect()
 }
 
 /// An *island* is a set of ranks that can share memory. This gives each rank's, by its first rank.

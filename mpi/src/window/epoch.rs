@@ -6,8 +6,8 @@ use std::sync::atomic::fence;
 use ferrule_datatype::Buffer;
 
 use super::progress::CALLS_PER_PASS;
-use super::survivors::Jobs;
 use super::{LockKind, Window, tags};
+use crate::agreement::Survivors;
 use crate::attribute::Attributed;
 use crate::error::Result;
 use crate::group::Group;
@@ -168,10 +168,10 @@ impl Window {
         self.delete_attributes()?;
         let completed = self.complete_all(true);
         self.0.epochs.lock().fenced = false;
-        let met = match Jobs::of(&self.0.comm) {
+        let met = match Survivors::of(&self.0.comm) {
             None => self.0.comm.barrier(),
-            Some(jobs) => {
-                jobs.agree(true);
+            Some(survivors) => {
+                survivors.agree(true);
                 self.loss().map_or(Ok(()), Err)
             }
         };

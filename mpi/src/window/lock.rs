@@ -112,23 +112,36 @@ impl Window {
         result
     }
 
+    /// As [`Self::guarded`], but it gives up after a short spin.
+    pub(super) fn try_guarded<T>(
+        &self,
+        control: &Control,
+        update: impl FnOnce() -> T,
+    ) -> Option<T> {
+        let result = self.spin_for_guard(control).then(update)?;
+        control.guard.store(0, Release);
+        Some(result)
+    }
+
     #[cold]
     fn await_guard(&self, control: &Control) {
-        let holder = || guard_holder(control.guard.load(Relaxed));
-        let take_from = |holder| control.take_guard(holder, self.0.comm.rank()).is_ok();
-        loop {
-            for _ in 0..SPINS {
-                if holder().is_none() && take_from(None) {
-                    return;
-                }
-                std::hint::spin_loop();
-            }
+        while !self.spin_for_guard(control) {
             // Only a pass brings news of a death.
             engine().pass();
-            match holder() {
-                Some(rank) if self.loss_of(rank).is_some() && take_from(Some(rank)) => return,
-                _ => std::thread::yield_now(),
-            }
+            std::thread::yield_now();
         }
+    }
+
+    /// Whether it has taken the guard, which it does from a holder that has died too.
+    fn spin_for_guard(&self, control: &Control) -> bool {
+        let holder = || guard_holder(control.guard.load(Relaxed));
+        let take_from = |holder| control.take_guard(holder, self.0.comm.rank()).is_ok();
+        for _ in 0..SPINS {
+            if holder().is_none() && take_from(None) {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        holder().is_some_and(|rank| self.loss_of(rank).is_some() && take_from(Some(rank)))
     }
 }

@@ -23,7 +23,6 @@ mod region;
 mod segment;
 mod server;
 mod slices;
-mod survivors;
 mod update;
 
 use std::sync::Arc;
@@ -46,6 +45,7 @@ use crate::comm::Comm;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::object::Alias;
+use crate::runtime::engine;
 
 /// Tags in a window's own communicator.
 mod tags {
@@ -135,6 +135,15 @@ impl Window {
 
     fn ranks(&self) -> std::ops::Range<u32> {
         0..self.0.comm.size()
+    }
+
+    /// The first death among the window's ranks that this process has heard of.
+    fn loss(&self) -> Option<Error> {
+        engine().loss(self.0.comm.context()).map(Error::from)
+    }
+
+    fn loss_of(&self, rank: u32) -> Option<Error> {
+        engine().loss_of(self.0.comm.context(), rank).map(Error::from)
     }
 
     #[cold]

@@ -1,4 +1,5 @@
-//! Active messages, at the target. They are served inside any call that waits or tests.
+//! Active messages, at the target. One operation serves a window, inside any call that waits or
+//! tests and on the service thread. So it never waits, and calls nothing of the program's.
 //!
 //! Invariant: each origin's orders take effect in the order sent, and no origin holds up another.
 //! Only the operands of later orders are fetched ahead.
@@ -8,42 +9,48 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ferrule_datatype::Buffer;
-use ferrule_engine::{Engine, Pattern, Progress, Task};
+use ferrule_engine::Pattern;
 
 use super::control::Ticket;
 use super::lock::EpochLock;
 use super::orders::{ACKNOWLEDGEMENT, INLINE, Order};
 use super::progress::SERVED_WINDOWS;
 use super::region::Region;
-use super::{Window, tags};
+use super::{LockKind, Window, tags};
 use crate::error::Result;
-use crate::request::{Request, wait_until};
+use crate::request::{Cause, Operation, Request, Waker, wait_until};
 use crate::runtime::{self, engine};
 use crate::staging::Staging;
 
+/// A window's hold on its [`Serving`], which shares the `Arc` until it has been dropped.
 #[derive(Default)]
-pub(super) struct Server {
+pub(super) struct Server(Option<(Waker, Arc<()>)>);
+
+struct Serving {
+    window: Window,
     /// By rank, as far as they have sent orders.
     origins: Vec<Origin>,
     /// The origins that have work left.
     busy: Vec<u32>,
-    /// A [`Backlog`] task exists.
-    has_task: bool,
-    /// It counts among the [`SERVED_WINDOWS`].
-    is_serving: bool,
+    is_listening: bool,
+    is_aborted: bool,
+    /// After `window`, so that the service thread never drops the last clone of that.
+    _alive: Arc<()>,
 }
 
 #[derive(Default)]
 struct Origin {
     arriving: VecDeque<(Request, Staging)>,
     steps: VecDeque<Step>,
+    /// Those that are under way, with their bytes unless they are sent from the window.
+    replies: VecDeque<(Request, Staging)>,
     /// An access was out of range, and the next acknowledgement must say so.
     refused: bool,
 }
 
 impl Origin {
     fn is_idle(&self) -> bool {
-        self.arriving.is_empty() && self.steps.is_empty()
+        self.arriving.is_empty() && self.steps.is_empty() && self.replies.is_empty()
     }
 }
 
@@ -56,27 +63,60 @@ struct Step {
     operand: Buffer,
     receive: Option<Request>,
     ticket: Option<Ticket>,
-    staging: Staging,
+    _staging: Staging,
 }
 
-/// Goes on with orders that could not be finished when they arrived.
-struct Backlog(Window);
+impl Operation for Serving {
+    type Output = ();
 
-impl Task for Backlog {
-    fn advance(&mut self, _: &Engine) -> Progress {
-        let server = &mut *self.0.0.server.lock();
-        let Server { origins, busy, has_task, .. } = server;
-        let mut moved = false;
+    fn poll(&mut self, waker: Option<Waker>) -> Option<()> {
+        if !self.is_aborted {
+            self.take_orders(waker);
+        }
+        let Self { window, origins, busy, is_aborted, .. } = self;
         busy.retain(|&rank| {
             let origin = &mut origins[rank as usize];
-            moved |= self.0.advance(rank, origin);
+            match is_aborted {
+                true => window.discard(origin, waker),
+                false => window.advance(rank, origin, waker),
+            }
             !origin.is_idle()
         });
-        *has_task = !busy.is_empty();
-        match (*has_task, moved) {
-            (false, _) => Progress::Done,
-            (true, true) => Progress::Moved,
-            (true, false) => Progress::Idle,
+        (*is_aborted && busy.is_empty()).then_some(())
+    }
+
+    fn abort(&mut self, cause: Cause) {
+        self.is_aborted = true;
+        engine().wake_on_arrival(self.window.0.comm.context(), None);
+        for Origin { steps, replies, .. } in &self.origins {
+            let operands = steps.iter().filter_map(|step| step.receive.as_ref());
+            let replies = replies.iter().map(|(reply, _)| reply);
+            operands.chain(replies).for_each(|transfer| transfer.abort(cause.clone()));
+        }
+    }
+}
+
+impl Serving {
+    fn take_orders(&mut self, waker: Option<Waker>) {
+        let Self { window, origins, busy, is_listening, .. } = self;
+        let (engine, context) = (engine(), window.0.comm.context());
+        if !std::mem::replace(is_listening, true) {
+            engine.wake_on_arrival(context, waker);
+        }
+        let pattern = Pattern { source: None, tag: Some(tags::ORDER) };
+        while let Ok(Some((message, envelope))) = engine.claim(context, pattern) {
+            let (rank, staging) = (envelope.source, or_abort(Staging::zeroed(envelope.len)));
+            // SAFETY: the staging is kept, and not read, until the receive is done.
+            let receive = engine.start_receive_claimed(message, unsafe { staging.buffer() });
+            origins.resize_with(origins.len().max(rank as usize + 1), Origin::default);
+            let origin = &mut origins[rank as usize];
+            let was_idle = origin.is_idle();
+            origin.arriving.push_back((Request::of_receive(receive), staging));
+            // An origin that is busy already advances once, after this loop.
+            if was_idle {
+                window.advance(rank, origin, waker);
+                busy.extend((!origin.is_idle()).then_some(rank));
+            }
         }
     }
 }
@@ -84,63 +124,50 @@ impl Task for Backlog {
 impl Window {
     /// The engine then keeps the window alive.
     pub(super) fn start_serving(&self) {
-        self.0.server.lock().is_serving = true;
         SERVED_WINDOWS.fetch_add(1, Relaxed);
-        let window = self.clone();
-        engine().serve(self.0.comm.context(), Arc::new(move |engine| window.take_orders(engine)));
+        let (origins, busy, is_listening, is_aborted) = Default::default();
+        let (window, alive) = (self.clone(), Arc::new(()));
+        let serving =
+            Serving { window, origins, busy, is_listening, is_aborted, _alive: alive.clone() };
+        let waker = engine().spawn_in_background(serving);
+        self.0.server.lock().0 = Some((waker, alive));
     }
 
     /// For when every origin is done or lost. Afterwards the engine holds nothing of the window.
     pub(super) fn stop_serving(&self) {
-        if !std::mem::take(&mut self.0.server.lock().is_serving) {
-            return;
-        }
+        let Some((waker, mut alive)) = self.0.server.lock().0.take() else { return };
         SERVED_WINDOWS.fetch_sub(1, Relaxed);
-        let context = self.0.comm.context();
-        engine().serve(context, Arc::new(|_| {}));
-        wait_until(|| (!self.0.server.lock().has_task).then_some(()));
-        if self.loss().is_some() {
-            // The reply to a lost origin's get is sent from the window's memory.
-            engine().finish_detached(context);
-        }
+        engine().abort(waker, Cause::System("the window has been freed".into()));
+        wait_until(|| Arc::get_mut(&mut alive).map(drop));
     }
 
-    fn take_orders(&self, engine: &Engine) {
-        let Server { origins, busy, has_task, .. } = &mut *self.0.server.lock();
-        let pattern = Pattern { source: None, tag: Some(tags::ORDER) };
-        while let Ok(Some((message, envelope))) = engine.claim(self.0.comm.context(), pattern) {
-            let (rank, staging) = (envelope.source, or_abort(Staging::zeroed(envelope.len)));
-            // SAFETY: the staging is kept, and not read, until the receive is done.
-            let receive = engine.start_receive_claimed(message, unsafe { staging.buffer() });
-            origins.resize_with(origins.len().max(rank as usize + 1), Origin::default);
-            let origin = &mut origins[rank as usize];
-            origin.arriving.push_back((Request::of_receive(receive), staging));
-            self.advance(rank, origin);
-            if !origin.is_idle() && !busy.contains(&rank) {
-                busy.push(rank);
-            }
-        }
-        if !busy.is_empty() && !std::mem::replace(has_task, true) {
-            engine.spawn(Box::new(Backlog(self.clone())));
-        }
-    }
-
-    /// Whether anything moved. A receive fails only if the origin is lost, and its order with it.
-    fn advance(&self, rank: u32, origin: &mut Origin) -> bool {
-        let mut moved = false;
-        while let Some((receive, staging)) = origin.arriving.pop_front_if(|(it, _)| it.is_done()) {
+    /// A receive fails only if the origin is lost, and its order with it.
+    fn advance(&self, rank: u32, origin: &mut Origin, waker: Option<Waker>) {
+        while let Some((receive, staging)) = origin.arriving.pop_front_if(|it| it.0.poll(waker)) {
             if receive.finish().error.is_none() {
                 origin.steps.push_back(or_abort(self.read_order(rank, staging)));
             }
-            moved = true;
         }
-        while let Some(mut step) = origin.steps.pop_front_if(|step| self.is_ready(rank, step)) {
-            if step.receive.take().is_none_or(|receive| receive.finish().error.is_none()) {
-                self.carry_out(rank, step, &mut origin.refused);
+        while let Some(mut step) = origin.steps.pop_front() {
+            if !self.try_step(rank, &mut step, origin, waker) {
+                origin.steps.push_front(step);
+                break;
             }
-            moved = true;
         }
-        moved
+        retire(&mut origin.replies, waker);
+    }
+
+    /// Drops an origin's orders as soon as no transfer uses their memory, or the window's.
+    fn discard(&self, origin: &mut Origin, waker: Option<Waker>) {
+        retire(&mut origin.arriving, waker);
+        let is_unused = |step: &mut Step| step.receive.as_ref().is_none_or(|it| it.poll(waker));
+        while let Some(Step { receive, ticket, .. }) = origin.steps.pop_front_if(is_unused) {
+            drop(receive.map(Request::finish));
+            if ticket.is_some() {
+                self.own_lock().control.distant_waiters.fetch_sub(1, SeqCst);
+            }
+        }
+        retire(&mut origin.replies, waker);
     }
 
     fn read_order(&self, rank: u32, mut staging: Staging) -> Result<Step> {
@@ -166,7 +193,7 @@ impl Window {
                 (operand.clone(), fetch(operand))
             }
         };
-        Ok(Step { order, there, operand, receive, ticket: None, staging })
+        Ok(Step { order, there, operand, receive, ticket: None, _staging: staging })
     }
 
     fn locate(&self, region: &Region) -> Option<Buffer> {
@@ -179,54 +206,131 @@ impl Window {
         self.epoch_lock(self.0.comm.rank()).expect("a process maps its own part")
     }
 
-    fn is_ready(&self, rank: u32, step: &mut Step) -> bool {
-        let Order::Lock(kind) = step.order else {
-            return step.receive.as_ref().is_none_or(Request::is_done);
-        };
+    /// Whether the step is over. If not, `waker` has been given to what it waits for.
+    fn try_step(
+        &self,
+        rank: u32,
+        step: &mut Step,
+        origin: &mut Origin,
+        waker: Option<Waker>,
+    ) -> bool {
+        if step.receive.as_ref().is_some_and(|receive| !receive.poll(waker)) {
+            return false;
+        }
+        if step.receive.take().is_some_and(|receive| receive.finish().error.is_some()) {
+            return true;
+        }
+        if let Order::Lock(kind) = step.order
+            && !self.is_admitted(rank, kind, &mut step.ticket)
+        {
+            // Whoever releases the lock rings this process's doorbell.
+            waker.inspect(|&waker| engine().wake_on_each_pass(waker));
+            return false;
+        }
+        let is_over = self.carry_out(rank, step, origin);
+        if !is_over {
+            // The guard's holder wakes nobody, and has probably lost its core.
+            std::thread::yield_now();
+            waker.inspect(|&waker| engine().wake(waker));
+        }
+        is_over
+    }
+
+    fn is_admitted(&self, rank: u32, kind: LockKind, ticket: &mut Option<Ticket>) -> bool {
         let lock = self.own_lock();
-        let ticket = *step.ticket.get_or_insert_with(|| {
+        let ticket = *ticket.get_or_insert_with(|| {
             lock.control.distant_waiters.fetch_add(1, SeqCst);
             lock.take_ticket(rank, kind)
         });
         // A lost origin keeps its claim, which the others pass over.
-        let is_ready = lock.admits(ticket) || self.loss_of(rank).is_some();
-        if is_ready {
+        let is_admitted = lock.admits(ticket) || self.loss_of(rank).is_some();
+        if is_admitted {
             lock.control.distant_waiters.fetch_sub(1, SeqCst);
         }
-        is_ready
+        is_admitted
     }
 
-    fn carry_out(&self, rank: u32, step: Step, refused: &mut bool) {
-        let Step { order, there, operand, staging: _staging, .. } = step;
-        let reply = |staging: Staging| {
-            // SAFETY: the staging is kept until the send is done.
-            self.start_send(rank, tags::REPLY, unsafe { staging.buffer() }).free_keeping(staging);
+    /// Does nothing, and returns false, if another accumulate holds the guard.
+    fn carry_out(&self, rank: u32, step: &Step, origin: &mut Origin) -> bool {
+        let Origin { replies, refused, .. } = origin;
+        let mut send = |data: Buffer, kept: Staging| {
+            let reply = self.start_send(rank, tags::REPLY, data);
+            replies.extend((!reply.is_trivial()).then_some((reply, kept)));
         };
-        match (order, there) {
-            (Order::Put(_), Some(there)) => operand.copy_to(&there),
-            (Order::Get(_), Some(there)) => drop(self.start_send(rank, tags::REPLY, there).free()),
+        // SAFETY: the staging is kept until the send is done.
+        let mut reply = |staging: Staging| send(unsafe { staging.buffer() }, staging);
+        match (&step.order, &step.there) {
+            (Order::Put(_), Some(there)) => step.operand.copy_to(there),
+            (Order::Get(_), Some(there)) => send(there.clone(), Staging::default()),
             (Order::Update { update, fetch, .. }, Some(there)) => {
-                let old = self.guarded(self.own_lock().control, || {
-                    let old = fetch.then(|| Staging::copy_of(&there));
-                    update.apply(&operand, &there);
+                let apply = || {
+                    let old = fetch.then(|| Staging::copy_of(there));
+                    update.apply(&step.operand, there);
                     old
-                });
+                };
+                let Some(old) = self.try_guarded(self.own_lock().control, apply) else {
+                    return false;
+                };
                 old.map(or_abort).into_iter().for_each(reply);
             }
             (Order::Put(_) | Order::Update { fetch: false, .. }, None) => *refused = true,
             (Order::Get(_) | Order::Update { .. }, None) => reply(Staging::default()),
             (order @ (Order::Flush | Order::Lock(_) | Order::Unlock(_)), _) => {
-                if let Order::Unlock(kind) = order {
+                if let Order::Unlock(kind) = *order {
                     self.own_lock().release(rank, kind);
                 }
                 let answer = if std::mem::take(refused) { &[][..] } else { &ACKNOWLEDGEMENT };
                 reply(answer.to_vec().into());
             }
         }
+        true
+    }
+}
+
+/// Drops the oldest transfers as far as they are done.
+fn retire(transfers: &mut VecDeque<(Request, Staging)>, waker: Option<Waker>) {
+    while let Some((transfer, _bytes)) = transfers.pop_front_if(|it| it.0.poll(waker)) {
+        drop(transfer.finish());
     }
 }
 
 /// No call of the program's is there to return such an error, and the origin would wait for ever.
 fn or_abort<T>(result: Result<T>) -> T {
     result.unwrap_or_else(|error| runtime::abort(1, &format!("cannot serve a window: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::datatype::Equivalent;
+    use crate::info::Info;
+
+    #[test]
+    fn an_aborted_server_ends_and_leaves_the_window_alone() {
+        const LEN: usize = 2 * INLINE;
+        crate::run(|world| {
+            let mut memory = vec![0u8; LEN];
+            // SAFETY: the memory outlives the window, and is read only after that has been freed.
+            let window =
+                unsafe { Window::create(world, memory.as_mut_ptr(), LEN, 1, &Info::new()) }?;
+            window.start_serving();
+            let comm = &window.0.comm;
+            // The server then waits for the operand, which it would receive into the window.
+            let put = Order::Put(Region::new(0, LEN, &u8::datatype()).unwrap());
+            comm.send(&postcard::to_stdvec(&put)?, 0, tags::ORDER)?;
+            while engine().pass() {}
+            assert_eq!(engine().pending(false).len(), 1);
+
+            window.stop_serving();
+            assert_eq!(Arc::strong_count(&window.0), 1);
+            let (operand, mut arrived) = ([7u8; LEN], [0u8; LEN]);
+            // SAFETY: the send is waited for.
+            let send = window.start_send(0, tags::OPERAND, unsafe { u8::source(&operand) });
+            comm.receive(&mut arrived, 0, tags::OPERAND)?;
+            send.wait()?;
+            window.free()?;
+            assert_eq!((arrived, memory), (operand, vec![0; LEN]));
+            Ok(())
+        });
+    }
 }

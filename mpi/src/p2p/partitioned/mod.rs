@@ -8,12 +8,12 @@
 mod receiver;
 mod sender;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use ferrule_datatype::Buffer;
-use ferrule_engine::{Binding, ContextId, Engine, Lock, Progress, Slots, Task};
+use ferrule_engine::{Binding, ContextId, Lock, Slots};
 use serde::{Deserialize, Serialize};
 
 use self::receiver::Receiver;
@@ -21,7 +21,9 @@ use self::sender::Sender;
 use crate::comm::{Comm, tags};
 use crate::error::Result;
 use crate::notes::Expected;
-use crate::request::{Operation, Peer, Request, Status};
+use crate::request::{
+    Cause, Completion, Operation, Peer, Request, Status, Waker, poll_on_each_pass,
+};
 use crate::runtime::engine;
 use crate::{bail, error};
 
@@ -29,7 +31,7 @@ use crate::{bail, error};
 const SHAPE: i32 = -1;
 
 /// What a send and a receive must have in common. `rank` is the other end's.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key {
     rank: u32,
     tag: i32,
@@ -80,14 +82,16 @@ impl Shape {
 
 /// A communicator's record of pairing.
 #[derive(Default)]
-pub(crate) struct Invitations(Lock<Option<Box<Ledger>>>);
+pub(crate) struct Invitations(Lock<Option<Box<Record>>>);
 
 #[derive(Default)]
-struct Ledger {
+struct Record {
     /// How many requests there have been, by direction, rank and tag.
     counts: HashMap<(bool, u32, i32), u64>,
     next: Option<Expected<Invitation>>,
     unclaimed: HashMap<Key, ContextId>,
+    /// The senders that have no invitation yet. `next` wakes the first, which wakes the others.
+    waiting: BTreeMap<Key, Waker>,
 }
 
 impl Comm {
@@ -124,25 +128,46 @@ impl Comm {
     }
 
     fn next_key(&self, sending: bool, rank: u32, tag: i32) -> Key {
-        let mut ledger = self.0.invitations.0.lock();
-        let count = ledger.get_or_insert_default().counts.entry((sending, rank, tag)).or_default();
+        let mut record = self.0.invitations.0.lock();
+        let count = record.get_or_insert_default().counts.entry((sending, rank, tag)).or_default();
         *count += 1;
         Key { rank, tag, nth: *count }
     }
 
-    fn take_invitation(&self, key: Key) -> Result<Option<ContextId>> {
-        let mut ledger = self.0.invitations.0.lock();
-        let Ledger { next, unclaimed, .. } = &mut **ledger.get_or_insert_default();
+    fn take_invitation(&self, key: Key, waker: Option<Waker>) -> Result<Option<ContextId>> {
+        let mut record = self.0.invitations.0.lock();
+        let Record { next, unclaimed, waiting, .. } = &mut **record.get_or_insert_default();
+        waiting.extend(waker.filter(|_| !unclaimed.contains_key(&key)).map(|waker| (key, waker)));
         let expect = || Expected::new(self.context(), None, tags::PARTITIONED);
-        while !unclaimed.contains_key(&key)
-            && let Some(note) = next.get_or_insert_with(expect).poll()
+        while !(waiting.is_empty() && unclaimed.contains_key(&key))
+            && let Some(note) =
+                next.get_or_insert_with(expect).poll(waiting.values().next().copied())
         {
             *next = None;
-            if let (Invitation { tag, nth, channel }, Peer::Rank(rank)) = note? {
-                unclaimed.insert(Key { rank, tag, nth }, channel);
+            match note {
+                Ok((Invitation { tag, nth, channel }, Peer::Rank(rank))) => {
+                    let invited = Key { rank, tag, nth };
+                    unclaimed.insert(invited, channel);
+                    waiting.remove(&invited).inspect(|&waker| engine().wake(waker));
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    std::mem::take(waiting).into_values().for_each(|waker| engine().wake(waker));
+                    return unclaimed.remove(&key).map(Some).ok_or(error);
+                }
             }
         }
         Ok(unclaimed.remove(&key))
+    }
+
+    /// For a sender that has given up. Another takes over the wait for the next invitation.
+    fn forgo_invitation(&self, key: Key) {
+        if let Some(record) = &mut *self.0.invitations.0.lock()
+            && record.waiting.remove(&key).is_some()
+            && let Some(&first) = record.waiting.values().next()
+        {
+            engine().wake(first);
+        }
     }
 }
 
@@ -153,7 +178,7 @@ impl Request {
             if !active {
                 bail!(Request, "the request is not active; call MPI_Start first");
             }
-            sender.0.lock().mark_ready(partition)
+            sender.end.lock().mark_ready(partition)
         };
         let marked = self.with_operation(mark);
         // Another thread may be waiting for the last partition.
@@ -165,7 +190,7 @@ impl Request {
     pub fn has_arrived(&self, partition: usize) -> Result<bool> {
         engine().progress();
         let look = |receiver: &mut Shared<Receiver>, active: bool| {
-            Ok(receiver.0.lock().has_arrived(partition)? || !active)
+            Ok(receiver.end.lock().has_arrived(partition)? || !active)
         };
         self.with_operation(look)
             .ok_or_else(|| error!(Request, "the request is not from MPI_Precv_init"))?
@@ -175,40 +200,68 @@ impl Request {
 /// One end of a channel.
 trait End: Send + 'static {
     /// Whether pairing is over, for better or worse.
-    fn pair(&mut self) -> bool;
+    fn pair(&mut self, waker: Option<Waker>) -> bool;
     fn start(&mut self);
     fn poll(&mut self) -> Option<Result<Status>>;
+    /// Fails this round and all later ones.
+    fn abort(&mut self, cause: Cause);
 }
 
 /// An end that its request shares with a [`Pairing`].
-struct Shared<E>(Arc<Lock<E>>);
+struct Shared<E> {
+    end: Arc<Lock<E>>,
+    /// After `end`, so that the pairing finds it gone.
+    _pairing: WakeOnDrop,
+}
+
+struct WakeOnDrop(Waker);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        engine().wake(self.0);
+    }
+}
 
 impl<E: End> Shared<E> {
     fn request(end: E) -> Request {
         let end = Arc::new(Lock::new(end));
-        engine().spawn(Box::new(Pairing(Arc::downgrade(&end))));
-        Request::persistent(Self(end))
+        let _pairing = WakeOnDrop(engine().spawn(Pairing(Arc::downgrade(&end))));
+        Request::persistent(Self { end, _pairing })
     }
 }
 
 impl<E: End> Operation for Shared<E> {
-    fn start(&mut self) -> Result<()> {
-        self.0.lock().start();
-        Ok(())
+    type Output = Completion;
+
+    /// It gets a waker only if it is freed while it is active, which the standard forbids.
+    fn poll(&mut self, waker: Option<Waker>) -> Option<Completion> {
+        self.end.lock().poll().map(Completion::from).or_else(|| poll_on_each_pass(waker))
     }
 
-    fn poll(&mut self) -> Option<Result<Status>> {
-        self.0.lock().poll()
+    fn abort(&mut self, cause: Cause) {
+        self.end.lock().abort(cause);
+    }
+
+    fn restart(&mut self) -> Result<(), Completion> {
+        self.end.lock().start();
+        Ok(())
     }
 }
 
 /// Pairs an end while the program waits for something else.
 struct Pairing<E>(Weak<Lock<E>>);
 
-impl<E: End> Task for Pairing<E> {
-    fn advance(&mut self, _: &Engine) -> Progress {
-        let over = self.0.upgrade().is_none_or(|end| end.lock().pair());
-        if over { Progress::Done } else { Progress::Idle }
+impl<E: End> Operation for Pairing<E> {
+    type Output = ();
+
+    fn poll(&mut self, waker: Option<Waker>) -> Option<()> {
+        self.0.upgrade().is_none_or(|end| end.lock().pair(waker)).then_some(())
+    }
+
+    fn abort(&mut self, cause: Cause) {
+        if let Some(end) = self.0.upgrade() {
+            end.lock().abort(cause);
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Channel, End, Invitation, Key, SHAPE, Shape};
 use crate::comm::{Comm, tags};
 use crate::error::{Error, Result};
 use crate::notes::{self, Expected};
-use crate::request::{Peer, Request, Status};
+use crate::request::{Cause, Peer, Request, Status, Waker};
 use crate::runtime::engine;
 
 pub(super) struct Receiver {
@@ -43,7 +43,7 @@ impl Receiver {
 
     pub fn has_arrived(&mut self, partition: usize) -> Result<bool> {
         self.shape.check(partition)?;
-        let paired = self.pair();
+        let paired = self.pair(None);
         let Some(sent) = self.sent.clone().transpose()? else { return Ok(paired) };
         // Empty partitions are messages too. They count as equal shares of the whole.
         let (ours, theirs) = match (self.shape.each, sent.each) {
@@ -79,12 +79,17 @@ impl Receiver {
 }
 
 impl End for Receiver {
-    fn pair(&mut self) -> bool {
-        if let Some(note) = self.answer.as_mut().and_then(Expected::poll) {
+    fn pair(&mut self, waker: Option<Waker>) -> bool {
+        if let Some(note) = self.answer.as_mut().and_then(|answer| answer.poll(waker)) {
             (self.answer, self.sent) = (None, Some(note.map(|(shape, _)| shape)));
             self.post();
         }
         self.answer.is_none()
+    }
+
+    fn abort(&mut self, cause: Cause) {
+        self.receives.iter().flatten().for_each(|receive| receive.abort(cause.clone()));
+        (self.answer, self.sent) = (None, Some(Err(cause.into())));
     }
 
     fn start(&mut self) {
@@ -93,7 +98,7 @@ impl End for Receiver {
     }
 
     fn poll(&mut self) -> Option<Result<Status>> {
-        self.pair().then_some(())?;
+        self.pair(None).then_some(())?;
         while self.landed < self.receives.len() {
             self.land(self.landed).then_some(())?;
             self.landed += 1;

@@ -6,19 +6,27 @@ use ferrule_engine::SendMode;
 use super::{Channel, End, Key, SHAPE, Shape};
 use crate::comm::Comm;
 use crate::error::{Error, Result};
-use crate::request::{Request, Status};
+use crate::request::{Cause, Request, Status, Waker};
 use crate::runtime::engine;
 use crate::{bail, notes};
 
-enum Link {
+enum Destination {
     Uninvited(Comm, Key),
     Open(Channel, u32),
-    /// To `MPI_PROC_NULL`, or to a rank that was lost before it invited us.
+    /// To `MPI_PROC_NULL`, to a rank that was lost before it invited us, or after an abort.
     Nowhere(Option<Error>),
 }
 
+impl Drop for Destination {
+    fn drop(&mut self) {
+        if let Self::Uninvited(comm, key) = self {
+            comm.forgo_invitation(*key);
+        }
+    }
+}
+
 pub(super) struct Sender {
-    link: Link,
+    destination: Destination,
     buffer: Buffer,
     shape: Shape,
     ready: Vec<bool>,
@@ -31,10 +39,11 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn new(comm: &Comm, key: Option<Key>, buffer: Buffer, shape: Shape) -> Self {
-        let link = key.map_or(Link::Nowhere(None), |key| Link::Uninvited(comm.clone(), key));
+        let destination =
+            key.map_or(Destination::Nowhere(None), |key| Destination::Uninvited(comm.clone(), key));
         let (unready, held, sends, failure) = Default::default();
         let ready = vec![false; shape.partitions];
-        Self { link, buffer, shape, ready, unready, held, sends, failure }
+        Self { destination, buffer, shape, ready, unready, held, sends, failure }
     }
 
     pub fn mark_ready(&mut self, partition: usize) -> Result<()> {
@@ -43,40 +52,46 @@ impl Sender {
             bail!(Arg, "partition {partition} has been marked ready already");
         }
         self.unready -= 1;
-        self.pair();
+        self.pair(None);
         self.send(partition);
         Ok(())
     }
 
     fn send(&mut self, partition: usize) {
-        match &self.link {
-            Link::Uninvited(..) => self.held.push(partition),
-            Link::Open(channel, rank) => {
+        match &self.destination {
+            Destination::Uninvited(..) => self.held.push(partition),
+            Destination::Open(channel, rank) => {
                 let (data, tag) = (self.shape.cut(&self.buffer, partition), partition as i32);
                 let send = engine().start_send(channel.0, *rank, tag, data, SendMode::Standard);
                 self.sends.push(Request::of_send(send));
             }
-            Link::Nowhere(_) => {}
+            Destination::Nowhere(_) => {}
         }
     }
 }
 
 impl End for Sender {
-    fn pair(&mut self) -> bool {
-        let Link::Uninvited(comm, key) = &self.link else { return true };
-        self.link = match comm.take_invitation(*key) {
+    fn pair(&mut self, waker: Option<Waker>) -> bool {
+        let Destination::Uninvited(comm, key) = &self.destination else { return true };
+        self.destination = match comm.take_invitation(*key, waker) {
             Ok(None) => return false,
             Ok(Some(theirs)) => {
                 let channel = Channel::open(comm, Some(theirs));
                 notes::post(channel.0, key.rank, SHAPE, &self.shape);
-                Link::Open(channel, key.rank)
+                Destination::Open(channel, key.rank)
             }
-            Err(error) => Link::Nowhere(Some(error)),
+            Err(error) => Destination::Nowhere(Some(error)),
         };
         for partition in std::mem::take(&mut self.held) {
             self.send(partition);
         }
         true
+    }
+
+    fn abort(&mut self, cause: Cause) {
+        self.sends.iter().for_each(|send| send.abort(cause.clone()));
+        self.ready.fill(true);
+        (self.destination, self.unready) = (Destination::Nowhere(Some(cause.into())), 0);
     }
 
     fn start(&mut self) {
@@ -85,13 +100,13 @@ impl End for Sender {
     }
 
     fn poll(&mut self) -> Option<Result<Status>> {
-        if !self.pair() || self.unready > 0 {
+        if !self.pair(None) || self.unready > 0 {
             return None;
         }
         while let Some(done) = self.sends.pop_if(|send| send.is_done()) {
             self.failure = self.failure.take().or(done.finish().error);
         }
-        if let Link::Nowhere(loss) = &self.link {
+        if let Destination::Nowhere(loss) = &self.destination {
             self.failure.clone_from(loss);
         }
         self.sends.is_empty().then(|| self.failure.take().map_or(Ok(Status::default()), Err))

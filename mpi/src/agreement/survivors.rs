@@ -1,38 +1,25 @@
-//! Making and ending a window that spans jobs, any of which may die meanwhile.
+//! The agreement that outlasts the death of other jobs.
 //!
-//! A collective that a death disturbs may fail on one rank and succeed on another, and waits for
-//! nobody. But the survivors must all have the window or all lack it, and none may give up its
+//! An ordinary one that a death disturbs may fail on one rank and succeed on another, and waits for
+//! nobody. But the survivors must all have a window or all lack it, and none may give up its
 //! memory while another can still reach for it. A job dies as a whole, so each job first agrees
 //! within itself, and then only the jobs' first ranks talk to each other.
 
 use ferrule_engine::{AGREEMENT_TAG, Pattern, SendMode};
 
-use super::Window;
 use crate::comm::Comm;
 use crate::datatype::Equivalent;
-use crate::error::Error;
 use crate::runtime::engine;
 
-impl Window {
-    /// The first death among the window's ranks that this process has heard of.
-    pub(super) fn loss(&self) -> Option<Error> {
-        engine().loss(self.0.comm.context()).map(Error::from)
-    }
-
-    pub(super) fn loss_of(&self, rank: u32) -> Option<Error> {
-        engine().loss_of(self.0.comm.context(), rank).map(Error::from)
-    }
-}
-
 /// The ranks of a communicator that spans jobs.
-pub(super) struct Jobs<'a> {
+pub(crate) struct Survivors<'a> {
     comm: &'a Comm,
     own_ranks: Vec<u32>,
     /// The first rank of each other job.
     leaders: Vec<u32>,
 }
 
-impl<'a> Jobs<'a> {
+impl<'a> Survivors<'a> {
     /// `None` if all ranks are of one job.
     pub fn of(comm: &'a Comm) -> Option<Self> {
         let (mut own_ranks, mut leaders, mut seen) = (Vec::new(), Vec::new(), Vec::new());

@@ -27,8 +27,8 @@ struct Claim {
     collective: Collective,
     form: Form,
     root: Root,
-    /// `None` for a user's operation, or none at all.
-    operation: Option<(Operator, Primitive)>,
+    /// `None` for a user's function, and in a call that does not reduce.
+    operator: Option<(Operator, Primitive)>,
     /// The bytes that go to the peer, and those expected of it, where the standard ties them.
     gives: Option<usize>,
     takes: Option<usize>,
@@ -65,8 +65,8 @@ impl Claim {
             }
             Alltoall | Alltoallv => (Some(block(input, peer)), Some(block(output, peer))),
         };
-        let operation = call.reducer.as_ref().and_then(|reducer| reducer.definition());
-        Self { collective: call.collective, form, root: call.root, operation, gives, takes }
+        let operator = call.reducer.as_ref().and_then(|reducer| reducer.definition());
+        Self { collective: call.collective, form, root: call.root, operator, gives, takes }
     }
 
     /// Whether we, of a rooted call between two groups, rightly name the other or not.
@@ -93,7 +93,7 @@ impl fmt::Display for Claim {
             Root::Here => "root MPI_ROOT".to_owned(),
             Root::Beside => "root MPI_PROC_NULL".to_owned(),
         });
-        let operation = self.collective.reduces().then(|| match self.operation {
+        let operator = self.collective.reduces().then(|| match self.operator {
             Some((operator, primitive)) => format!("{} on {primitive:?}", operator.name()),
             None => "a user's operation".to_owned(),
         });
@@ -104,7 +104,7 @@ impl fmt::Display for Claim {
                 takes.map(|len| format!("expecting {len} bytes")),
             ],
         };
-        let details = Vec::from_iter([root, operation].into_iter().chain(sizes).flatten());
+        let details = Vec::from_iter([root, operator].into_iter().chain(sizes).flatten());
         if details.is_empty() { Ok(()) } else { write!(f, " ({})", details.join(", ")) }
     }
 }
@@ -175,7 +175,7 @@ impl Comparison {
         let disputes = [
             ((ours.collective, ours.form) != (theirs.collective, theirs.form), "the collective"),
             (!same_root, "the root"),
-            (takes_part && ours.operation != theirs.operation, "the operation"),
+            (takes_part && ours.operator != theirs.operator, "the operation"),
             (differ(ours.gives, theirs.takes) || differ(theirs.gives, ours.takes), "the size"),
         ];
         disputes.into_iter().find_map(|(disputed, matter)| disputed.then_some(matter))
