@@ -9,6 +9,7 @@ use super::orders::Order;
 use super::{LockKind, Window};
 use crate::error::{Error, Result};
 use crate::request::{Peer, wait_until};
+use crate::runtime::engine;
 use crate::{bail, error};
 
 impl Window {
@@ -55,7 +56,8 @@ impl Window {
         epochs.rights.fill(if unchecked { Right::Unchecked } else { Right::Promised });
         drop(epochs);
         // The program may touch mapped memory with no further call.
-        let locked = self.0.mapped_ranks.iter().try_for_each(|&rank| self.redeem(rank));
+        let at_once = if unchecked { &[][..] } else { &self.0.mapped_ranks };
+        let locked = at_once.iter().try_for_each(|&rank| self.acquire(rank, LockKind::Shared));
         locked.inspect_err(|_| _ = self.unlock_all())
     }
 
@@ -144,7 +146,13 @@ impl Window {
             _ => Some(false),
         });
         let undo = |_: &Error| self.0.epochs.lock().rights[rank as usize] = Right::Promised;
-        if ours { self.acquire(rank, LockKind::Shared).inspect_err(undo) } else { Ok(()) }
+        if !ours {
+            return Ok(());
+        }
+        let locked = self.acquire(rank, LockKind::Shared).inspect_err(undo);
+        // Other threads may sleep in the wait above.
+        engine().notify();
+        locked
     }
 
     fn acquire(&self, rank: u32, kind: LockKind) -> Result<()> {
