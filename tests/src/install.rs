@@ -31,16 +31,19 @@ pub fn prefix_with_all_abis() -> &'static Path {
     &PREFIX
 }
 
-/// The release build that `make stage` writes, whatever `MPI_PREFIX` says.
+/// The install in `MPI_OPTIMISED_PREFIX`, or else the release build that `make stage` writes.
 pub fn optimised_prefix() -> PathBuf {
-    build(root().join("target/stage"), &[])
+    given("MPI_OPTIMISED_PREFIX").unwrap_or_else(|| build(root().join("target/stage"), &[]))
 }
 
 fn install(name: &str, options: &[&str]) -> PathBuf {
-    if let Some(given) = env::var_os("MPI_PREFIX") {
-        return fs::canonicalize(&given).unwrap_or_else(|e| panic!("MPI_PREFIX={given:?}: {e}"));
-    }
-    build(work_folder(name), &[&["--profile", "dev"], options].concat())
+    given("MPI_PREFIX")
+        .unwrap_or_else(|| build(work_folder(name), &[&["--profile", "dev"], options].concat()))
+}
+
+fn given(variable: &str) -> Option<PathBuf> {
+    let path = env::var_os(variable)?;
+    Some(fs::canonicalize(&path).unwrap_or_else(|error| panic!("{variable}={path:?}: {error}")))
 }
 
 fn build(prefix: PathBuf, options: &[&str]) -> PathBuf {

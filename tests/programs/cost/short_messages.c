@@ -1,6 +1,6 @@
 /* Repeats one step of the short-message path on rank 0, in such a way that it never has to wait.
  * It counts allocations itself, and tells callgrind when to count instructions.
- * usage: short_messages send|receive|isend|irecv */
+ * usage: short_messages MPI_Send|MPI_Recv|MPI_Isend|MPI_Irecv */
 #include "allocations.h"
 #include "check.h"
 
@@ -26,8 +26,8 @@ static void transfer(int sends, int blocks, int peer) {
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
-    int rank = rank_in(MPI_COMM_WORLD), blocks = argv[1][0] != 'i';
-    int sends = (strstr(argv[1], "send") != NULL) == (rank == 0);
+    int rank = rank_in(MPI_COMM_WORLD), blocks = strstr(argv[1], "_I") == NULL;
+    int sends = (strstr(argv[1], "end") != NULL) == (rank == 0);
     for (int round = 1; round <= ROUNDS; round++) {
         int counts = rank == 0 && round == ROUNDS;
         for (int at = 0; at < MESSAGES; at++) values[at] = sends ? round + at : 0;
