@@ -13,6 +13,8 @@ pub struct Function {
     pub returns: Option<Return>,
     /// The Rust expression that does its work. A function without one is missing.
     pub body: Option<String>,
+    /// MPI still needs its buffers, or their addresses, after it returns.
+    pub keeps_buffers: bool,
     /// It is the `_c` form that was derived from a row.
     pub is_large: bool,
     /// Only Fortran has it in this form.
@@ -110,6 +112,11 @@ impl Function {
                 parameters.push(Parameter::parse(text).with_context(|| format!("in `{text}`"))?);
             }
         }
+        let marked = rest.trim_start().strip_prefix("keeps_buffers");
+        let is_request =
+            |p: &Parameter| matches!(p.kind, Kind::Handle(object) if object.name == "request");
+        let keeps_buffers = marked.is_some() || parameters.iter().any(is_request);
+        let rest = marked.unwrap_or(rest);
         let (returns, body) = match rest.split_once('=') {
             Some((returns, body)) => (returns, Some(expand(body.trim(), earlier)?)),
             None => (rest, None),
@@ -120,8 +127,16 @@ impl Function {
             kind => Some(Return::Value(Kind::parse(kind, None)?)),
         };
         let (name, abis) = (name.to_owned(), abis.to_vec());
-        let function =
-            Self { name, parameters, returns, body, is_large: false, is_fortran: false, abis };
+        let function = Self {
+            name,
+            parameters,
+            returns,
+            body,
+            keeps_buffers,
+            is_large: false,
+            is_fortran: false,
+            abis,
+        };
         function.check_buffers()?;
         Ok(function)
     }

@@ -1,6 +1,6 @@
 //! Writes the interfaces of `use mpi` and `use mpi_f08`.
 
-use super::role::{Role, is_array, is_input, keeps_buffers};
+use super::role::{Role, is_array, is_input};
 use super::{Procedure, Style};
 use crate::Api;
 use crate::function::{Parameter, Return};
@@ -63,8 +63,7 @@ fn declare(procedure: &Procedure, p: &Parameter, role: Role) -> String {
     let shape = if is_array { "(*)" } else { "" };
     let (of_type, shape) = match role {
         Role::Buffer if procedure.takes_descriptors() => {
-            let asynchronous =
-                if keeps_buffers(procedure.function) { ", asynchronous" } else { "" };
+            let asynchronous = if procedure.function.keeps_buffers { ", asynchronous" } else { "" };
             return format!("    type(*){asynchronous} :: {name}(..)\n");
         }
         Role::Allocated | Role::DetachedAddress if modern => ("type(c_ptr)".into(), ""),

@@ -102,16 +102,3 @@ pub fn is_array(parameter: &Parameter) -> bool {
     let is_declared_so = matches!(&parameter.kind, Kind::Declared(it) if it.ends_with(']'));
     parameter.length.is_some() || is_declared_so
 }
-
-/// Whether MPI still needs a buffer of this function, or its address, after the call.
-pub fn keeps_buffers(function: &Function) -> bool {
-    let name = function.name.trim_end_matches("_c").to_lowercase();
-    let outlives = |p: &Parameter| match p.kind {
-        Kind::Handle(object) => ["request", "win"].contains(&object.name),
-        _ => false,
-    };
-    function.parameters.iter().any(outlives)
-        || ["_begin", "_end", "attach", "address", "_mem", "_reg"]
-            .iter()
-            .any(|it| name.contains(it))
-}

@@ -3,7 +3,7 @@
 //! The Fortran argument `x` is called `f_x`, its hidden length `len_x`, and what C gets `x`. The
 //! work is done by `ffi`'s `fortran` module.
 
-use super::role::{Role, is_array, is_by_value, keeps_buffers};
+use super::role::{Role, is_array, is_by_value};
 use super::{Procedure, Style};
 use crate::entry::Entry;
 use crate::function::{Direction, Parameter};
@@ -176,7 +176,7 @@ fn handle(procedure: &Procedure, p: &Parameter, object: &Object) -> Adapter {
 fn section(procedure: &Procedure, p: &Parameter) -> Adapter {
     let (function, name) = (procedure.function, &p.name);
     let Kind::Buffer { is_written, described_by } = &p.kind else { unreachable!("it is a buffer") };
-    if !keeps_buffers(function) {
+    if !function.keeps_buffers {
         return Adapter::through(
             p,
             &format!("Gathered::new::<A>(f_{name})"),
