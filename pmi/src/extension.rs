@@ -1,7 +1,7 @@
 //! What Ferrule's library and its `mpiexec` add to PMI-1.
 
 /// A field in the answer to `init`, by which the library knows that it may use the rest.
-pub const GREETING: &str = "ferrule";
+pub const VERSION_FIELD: &str = "ferrule";
 /// A field of `abort`: the message for the user, in hexadecimal.
 pub const REASON: &str = "reason";
 /// A command without an answer: a peer has died, so this rank's own failure is no first cause.

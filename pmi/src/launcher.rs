@@ -1,4 +1,4 @@
-//! The one face that all launchers have for the library.
+//! The library's one interface to every launcher.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use ferrule_base::{JobId, log};
 
 use crate::client::socket::PmiSocket;
-use crate::client::{self, Client, Place};
+use crate::client::{self, Client, RankInfo};
 use crate::extension::{Channel, PEER_LOST};
 use crate::wire::Command;
 use crate::{Error, Result, environment, mapping};
@@ -20,7 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// This process's connection to whatever started it.
 pub struct Launcher {
-    place: Place,
+    info: RankInfo,
     client: Box<dyn Client>,
     has_fenced: AtomicBool,
     is_finalized: AtomicBool,
@@ -43,37 +43,37 @@ impl<'a> Barrier<'a> {
 }
 
 impl Launcher {
-    /// Finds the launcher and greets it. Call it once in a process.
+    /// Finds the launcher and connects to it. Call it once in a process.
     ///
     /// With no launcher the process is a world of one. One of several tasks never is: it gets an
     /// error that names the fix.
     pub fn detect() -> Result<Self> {
-        let (place, client) = client::greet()?;
+        let (info, client) = client::connect()?;
         let (has_fenced, is_finalized, node_leaders) = Default::default();
-        Ok(Self { place, client, has_fenced, is_finalized, node_leaders })
+        Ok(Self { info, client, has_fenced, is_finalized, node_leaders })
     }
 
     pub fn job(&self) -> JobId {
-        self.place.job
+        self.info.job
     }
 
     pub fn rank(&self) -> u32 {
-        self.place.rank
+        self.info.rank
     }
 
     pub fn size(&self) -> u32 {
-        self.place.size
+        self.info.size
     }
 
     /// Which of the job's programs this process runs.
     pub fn app_num(&self) -> u32 {
-        self.place.app_num
+        self.info.app_num
     }
 
     /// How many processes the job could usefully have, its own included.
     pub fn universe_size(&self) -> u32 {
         let chosen = || environment::read("MPIEXEC_UNIVERSE_SIZE");
-        let size = self.place.universe_size.or_else(chosen).unwrap_or_else(|| {
+        let size = self.info.universe_size.or_else(chosen).unwrap_or_else(|| {
             std::thread::available_parallelism().map_or(1, |count| count.get() as u32)
         });
         size.max(self.size())
@@ -155,10 +155,10 @@ impl Launcher {
         Ok(self.client.extended().map(|socket| socket.send_with_socket(&command)).transpose()?)
     }
 
-    /// Tells Ferrule's `mpiexec` that a peer has died, so that it blames the peer, not this rank.
+    /// Tells Ferrule's `mpiexec` that a peer has died, so that it reports the peer's failure.
     pub fn note_lost_peer(&self) {
         if let Some(socket) = self.client.extended() {
-            // If the launcher is gone, there is nobody to blame anyone.
+            // The send fails only if the launcher is gone.
             let _ = socket.send(&Command::new(PEER_LOST));
         }
     }
@@ -193,7 +193,7 @@ impl Launcher {
         self.client.can_resume()
     }
 
-    /// Whether [`Self::fence`] does.
+    /// Whether [`Self::fence`] works again after [`Self::resume`].
     pub fn can_fence_after_resume(&self) -> bool {
         self.client.can_fence_after_resume()
     }

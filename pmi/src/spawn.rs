@@ -2,7 +2,7 @@
 //!
 //! A request always goes to Ferrule's `mpiexec`, over a socket of its own: to the one that runs
 //! this job, or else to one started for the purpose. On that socket the parent sends the
-//! [`Commission`] and, once the children have connected, one byte. `mpiexec` sends only the cause
+//! [`SpawnMessage`] and, once the children have connected, one byte. `mpiexec` sends only the cause
 //! of a failure. Closing the socket before that byte ends the children.
 
 use std::ffi::OsString;
@@ -53,7 +53,7 @@ pub struct Request {
 
 /// A request, and what the children inherit from the process that made it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Commission {
+pub struct SpawnMessage {
     pub request: Request,
     pub folder: PathBuf,
     pub env: Vec<(OsString, OsString)>,
@@ -72,7 +72,7 @@ static HAS_LOST_OUTPUT: AtomicBool = AtomicBool::new(false);
 
 /// Asks for the processes, and does not wait for them.
 pub fn start(launcher: &Launcher, request: &Request) -> Result<Children> {
-    let commission = Commission {
+    let message = SpawnMessage {
         request: request.clone(),
         folder: std::env::current_dir().map_err(Error::NoFolder)?,
         env: environment::inheritable().collect(),
@@ -81,7 +81,7 @@ pub fn start(launcher: &Launcher, request: &Request) -> Result<Children> {
         Some(socket) => Children { socket, own_launcher: None },
         None => start_launcher()?,
     };
-    framed::send(&children.socket, &commission)?;
+    framed::send(&children.socket, &message)?;
     Ok(children)
 }
 

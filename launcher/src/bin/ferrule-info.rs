@@ -6,7 +6,7 @@ use clap::Parser;
 use ferrule_launcher::info;
 
 fn main() -> ExitCode {
-    info::run(&info::Question::parse()).unwrap_or_else(|error| {
+    info::run(&info::Options::parse()).unwrap_or_else(|error| {
         eprintln!("ferrule-info: {error:#}");
         ExitCode::from(2)
     })

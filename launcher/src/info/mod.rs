@@ -21,7 +21,7 @@ const ABIS: [(&str, &str); 3] =
 #[derive(clap::Parser)]
 #[command(name = "ferrule-info", version)]
 #[group(multiple = false)]
-pub struct Question {
+pub struct Options {
     /// Show every FERRULE_* setting, with its value here and its meaning
     #[arg(long)]
     settings: bool,
@@ -36,14 +36,14 @@ pub struct Question {
     program: Option<PathBuf>,
 }
 
-pub fn run(question: &Question) -> Result<ExitCode> {
+pub fn run(options: &Options) -> Result<ExitCode> {
     let executable = std::env::current_exe()?;
     let prefix = executable.ancestors().nth(2).context("this program is in no install")?;
-    let (report, is_well) = match &question.program {
+    let (report, is_well) = match &options.program {
         Some(program) => program::examine(program, &prefix.join("lib"))?,
-        None if question.settings => (describe_settings(), settings::check().is_ok()),
-        None if question.check => check::run(),
-        None if question.missing => (missing(prefix)?, true),
+        None if options.settings => (describe_settings(), settings::check().is_ok()),
+        None if options.check => check::run(),
+        None if options.missing => (missing(prefix)?, true),
         None => (overview(prefix), true),
     };
     match io::stdout().write_all(report.as_bytes()) {

@@ -25,7 +25,7 @@ const IMPLEMENTED: [&str; 2] = ["PMPI_Init", "pmpi_init_"];
 
 /// What a program and its other libraries want of MPI, and what they get under `mpiexec`.
 #[derive(Default)]
-struct Survey {
+struct MpiUsage {
     /// The names by which they ask for MPI's libraries.
     libraries: BTreeSet<String>,
     symbols: BTreeSet<String>,
@@ -48,12 +48,12 @@ pub fn examine(program: &Path, ours: &Path) -> Result<(String, bool)> {
         redirect::to_ferrule(&mut variables);
     }
     let launched = Tree::of(&program, &variables)?;
-    let survey = Survey::of(&program, object, &launched, ours)?;
+    let usage = MpiUsage::of(&program, object, &launched, ours)?;
 
     let name = program.display();
-    let mut report = match Vec::from_iter(survey.abis.iter().copied()).join(", and ") {
+    let mut report = match Vec::from_iter(usage.abis.iter().copied()).join(", and ") {
         abis if !abis.is_empty() => format!("{name} needs {abis}.\n"),
-        _ if !survey.foreign.is_empty() => {
+        _ if !usage.foreign.is_empty() => {
             format!("{name} needs an MPI that Ferrule cannot replace.\n")
         }
         _ if !launched.not_found.is_empty() => format!("{name} lacks libraries.\n"),
@@ -62,7 +62,7 @@ pub fn examine(program: &Path, ours: &Path) -> Result<(String, bool)> {
             format!("{name} is linked with no MPI library. {advice}\n")
         }
     };
-    for name in &survey.libraries {
+    for name in &usage.libraries {
         report += &format!("{name}\n  on its own it loads {}\n", describe(name, &alone, ours));
         let file = describe(name, &launched, ours);
         let file = match ours.join(file_name(name)) {
@@ -71,9 +71,9 @@ pub fn examine(program: &Path, ours: &Path) -> Result<(String, bool)> {
         };
         report += &format!("  under Ferrule's mpiexec it loads {file}\n");
     }
-    let (count, lacking) = (survey.symbols.len(), &survey.symbols - &survey.provided);
+    let (count, lacking) = (usage.symbols.len(), &usage.symbols - &usage.provided);
     report += &match lacking.len() {
-        _ if survey.provided.is_empty() => String::new(),
+        _ if usage.provided.is_empty() => String::new(),
         0 => format!("Ferrule has all {count} MPI symbols that it imports.\n"),
         n => format!(
             "Ferrule lacks {n} of the {count} MPI symbols that it imports: {}\n",
@@ -82,53 +82,52 @@ pub fn examine(program: &Path, ours: &Path) -> Result<(String, bool)> {
     };
     let missing = super::missing(ours.parent().unwrap_or(ours))?;
     let missing = missing.lines().filter_map(|line| line.split_whitespace().next());
-    let only_exported: BTreeSet<_> =
-        missing.filter(|&name| survey.symbols.contains(name)).collect();
+    let only_exported: BTreeSet<_> = missing.filter(|&name| usage.symbols.contains(name)).collect();
     if !only_exported.is_empty() {
         report += &format!("These fail if they are called: {}\n", list(only_exported));
     }
 
     let mut problems = String::new();
-    if !survey.foreign.is_empty() {
-        problems += &format!("It would load parts of another MPI: {}\n", list(&survey.foreign));
+    if !usage.foreign.is_empty() {
+        problems += &format!("It would load parts of another MPI: {}\n", list(&usage.foreign));
     }
-    if survey.abis.len() > 1 {
+    if usage.abis.len() > 1 {
         problems += "One process cannot use two ABIs. Build all its libraries with one MPI.\n";
     }
     if !launched.not_found.is_empty() {
         problems += &format!("Not found, and so not examined: {}\n", list(&launched.not_found));
     }
-    let can_run = problems.is_empty() && lacking.is_empty() && !survey.provided.is_empty();
+    let can_run = problems.is_empty() && lacking.is_empty() && !usage.provided.is_empty();
     Ok((report + &problems, can_run))
 }
 
-impl Survey {
+impl MpiUsage {
     fn of(program: &Path, object: Object, tree: &Tree, ours: &Path) -> Result<Self> {
-        let mut survey = Self::default();
+        let mut usage = Self::default();
         let mut defined = BTreeSet::new();
         let libraries = tree.found.values().map(|path| Ok((path.as_path(), Object::read(path)?)));
         for file in [anyhow::Ok((program, object))].into_iter().chain(libraries) {
             let (path, Object { soname, needs, imports, exports }) = file?;
             let name = soname.as_deref().unwrap_or(file_name(path.to_str().unwrap_or_default()));
             let is_library = is_mpi_library(name);
-            survey.abis.extend(abi_of(name).filter(|_| is_library));
+            usage.abis.extend(abi_of(name).filter(|_| is_library));
             if is_library && is_in(ours, path) {
-                survey.provided.extend(exports);
+                usage.provided.extend(exports);
             } else if is_library || IMPLEMENTED.iter().any(|&name| exports.contains(name)) {
-                survey.foreign.insert(path.display().to_string());
+                usage.foreign.insert(path.display().to_string());
             } else {
                 // An executable has its own copy of the predefined objects that it imports.
                 let (copies, own): (Vec<_>, _) =
                     exports.into_iter().partition(|name| name.starts_with("ompi_mpi_"));
-                survey.symbols.extend(imports.into_iter().filter(|name| is_mpi_symbol(name)));
-                survey.symbols.extend(copies);
+                usage.symbols.extend(imports.into_iter().filter(|name| is_mpi_symbol(name)));
+                usage.symbols.extend(copies);
                 defined.extend(own);
-                survey.libraries.extend(needs.into_iter().filter(|name| is_mpi_library(name)));
+                usage.libraries.extend(needs.into_iter().filter(|name| is_mpi_library(name)));
             }
         }
-        survey.abis.extend(survey.libraries.iter().filter_map(|name| abi_of(name)));
-        survey.symbols.retain(|name| !defined.contains(name));
-        Ok(survey)
+        usage.abis.extend(usage.libraries.iter().filter_map(|name| abi_of(name)));
+        usage.symbols.retain(|name| !defined.contains(name));
+        Ok(usage)
     }
 }
 

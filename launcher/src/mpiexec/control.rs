@@ -1,4 +1,4 @@
-//! The link between the head and a remote agent, over the standard streams of `ssh` or `srun`.
+//! The control connection between the head and a remote agent: the streams of `ssh` or `srun`.
 //!
 //! An end that has nothing to say sends heartbeats. It counts as lost only if they cease and its
 //! node fails the [keep-alive](super::keepalive) too, so either end may be stopped for any time.
@@ -32,8 +32,8 @@ fn heartbeat(peer_timeout: Duration) -> Duration {
     peer_timeout / 4
 }
 
-/// Starts a thread that sends messages and heartbeats, so that a full link blocks nobody else.
-/// If the link breaks, its receiver says why.
+/// Starts a thread that sends messages and heartbeats, so that a full pipe blocks nobody else.
+/// If the connection breaks, the [`Receiver`] reports the cause.
 pub fn sender<T: Serialize + Send + 'static>(
     fd: impl Into<OwnedFd>,
     peer_timeout: Duration,
@@ -54,7 +54,7 @@ pub fn sender<T: Serialize + Send + 'static>(
 
 pub struct Receiver<T> {
     file: File,
-    /// With none, it waits for ever.
+    /// Without a keep-alive connection, a read has no time limit.
     pub keepalive: Option<Keepalive>,
     last_heard: Instant,
     messages: PhantomData<T>,
@@ -113,7 +113,7 @@ impl<T> Receiver<T> {
         let timeout = keepalive.timeout;
         let mut limit = 2 * heartbeat(timeout);
         while !self.is_ready_within(limit)? {
-            // A failure that the link has long outlived was that of some other network.
+            // If messages came long after the keep-alive failed, it ran over another network.
             if keepalive.failed().is_some_and(|failed| self.last_heard < failed + timeout) {
                 let cause = format!("no answer for {} s (FERRULE_PEER_TIMEOUT)", timeout.as_secs());
                 return Err(io::Error::new(io::ErrorKind::TimedOut, cause));

@@ -21,9 +21,9 @@ const CONNECT_TIMEOUTS: [Duration; 3] =
 /// How long a caller may take to send its token.
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How the head finds an agent's listener, and how the two know each other there.
+/// Where an agent listens, and the tokens by which it and the head recognise each other.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Invitation {
+pub struct KeepaliveAddress {
     addresses: Vec<IpAddr>,
     port: u16,
     head_token: Nonce,
@@ -48,7 +48,7 @@ impl Keepalive {
     }
 
     /// The agent's side. It listens until the head has connected.
-    pub fn listen(&self) -> io::Result<Invitation> {
+    pub fn listen(&self) -> io::Result<KeepaliveAddress> {
         let anywhere: [SocketAddr; 2] =
             [(Ipv6Addr::UNSPECIFIED, 0).into(), (Ipv4Addr::UNSPECIFIED, 0).into()];
         let listener = TcpListener::bind(&anywhere[..])?;
@@ -63,12 +63,12 @@ impl Keepalive {
         self.watch(move || {
             listener.incoming().map_while(Result::ok).find_map(|caller| admit(caller).ok())
         })?;
-        Ok(Invitation { addresses, port, head_token, agent_token })
+        Ok(KeepaliveAddress { addresses, port, head_token, agent_token })
     }
 
     /// The head's side.
-    pub fn connect(&self, invitation: Invitation) -> io::Result<()> {
-        let Invitation { mut addresses, port, head_token, agent_token } = invitation;
+    pub fn connect(&self, address: KeepaliveAddress) -> io::Result<()> {
+        let KeepaliveAddress { mut addresses, port, head_token, agent_token } = address;
         // An address that both nodes have, as loopback's or Docker's, leads to this one.
         let own = own_addresses()?;
         if !addresses.iter().all(|address| own.contains(address)) {
@@ -93,7 +93,7 @@ impl Keepalive {
             let Some(socket) = open().filter(|socket| probe(socket, timeout).is_ok()) else {
                 return;
             };
-            // An orderly end means that the process has exited, which the link itself shows.
+            // An orderly close means that the process has exited, which its streams show too.
             if io::copy(&mut &socket, &mut io::sink()).is_err() {
                 failed.get_or_init(Instant::now);
             }

@@ -1,16 +1,16 @@
 //! `mpiexec`: starts jobs, serves them PMI, and ends them.
 //!
-//! The *head* decides: where ranks go, when a fence is complete, what is printed and who is to
-//! blame. One *agent* per node acts: it starts that node's ranks and watches them. The local agent
+//! The *head* decides: where ranks go, when a fence is complete, what is printed and which failure
+//! is reported. One *agent* per node acts: it starts that node's ranks and watches them. The local agent
 //! is a thread. A remote one is this same program, started by `ssh` or `srun`, and it speaks to the
 //! head through its standard input and output. No order or report crosses any other connection.
 
 mod agent;
 mod clock;
+mod control;
 mod head;
 pub mod hosts;
 mod keepalive;
-mod link;
 pub mod options;
 mod placement;
 mod protocol;

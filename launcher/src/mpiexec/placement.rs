@@ -4,16 +4,16 @@ use std::collections::HashMap;
 
 use super::hosts::Host;
 
-/// How ranks are dealt out to hosts.
+/// How ranks are distributed over hosts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Dealing {
+pub struct Distribution {
     /// Overrides every host's slots.
     pub per_node: Option<u32>,
     /// One rank to each host in turn, not one host's slots after the other.
     pub by_node: bool,
 }
 
-impl Dealing {
+impl Distribution {
     /// The host of each slot, in the order in which ranks take them.
     pub fn slots<'a>(self, hosts: &'a [Host]) -> Box<dyn Iterator<Item = &'a str> + 'a> {
         let mut runs = Vec::from_iter(hosts.iter().map(|host| (host.name.as_str(), host.slots)));
@@ -32,9 +32,9 @@ impl Dealing {
         Box::new(rounds.take_while(|round| !round.is_empty()).flatten())
     }
 
-    /// The same, round and round.
+    /// The same slots, repeated without end.
     pub fn endless(self, hosts: &[Host]) -> impl Iterator<Item = &str> {
-        std::iter::repeat(self).flat_map(|dealing| dealing.slots(hosts))
+        std::iter::repeat(self).flat_map(|distribution| distribution.slots(hosts))
     }
 }
 
@@ -57,7 +57,7 @@ pub fn around_load(hosts: &[Host], load: impl Fn(&str) -> u32) -> impl Iterator<
     let free = runs.into_iter().flat_map(move |(name, slots)| {
         std::iter::repeat_n(name, slots.saturating_sub(load(name)) as usize)
     });
-    free.chain(Dealing::default().endless(hosts))
+    free.chain(Distribution::default().endless(hosts))
 }
 
 #[cfg(test)]
@@ -66,10 +66,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ranks_are_dealt_by_slot_by_node_or_per_node() {
+    fn ranks_are_distributed_by_slot_by_node_or_per_node() {
         let hosts = parse_list("a:2,b,a").unwrap();
         let deal =
-            |per_node, by_node| String::from_iter(Dealing { per_node, by_node }.slots(&hosts));
+            |per_node, by_node| String::from_iter(Distribution { per_node, by_node }.slots(&hosts));
         assert_eq!(deal(None, false), "aaba");
         assert_eq!(deal(None, true), "abaa");
         assert_eq!(deal(Some(2), false), "aabb");

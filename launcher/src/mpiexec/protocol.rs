@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use ferrule_base::JobId;
 use ferrule_base::hang::Wait;
-use ferrule_pmi::spawn::Commission;
+use ferrule_pmi::spawn::SpawnMessage;
 use serde::{Deserialize, Serialize};
 
-use super::keepalive::Invitation;
+use super::keepalive::KeepaliveAddress;
 
 /// An agent stops reading a stream while it has sent this much of it that is not yet printed.
-pub const OUTPUT_WINDOW: usize = 512 << 10;
+pub const OUTPUT_CREDIT: usize = 512 << 10;
 
-/// What a piece of output takes of the window: about the memory that it needs.
+/// The credit that a piece of output uses up: about the memory that it needs.
 pub fn output_cost(bytes: &[u8]) -> usize {
     bytes.len() + 64
 }
@@ -22,7 +22,7 @@ pub fn output_cost(bytes: &[u8]) -> usize {
 /// Jobs are numbered as they start: the command line's, then each spawned one.
 pub type JobNumber = u32;
 /// Tells an agent's spawn requests apart.
-pub type Ticket = u32;
+pub type SpawnId = u32;
 /// Keys and values of a job's PMI store.
 pub type Entries = Vec<(String, String)>;
 pub type Variables = Vec<(OsString, OsString)>;
@@ -33,6 +33,7 @@ pub struct RankId {
     pub rank: u32,
 }
 
+/// A message from the head to an agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     /// The first order for a remote agent.
@@ -41,7 +42,7 @@ pub enum Order {
     },
     Start(Box<Launch>),
     /// Every rank has reached the fence.
-    Release {
+    FenceComplete {
         job: JobNumber,
         entries: Entries,
     },
@@ -61,13 +62,13 @@ pub enum Order {
     },
     /// For the rank that reads standard input. Empty at its end.
     Input(Vec<u8>),
-    /// Gives back that much of the stream's window.
+    /// Returns that much of the stream's credit.
     Printed {
         stream: Stream,
         cost: usize,
     },
     RefuseSpawn {
-        ticket: Ticket,
+        spawn_id: SpawnId,
         cause: String,
     },
     /// Every job is over. Leftovers are processes that ranks which ended well have left running.
@@ -76,10 +77,11 @@ pub enum Order {
     },
 }
 
+/// A message from an agent to the head.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
     /// A remote agent waits for the keep-alive connection.
-    Listening(Invitation),
+    Listening(KeepaliveAddress),
     /// Empty at the stream's end.
     Output {
         rank: RankId,
@@ -117,21 +119,21 @@ pub enum Report {
         reason: Option<String>,
         lost_peer: bool,
     },
-    Gone {
+    Exited {
         rank: RankId,
-        fate: Fate,
+        exit: RankExit,
     },
     /// The rank is gone, and all its output has been sent.
     Closed(RankId),
-    Doing(RankId, Activity),
+    Activity(RankId, Activity),
     Spawn {
-        ticket: Ticket,
-        commission: Box<Commission>,
+        spawn_id: SpawnId,
+        message: Box<SpawnMessage>,
     },
-    SpawnJoined(Ticket),
-    SpawnClosed(Ticket),
+    SpawnJoined(SpawnId),
+    SpawnClosed(SpawnId),
     /// A remote agent has finished, but keeps its Slurm step open for leftovers.
-    Staying,
+    KeepsStepOpen,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -140,8 +142,9 @@ pub enum Stream {
     Err,
 }
 
+/// How a rank ended, or why it did not start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Fate {
+pub enum RankExit {
     NotStarted { cause: String, status: u8 },
     Ended { wait_status: i32, stage: Stage, lost_peer: bool },
 }
@@ -153,7 +156,7 @@ pub enum Lookup {
     OwnerHasEnded,
 }
 
-/// A rank that computes reports none.
+/// A rank's entry in a hang report. A rank that computes outside MPI sends none.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Activity {
     NotStarted,
@@ -223,7 +226,7 @@ pub struct Program {
 pub struct Binding {
     pub unbound: bool,
     pub bind_to: Option<Level>,
-    /// Ranks go round these.
+    /// Ranks are placed round-robin on the units of this level.
     pub map_by: Option<Level>,
     /// How many units of `bind_to` each rank takes.
     pub width: Option<u32>,

@@ -35,8 +35,8 @@ use sha2::{Digest, Sha256};
 use crate::detect::{self, Protocol};
 use crate::{Error, Result};
 
-/// Where a process stands in its job.
-pub(crate) struct Place {
+/// A process's job, rank and size, as its launcher gives them.
+pub(crate) struct RankInfo {
     /// The same in all of the job's processes, though none has heard from another.
     pub job: JobId,
     pub rank: u32,
@@ -89,27 +89,27 @@ pub(crate) trait Client: Send + Sync {
     }
 }
 
-pub(crate) type Greeted = (Place, Box<dyn Client>);
+pub(crate) type Connected = (RankInfo, Box<dyn Client>);
 
-pub(crate) fn greet() -> Result<Greeted> {
-    let (mut place, client) = match detect::protocol()? {
-        Protocol::Pmi1 => pmi1::greet_inherited()?,
-        Protocol::Pmi1At(address) => pmi1::greet_at(&address)?,
-        Protocol::Pmi2 { job } => pmi2::greet(&job)?,
-        Protocol::Pmix => pmix::greet()?,
-        Protocol::Slurm { tasks } => slurm::greet(tasks)?,
+pub(crate) fn connect() -> Result<Connected> {
+    let (mut info, client) = match detect::protocol()? {
+        Protocol::Pmi1 => pmi1::connect_inherited()?,
+        Protocol::Pmi1At(address) => pmi1::connect_to(&address)?,
+        Protocol::Pmi2 { job } => pmi2::connect(&job)?,
+        Protocol::Pmix => pmix::connect()?,
+        Protocol::Slurm { tasks } => slurm::connect(tasks)?,
         Protocol::None => {
             let job = JobId::random();
             (
-                Place { job, rank: 0, size: 1, app_num: 0, universe_size: None },
+                RankInfo { job, rank: 0, size: 1, app_num: 0, universe_size: None },
                 Box::new(Singleton) as _,
             )
         }
     };
-    if place.size == 1 {
-        place.job = JobId::random();
+    if info.size == 1 {
+        info.job = JobId::random();
     }
-    Ok((place, client))
+    Ok((info, client))
 }
 
 /// The id of the job that its launcher calls `name`. Names are short and get reused, so the id also

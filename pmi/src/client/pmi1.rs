@@ -6,9 +6,9 @@ use std::time::Duration;
 use ferrule_base::{JobId, log};
 
 use super::socket::{PmiSocket, bad_variable, inherit, succeeded};
-use super::{Client, Greeted, Place, card_key, card_name, job_id};
+use super::{Client, Connected, RankInfo, card_key, card_name, job_id};
 use crate::environment::{PMI_FD, PMI_RANK, PMI_SIZE, read};
-use crate::extension::{ENDED, GREETING, OWNER, REASON, RESUME};
+use crate::extension::{ENDED, OWNER, REASON, RESUME, VERSION_FIELD};
 use crate::wire::Command;
 use crate::{Error, Result, mapping};
 
@@ -21,34 +21,34 @@ struct Pmi1 {
     is_ferrule: bool,
 }
 
-pub(super) fn greet_inherited() -> Result<Greeted> {
+pub(super) fn connect_inherited() -> Result<Connected> {
     let number = |name| read(name).ok_or_else(|| bad_variable(name));
-    greet(PmiSocket::new(inherit(PMI_FD)?), number(PMI_RANK)?, number(PMI_SIZE)?)
+    connect(PmiSocket::new(inherit(PMI_FD)?), number(PMI_RANK)?, number(PMI_SIZE)?)
 }
 
-/// Greets a launcher that listens on a port, as `mpiexec.hydra -pmi-port` does.
-pub(super) fn greet_at(address: &str) -> Result<Greeted> {
+/// Connects to a launcher that listens on a port, as `mpiexec.hydra -pmi-port` does.
+pub(super) fn connect_to(address: &str) -> Result<Connected> {
     let id: u32 = read("PMI_ID").ok_or_else(|| bad_variable("PMI_ID"))?;
     let stream = TcpStream::connect(address).map_err(|_| bad_variable("PMI_PORT"))?;
     let socket = PmiSocket::new(stream);
-    socket.order(Command::new("initack").with("pmiid", id))?;
+    socket.execute(Command::new("initack").with("pmiid", id))?;
     let [size, rank, _debug] = [socket.receive()?, socket.receive()?, socket.receive()?];
     let (rank, size) =
         rank.field("rank").zip(size.field("size")).ok_or_else(|| bad_variable("PMI_PORT"))?;
-    greet(socket, rank, size)
+    connect(socket, rank, size)
 }
 
-fn greet(socket: PmiSocket, rank: u32, size: u32) -> Result<Greeted> {
+fn connect(socket: PmiSocket, rank: u32, size: u32) -> Result<Connected> {
     let init = Command::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
-    let is_ferrule = socket.ask(init, |answer| Some(answer.text(GREETING).is_some()))?;
+    let is_ferrule = socket.ask(init, |answer| Some(answer.text(VERSION_FIELD).is_some()))?;
     let store: String = socket.ask_field(Command::new("get_my_kvsname"), "kvsname")?;
     // Launchers answer -1 for what they do not know.
     let app_num = socket.ask_field(Command::new("get_appnum"), "appnum").unwrap_or(0);
     let universe_size = socket.ask_field(Command::new("get_universe_size"), "size").ok();
     // Our name for the store is random, and so is MPICH's. Intel's is only a process id.
     let job = job_id(&store, if is_ferrule { &[] } else { &["I_MPI_HYDRA_UUID"] });
-    let place = Place { job, rank, size, app_num, universe_size };
-    Ok((place, Box::new(Pmi1 { socket, job, rank, store, is_ferrule })))
+    let info = RankInfo { job, rank, size, app_num, universe_size };
+    Ok((info, Box::new(Pmi1 { socket, job, rank, store, is_ferrule })))
 }
 
 impl Pmi1 {
@@ -59,7 +59,7 @@ impl Pmi1 {
 
 impl Client for Pmi1 {
     fn fence(&self, card: &str) -> Result<()> {
-        self.socket.order(self.about("put", &card_key(self.rank)).with("value", card))?;
+        self.socket.execute(self.about("put", &card_key(self.rank)).with("value", card))?;
         self.socket.fence()
     }
 
@@ -69,7 +69,7 @@ impl Client for Pmi1 {
 
     fn publish(&self, card: &str) -> Result<()> {
         let publish = Command::new("publish_name").with("service", card_name(self.job, self.rank));
-        self.socket.order(publish.with("port", card))
+        self.socket.execute(publish.with("port", card))
     }
 
     fn look_up(&self, rank: u32) -> Result<Option<String>> {
@@ -104,7 +104,7 @@ impl Client for Pmi1 {
     }
 
     fn finalize(&self) -> Result<()> {
-        self.socket.order(Command::new("finalize"))
+        self.socket.execute(Command::new("finalize"))
     }
 
     fn can_resume(&self) -> bool {
@@ -112,7 +112,7 @@ impl Client for Pmi1 {
     }
 
     fn resume(&self) -> Result<()> {
-        self.socket.order(Command::new(RESUME))
+        self.socket.execute(Command::new(RESUME))
     }
 
     fn extended(&self) -> Option<&PmiSocket> {

@@ -3,7 +3,7 @@
 use ferrule_base::{JobId, log};
 
 use super::socket::{PmiSocket, bad_variable, inherit, succeeded};
-use super::{Client, Greeted, Place, SLURM_STEP_VARIABLES, card_key, card_name, job_id};
+use super::{Client, Connected, RankInfo, SLURM_STEP_VARIABLES, card_key, card_name, job_id};
 use crate::environment::{PMI_FD, PMI_RANK, read};
 use crate::wire::{Command, Version};
 use crate::{Result, mapping};
@@ -16,10 +16,10 @@ struct Pmi2 {
     name: String,
 }
 
-pub(super) fn greet(name: &str) -> Result<Greeted> {
+pub(super) fn connect(name: &str) -> Result<Connected> {
     let rank: u32 = read(PMI_RANK).ok_or_else(|| bad_variable(PMI_RANK))?;
     let mut socket = PmiSocket::new(inherit(PMI_FD)?);
-    socket.order(Command::new("init").with("pmi_version", 2).with("pmi_subversion", 0))?;
+    socket.execute(Command::new("init").with("pmi_version", 2).with("pmi_subversion", 0))?;
     socket.version = Version::Two;
     let init = Command::new("fullinit").with("pmijobid", name).with("pmirank", rank);
     let (size, app_num) = socket.ask(init.with("threaded", "FALSE"), |answer| {
@@ -28,7 +28,7 @@ pub(super) fn greet(name: &str) -> Result<Greeted> {
     let job = job_id(name, &SLURM_STEP_VARIABLES);
     let client = Pmi2 { socket, job, rank, name: name.to_owned() };
     let universe_size = client.attribute("universeSize").and_then(|size| size.parse().ok());
-    Ok((Place { job, rank, size, app_num, universe_size }, Box::new(client)))
+    Ok((RankInfo { job, rank, size, app_num, universe_size }, Box::new(client)))
 }
 
 impl Pmi2 {
@@ -40,7 +40,7 @@ impl Pmi2 {
 impl Client for Pmi2 {
     fn fence(&self, card: &str) -> Result<()> {
         let put = Command::new("kvs-put").with("key", card_key(self.rank));
-        self.socket.order(put.with("value", card))?;
+        self.socket.execute(put.with("value", card))?;
         self.socket.fence()
     }
 
@@ -51,7 +51,7 @@ impl Client for Pmi2 {
 
     fn publish(&self, card: &str) -> Result<()> {
         let publish = Command::new("name-publish").with("name", card_name(self.job, self.rank));
-        self.socket.order(publish.with("port", card).with("infokeycount", 0))
+        self.socket.execute(publish.with("port", card).with("infokeycount", 0))
     }
 
     fn look_up(&self, rank: u32) -> Result<Option<String>> {
@@ -72,7 +72,7 @@ impl Client for Pmi2 {
     }
 
     fn finalize(&self) -> Result<()> {
-        self.socket.order(Command::new("finalize"))
+        self.socket.execute(Command::new("finalize"))
     }
 
     fn can_resume(&self) -> bool {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use ferrule_base::{log, settings};
 
-use super::{Client, Greeted, Place, SLURM_STEP_VARIABLES, c_string, check, job_id};
+use super::{Client, Connected, RankInfo, SLURM_STEP_VARIABLES, c_string, check, job_id};
 use crate::detect::SLURM_NAMESPACE;
 use crate::{Error, Result};
 
@@ -130,7 +130,7 @@ struct Pmix {
     committed: AtomicBool,
 }
 
-pub(super) fn greet() -> Result<Greeted> {
+pub(super) fn connect() -> Result<Connected> {
     // The shared-memory stores, `ds21` above all, crash when server and client differ a little.
     if std::env::var_os("PMIX_MCA_gds").is_none() {
         // SAFETY: libpmix takes this choice only from the environment, and itself sets variables
@@ -149,14 +149,14 @@ pub(super) fn greet() -> Result<Greeted> {
     client.earlier_runs = runs.ok().and_then(|runs| runs.parse().ok()).unwrap_or(0);
     // Open MPI 4 names a job by 16 bits, and gives it this random key.
     let variables = ["OMPI_MCA_orte_precondition_transports"];
-    let place = Place {
+    let info = RankInfo {
         job: job_id(&name, if is_slurm { &SLURM_STEP_VARIABLES } else { &variables }),
         rank: me.rank,
         size: client.number(RANK_WILDCARD, "pmix.job.size")?,
         app_num: client.number(me.rank, "pmix.appnum").unwrap_or(0),
         universe_size: client.number(RANK_WILDCARD, "pmix.univ.size").ok(),
     };
-    Ok((place, Box::new(client)))
+    Ok((info, Box::new(client)))
 }
 
 impl Pmix {

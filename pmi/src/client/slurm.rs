@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use ferrule_base::{log, settings};
 
-use super::{Client, Greeted, Place, SLURM_STEP_VARIABLES, c_string, card_key, check, job_id};
+use super::{Client, Connected, RankInfo, SLURM_STEP_VARIABLES, c_string, card_key, check, job_id};
 use crate::environment::read;
 use crate::{Error, Result, mapping};
 
-/// How long a process that has kept to itself stays for the barrier. It may have to pass the
+/// How long a process that used only `mpi://SELF` waits at exit. It may have to pass the
 /// barrier's answer on to other tasks, but those may also never enter it.
 const STAY_FOR_BARRIER: Duration = Duration::from_secs(3);
 /// After this long, a session that waits for the barrier says why.
@@ -49,7 +49,7 @@ struct Store {
     barrier: OnceLock<std::result::Result<(), (&'static str, c_int)>>,
 }
 
-pub(super) fn greet(tasks: u32) -> Result<Greeted> {
+pub(super) fn connect(tasks: u32) -> Result<Connected> {
     let api = Api::open(settings::launch::PMI_LIBRARY.get())
         .map_err(|cause| Error::NoSlurmPmi { tasks, cause: cause.to_string() })?;
     // The library takes its size from this, which `srun --preserve-env` leaves at the job's.
@@ -71,9 +71,9 @@ pub(super) fn greet(tasks: u32) -> Result<Greeted> {
         .and_then(|()| fetch("PMI_KVS_Get_my_name", store_name))
         .map_err(|cause| Error::NoSlurmPmi { tasks, cause: cause.to_string() })?;
     let job = job_id(&name.to_string_lossy(), &SLURM_STEP_VARIABLES);
-    let place = Place { job, rank, size: tasks, app_num: 0, universe_size: Some(tasks) };
+    let info = RankInfo { job, rank, size: tasks, app_num: 0, universe_size: Some(tasks) };
     let store = Arc::new(Store { api, name, rank, barrier: OnceLock::new() });
-    Ok((place, Box::new(Slurm { store, published: OnceLock::new(), has_explained: false.into() })))
+    Ok((info, Box::new(Slurm { store, published: OnceLock::new(), has_explained: false.into() })))
 }
 
 /// The string that `fill` writes into a buffer of the given length.

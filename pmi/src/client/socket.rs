@@ -119,7 +119,7 @@ impl PmiSocket {
         self.ask(request, |answer| answer.field(key))
     }
 
-    pub fn order(&self, request: Command) -> Result<()> {
+    pub fn execute(&self, request: Command) -> Result<()> {
         self.ask(request, |_| Some(()))
     }
 
@@ -150,8 +150,8 @@ impl PmiSocket {
     }
 
     /// Gives the launcher time to end the job, so that peers do not see this process go first.
-    pub fn await_end(&self, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    pub fn await_end(&self, limit: Duration) {
+        let deadline = Instant::now() + limit;
         while !self.is_readable(u8::MAX) && Instant::now() < deadline {}
     }
 

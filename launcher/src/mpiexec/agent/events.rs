@@ -7,22 +7,22 @@ use std::sync::{Arc, mpsc};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::program::Executables;
-use crate::mpiexec::protocol::{Fate, JobNumber, Order};
+use crate::mpiexec::protocol::{JobNumber, Order, RankExit};
 
 pub enum Event {
     Order(Order),
     HeadLost(io::Error),
     /// The search for a job's programs has ended.
-    Found(JobNumber, Result<Executables, Fate>),
+    Found(JobNumber, Result<Executables, RankExit>),
 }
 
 #[derive(Clone)]
-pub struct Mailbox {
+pub struct EventSender {
     events: mpsc::Sender<Event>,
     wake_up: Arc<EventFd>,
 }
 
-impl Mailbox {
+impl EventSender {
     pub fn new() -> io::Result<(Self, mpsc::Receiver<Event>)> {
         let wake_up = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?.into();
         let (events, queue) = mpsc::channel();
@@ -34,7 +34,7 @@ impl Mailbox {
     }
 
     pub(super) fn post(&self, event: Event) {
-        // An agent that has left needs no news.
+        // The send fails only if the agent has exited.
         if self.events.send(event).is_ok() {
             self.wake_up.write(1).expect("the count is far from its limit");
         }
@@ -47,7 +47,7 @@ impl Mailbox {
     }
 }
 
-impl AsFd for Mailbox {
+impl AsFd for EventSender {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.wake_up.as_fd()
     }

@@ -11,13 +11,13 @@ const F_SETSIG: i32 = 10;
 
 /// A pipe that has the kernel kill a process group once it is written to or closed. So even
 /// `kill -9` of the agent leaves nothing, not even the child of a wrapper script.
-pub struct Lifeline {
+pub struct KillPipe {
     writer: PipeWriter,
     /// The rank inherits it. This copy shares its settings.
     reader: PipeReader,
 }
 
-impl Lifeline {
+impl KillPipe {
     pub fn new() -> io::Result<Self> {
         io::pipe().map(|(reader, writer)| Self { writer, reader })
     }
@@ -32,20 +32,20 @@ impl Lifeline {
     }
 }
 
-pub struct Group {
+pub struct ProcessGroup {
     leader: Pid,
-    lifeline: Lifeline,
+    kill_pipe: KillPipe,
 }
 
-impl Group {
+impl ProcessGroup {
     /// Makes `leader` lead a new group. Parent and child both call it, as either may run first.
-    pub fn new(leader: Pid, lifeline: Lifeline) -> Self {
+    pub fn new(leader: Pid, kill_pipe: KillPipe) -> Self {
         // It fails only for the parent, once the child has done the same and run its program.
         let _ = nix::unistd::setpgid(leader, leader);
-        lifeline.control(libc::F_SETOWN, -leader.as_raw());
-        lifeline.control(F_SETSIG, libc::SIGKILL);
-        lifeline.control(libc::F_SETFL, libc::O_ASYNC);
-        Self { leader, lifeline }
+        kill_pipe.control(libc::F_SETOWN, -leader.as_raw());
+        kill_pipe.control(F_SETSIG, libc::SIGKILL);
+        kill_pipe.control(libc::F_SETFL, libc::O_ASYNC);
+        Self { leader, kill_pipe }
     }
 
     pub fn leader(&self) -> Pid {
@@ -54,8 +54,8 @@ impl Group {
 
     /// Returns whether the group has any member.
     pub fn signal(&self, signal: i32) -> bool {
-        // An empty group's number may have gone to another. The pipe knows the group itself.
-        self.lifeline.control(libc::F_GETOWN, 0) != 0
+        // An empty group's id may have been reused. The pipe's owner is 0 once its group is empty.
+        self.kill_pipe.control(libc::F_GETOWN, 0) != 0
             // SAFETY: the call takes no pointer.
             && Errno::result(unsafe { libc::killpg(self.leader.as_raw(), signal) }).is_ok()
     }
@@ -66,13 +66,13 @@ impl Group {
 
     /// Lets the group outlive the agent.
     pub fn release(&self) {
-        self.lifeline.control(libc::F_SETFL, 0);
+        self.kill_pipe.control(libc::F_SETFL, 0);
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         // Closing is not enough while another rank, which has yet to run its program, has a copy.
-        let _ = self.lifeline.writer.write(&[0]);
+        let _ = self.kill_pipe.writer.write(&[0]);
     }
 }

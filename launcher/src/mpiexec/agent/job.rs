@@ -5,15 +5,15 @@ use std::ffi::OsString;
 use std::io;
 use std::time::Duration;
 
-use ferrule_pmi::extension::{Channel, GREETING, PEER_LOST, REASON, RESUME};
+use ferrule_pmi::extension::{Channel, PEER_LOST, REASON, RESUME, VERSION_FIELD};
 use ferrule_pmi::mapping;
 use ferrule_pmi::wire::Command;
 
-use super::group::Group;
-use super::names::Names;
+use super::group::ProcessGroup;
+use super::names::NameService;
 use super::process::{self, EXEC_FAILED, Starter};
-use super::rank::{Port, Rank};
-use super::spawn::Requests;
+use super::rank::{Descriptor, Rank};
+use super::spawn::SpawnRequests;
 use super::{Outbox, report_unstarted};
 use crate::mpiexec::clock::Time;
 use crate::mpiexec::protocol::{Entries, JobNumber, Launch, RankId, Report, Stage};
@@ -30,7 +30,7 @@ pub struct Job {
     store: HashMap<String, String>,
     /// What was put here since the last fence.
     fresh: Entries,
-    names: Names,
+    names: NameService,
     local_size: usize,
     in_fence: usize,
     uses_mpi: bool,
@@ -48,9 +48,9 @@ impl Job {
                     outbox.extend(process.input.is_some().then_some(Report::InputWanted));
                     ranks.insert(id.rank, Rank::new(id, launch.ranks[index].1, process));
                 }
-                Err(fate) => {
+                Err(exit) => {
                     // One failure ends the job, so the rest need not be tried.
-                    report_unstarted(launch.rank_ids().skip(index), &fate, outbox);
+                    report_unstarted(launch.rank_ids().skip(index), &exit, outbox);
                     break;
                 }
             }
@@ -62,7 +62,7 @@ impl Job {
             universe_size: launch.universe_size,
             store: HashMap::from([(mapping::KEY.to_owned(), launch.mapping.clone())]),
             fresh: Vec::new(),
-            names: Names::new(launch.id),
+            names: NameService::new(launch.id),
             local_size: launch.ranks.len(),
             in_fence: 0,
             uses_mpi: false,
@@ -78,29 +78,35 @@ impl Job {
     }
 
     /// Acts on deadlines and forgets ranks that are over. Returns whether any is left.
-    pub fn tidy(&mut self, leftovers: &mut Vec<Group>, outbox: &mut Outbox) -> bool {
-        let over = self.ranks.extract_if(.., |_, rank| !rank.tidy(outbox));
+    pub fn clean_up(&mut self, leftovers: &mut Vec<ProcessGroup>, outbox: &mut Outbox) -> bool {
+        let over = self.ranks.extract_if(.., |_, rank| !rank.clean_up(outbox));
         leftovers.extend(over.filter_map(|(_, rank)| rank.into_leftover()));
         !self.ranks.is_empty()
     }
 
     /// Reports the ranks that have ended, each after its last PMI commands.
-    pub fn reap(&mut self, requests: &mut Requests, outbox: &mut Outbox) {
+    pub fn reap(&mut self, requests: &mut SpawnRequests, outbox: &mut Outbox) {
         let ended = self.ranks.iter_mut().filter_map(|(&rank, state)| Some((rank, state.reap()?)));
         for (rank, wait_status) in Vec::from_iter(ended) {
-            self.attend(rank, Port::Pmi, requests, outbox);
+            self.handle_ready(rank, Descriptor::Pmi, requests, outbox);
             self.ranks.get_mut(&rank).expect("it was just reaped").report_end(wait_status, outbox);
         }
     }
 
-    pub fn attend(&mut self, rank: u32, port: Port, requests: &mut Requests, outbox: &mut Outbox) {
+    pub fn handle_ready(
+        &mut self,
+        rank: u32,
+        descriptor: Descriptor,
+        requests: &mut SpawnRequests,
+        outbox: &mut Outbox,
+    ) {
         let Some(state) = self.ranks.get_mut(&rank) else { return };
-        match port {
-            Port::Output(stream) => drop(state.forward(stream, outbox)),
-            Port::Stalled(stream) => state.drain(stream, outbox),
-            Port::Inspection => outbox.extend(state.read_wait()),
-            Port::Input => state.feed(outbox),
-            Port::Pmi => {
+        match descriptor {
+            Descriptor::Output(stream) => drop(state.forward(stream, outbox)),
+            Descriptor::Stalled(stream) => state.drain(stream, outbox),
+            Descriptor::Inspection => outbox.extend(state.read_wait()),
+            Descriptor::Input => state.feed(outbox),
+            Descriptor::Pmi => {
                 for command in state.pmi.commands() {
                     self.serve(rank, &command, requests, outbox);
                 }
@@ -108,7 +114,7 @@ impl Job {
         }
     }
 
-    pub fn release(&mut self, entries: Entries) {
+    pub fn complete_fence(&mut self, entries: Entries) {
         self.store.extend(entries);
         self.in_fence = 0;
         self.names.fence_has_ended();
@@ -120,7 +126,7 @@ impl Job {
         &mut self,
         rank: u32,
         command: &Command,
-        requests: &mut Requests,
+        requests: &mut SpawnRequests,
         outbox: &mut Outbox,
     ) {
         let id = RankId { job: self.number, rank };
@@ -134,7 +140,7 @@ impl Job {
                 result("response_to_init", command.text("pmi_version") == Some("1"))
                     .with("pmi_version", 1)
                     .with("pmi_subversion", 1)
-                    .with(GREETING, ferrule_base::VERSION)
+                    .with(VERSION_FIELD, ferrule_base::VERSION)
             }
             "get_maxes" => result("maxes", true)
                 .with("kvsname_max", MAX_KEY_LEN)

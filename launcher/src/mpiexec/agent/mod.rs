@@ -1,13 +1,13 @@
-//! One node's side of `mpiexec`: a thread that polls its mailbox, its ranks and `SIGCHLD`.
+//! One node's side of `mpiexec`: a thread that polls its event queue, its ranks and `SIGCHLD`.
 //!
 //! Invariant: it waits for nothing else, be it a rank, a file or the head. No rank outlives the
 //! agent, however that dies. What a rank that ended well leaves running does, unless a job fails.
 
 pub mod binding;
+mod events;
 mod group;
 mod incoming;
 mod job;
-mod mailbox;
 mod names;
 mod pmi;
 mod process;
@@ -31,17 +31,18 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 
 use self::binding::Machine;
-use self::group::Group;
+use self::events::{Event, EventSender};
+use self::group::ProcessGroup;
 use self::job::Job;
-use self::mailbox::{Event, Mailbox};
 use self::process::Starter;
 use self::program::Executables;
-use self::rank::{Port, Rank};
+use self::rank::{Descriptor, Rank};
 pub use self::remote::serve_head;
-use self::spawn::Requests;
+use self::spawn::SpawnRequests;
 use super::clock::{self, Time};
 use super::protocol::{
-    Activity, Fate, JobNumber, Launch, OUTPUT_WINDOW, Order, RankId, Report, Ticket, output_cost,
+    Activity, JobNumber, Launch, OUTPUT_CREDIT, Order, RankExit, RankId, Report, SpawnId,
+    output_cost,
 };
 use super::signals;
 
@@ -51,10 +52,10 @@ const TIME_TO_STOP: Duration = Duration::from_millis(200);
 /// What a descriptor belongs to.
 #[derive(Clone, Copy)]
 enum Source {
-    Mailbox,
+    Events,
     Children,
-    Request(Ticket),
-    Rank(JobNumber, u32, Port),
+    SpawnRequest(SpawnId),
+    Rank(JobNumber, u32, Descriptor),
 }
 
 /// The reports that have yet to be sent.
@@ -63,7 +64,7 @@ type Outbox = Vec<Report>;
 /// A job whose ranks have yet to be started.
 struct Pending {
     launch: Arc<Launch>,
-    /// `None` while the search goes on.
+    /// `None` until the programs have been found.
     executables: Option<Executables>,
 }
 
@@ -76,16 +77,16 @@ enum State {
 }
 
 pub struct Agent {
-    mailbox: Mailbox,
+    event_sender: EventSender,
     events: mpsc::Receiver<Event>,
     outbox: Outbox,
     children: SignalFd,
     machine: Machine,
     pending: BTreeMap<JobNumber, Pending>,
     jobs: BTreeMap<JobNumber, Job>,
-    /// What still runs of ranks that have ended well and whose output has closed.
-    leftovers: Vec<Group>,
-    requests: Requests,
+    /// The processes that ranks have left running after a clean exit.
+    leftovers: Vec<ProcessGroup>,
+    requests: SpawnRequests,
     /// For each stream, the cost of the output that the head has yet to print.
     unprinted: [usize; 2],
     state: State,
@@ -98,11 +99,11 @@ impl Agent {
         // Each rank takes six descriptors.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-        let (mailbox, events) = Mailbox::new()?;
-        let mut requests = Requests::default();
+        let (event_sender, events) = EventSender::new()?;
+        let mut requests = SpawnRequests::default();
         request.into_iter().for_each(|socket| requests.add(socket));
         Ok(Self {
-            mailbox,
+            event_sender,
             events,
             outbox: Vec::new(),
             children: signals::descriptor([Signal::SIGCHLD])?,
@@ -117,17 +118,17 @@ impl Agent {
         })
     }
 
-    pub fn mailbox(&self) -> Mailbox {
-        self.mailbox.clone()
+    pub fn event_sender(&self) -> EventSender {
+        self.event_sender.clone()
     }
 
     /// Works until the head says to finish, and returns what it has left running.
-    pub fn run(mut self, send: impl Fn(Report)) -> Result<Vec<Group>> {
+    pub fn run(mut self, send: impl Fn(Report)) -> Result<Vec<ProcessGroup>> {
         while !(self.finishing && self.state == State::Running) {
             for source in self.wait()? {
-                self.attend(source)?;
+                self.handle_ready(source)?;
             }
-            self.review();
+            self.advance();
             for report in self.outbox.drain(..) {
                 if let Report::Output { stream, bytes, .. } = &report {
                     self.unprinted[*stream as usize] += output_cost(bytes);
@@ -135,26 +136,28 @@ impl Agent {
                 send(report);
             }
         }
-        self.leftovers.iter().for_each(Group::release);
+        self.leftovers.iter().for_each(ProcessGroup::release);
         Ok(self.leftovers)
     }
 
     fn wait(&self) -> Result<Vec<Source>> {
         let reading = |source, fd| (source, fd, PollFlags::POLLIN);
         let mut watched: Vec<(Source, BorrowedFd, PollFlags)> = vec![
-            reading(Source::Mailbox, self.mailbox.as_fd()),
+            reading(Source::Events, self.event_sender.as_fd()),
             reading(Source::Children, self.children.as_fd()),
         ];
         watched.extend(
-            self.requests.sockets().map(|(ticket, fd)| reading(Source::Request(ticket), fd)),
+            self.requests
+                .sockets()
+                .map(|(spawn_id, fd)| reading(Source::SpawnRequest(spawn_id), fd)),
         );
-        let stalled = self.unprinted.map(|cost| cost >= OUTPUT_WINDOW);
+        let stalled = self.unprinted.map(|cost| cost >= OUTPUT_CREDIT);
         for (&number, job) in &self.jobs {
             for (&rank, state) in &job.ranks {
-                let ports = state.ports(stalled);
-                watched.extend(
-                    ports.map(|(port, fd)| (Source::Rank(number, rank, port), fd, port.events())),
-                );
+                let descriptors = state.descriptors(stalled);
+                watched.extend(descriptors.map(|(descriptor, fd)| {
+                    (Source::Rank(number, rank, descriptor), fd, descriptor.events())
+                }));
             }
         }
         let stop = if let State::Stopping(time) = self.state { Some(time) } else { None };
@@ -170,13 +173,13 @@ impl Agent {
         Ok(ready.map(|(&(source, ..), _)| source).collect())
     }
 
-    fn attend(&mut self, source: Source) -> Result<()> {
+    fn handle_ready(&mut self, source: Source) -> Result<()> {
         match source {
-            Source::Mailbox => {
-                self.mailbox.reset();
+            Source::Events => {
+                self.event_sender.reset();
                 while let Ok(event) = self.events.try_recv() {
                     match event {
-                        Event::Order(order) => self.obey(order),
+                        Event::Order(order) => self.handle_order(order),
                         Event::Found(job, found) => self.found(job, found),
                         Event::HeadLost(error) => return Err(error).context("lost mpiexec"),
                     }
@@ -188,23 +191,25 @@ impl Agent {
                     job.reap(&mut self.requests, &mut self.outbox);
                 }
             }
-            Source::Request(ticket) => self.outbox.extend(self.requests.attend(ticket)),
-            Source::Rank(job, rank, port) => {
+            Source::SpawnRequest(spawn_id) => {
+                self.outbox.extend(self.requests.handle_ready(spawn_id))
+            }
+            Source::Rank(job, rank, descriptor) => {
                 if let Some(job) = self.jobs.get_mut(&job) {
-                    job.attend(rank, port, &mut self.requests, &mut self.outbox);
+                    job.handle_ready(rank, descriptor, &mut self.requests, &mut self.outbox);
                 }
             }
         }
         Ok(())
     }
 
-    fn obey(&mut self, order: Order) {
+    fn handle_order(&mut self, order: Order) {
         match order {
             Order::Hello { .. } => {}
             Order::Start(launch) => self.search(launch.into()),
-            Order::Release { job, entries } => {
+            Order::FenceComplete { job, entries } => {
                 if let Some(job) = self.jobs.get_mut(&job) {
-                    job.release(entries);
+                    job.complete_fence(entries);
                 }
             }
             Order::LookedUp(id, lookup) => {
@@ -227,12 +232,15 @@ impl Agent {
             }
             Order::Inspect => {
                 let pending = self.pending.values().flat_map(|job| job.launch.rank_ids());
-                let pending = pending.map(|rank| Report::Doing(rank, Activity::NotStarted));
+                let pending = pending.map(|rank| Report::Activity(rank, Activity::NotStarted));
                 let answers = Vec::from_iter(self.ranks().filter_map(Rank::inspect).chain(pending));
                 self.outbox.extend(answers);
             }
             Order::End { job, signal, grace } => {
-                self.found(job, Err(Fate::NotStarted { cause: "the job ended".into(), status: 1 }));
+                self.found(
+                    job,
+                    Err(RankExit::NotStarted { cause: "the job ended".into(), status: 1 }),
+                );
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.end(signal, grace);
                 }
@@ -244,7 +252,7 @@ impl Agent {
                 }
             }
             Order::Printed { stream, cost } => self.unprinted[stream as usize] -= cost,
-            Order::RefuseSpawn { ticket, cause } => self.requests.refuse(ticket, &cause),
+            Order::RefuseSpawn { spawn_id, cause } => self.requests.refuse(spawn_id, &cause),
             Order::Finish { kill_leftovers } => {
                 self.leftovers.retain(|_| !kill_leftovers);
                 self.finishing = true;
@@ -254,28 +262,28 @@ impl Agent {
 
     /// Starts the search for a job's programs. `Event::Found` follows.
     fn search(&mut self, launch: Arc<Launch>) {
-        let (job, mailbox) = (launch.job, self.mailbox());
+        let (job, event_sender) = (launch.job, self.event_sender());
         self.pending.insert(job, Pending { launch: launch.clone(), executables: None });
         let name = launch.programs[launch.ranks[0].1 as usize].name.clone();
-        let search = move || mailbox.post(Event::Found(job, program::find_all(&launch)));
+        let search = move || event_sender.post(Event::Found(job, program::find_all(&launch)));
         if let Err(error) = std::thread::Builder::new().spawn(search) {
             self.found(job, Err(process::failure(&name, &error)));
         }
     }
 
-    fn found(&mut self, job: JobNumber, found: Result<Executables, Fate>) {
+    fn found(&mut self, job: JobNumber, found: Result<Executables, RankExit>) {
         let Some(pending) = self.pending.get_mut(&job) else { return };
         match found {
             Ok(executables) => pending.executables = Some(executables),
-            Err(fate) => {
-                report_unstarted(pending.launch.rank_ids(), &fate, &mut self.outbox);
+            Err(exit) => {
+                report_unstarted(pending.launch.rank_ids(), &exit, &mut self.outbox);
                 self.pending.remove(&job);
             }
         }
     }
 
-    /// Acts on what events and the clock have brought about.
-    fn review(&mut self) {
+    /// Starts ranks that are ready, acts on deadlines, and drops the ranks that are over.
+    fn advance(&mut self) {
         match self.state {
             State::Running => self.start_ranks(),
             State::Stopping(time) if time <= clock::now() => {
@@ -286,7 +294,7 @@ impl Agent {
             _ => {}
         }
         let known = self.leftovers.len();
-        self.jobs.retain(|_, job| job.tidy(&mut self.leftovers, &mut self.outbox));
+        self.jobs.retain(|_, job| job.clean_up(&mut self.leftovers, &mut self.outbox));
         if self.leftovers.len() > known {
             self.leftovers.retain(|group| !group.is_empty());
         }
@@ -312,8 +320,8 @@ impl Agent {
     }
 }
 
-fn report_unstarted(ranks: impl Iterator<Item = RankId>, fate: &Fate, outbox: &mut Outbox) {
+fn report_unstarted(ranks: impl Iterator<Item = RankId>, exit: &RankExit, outbox: &mut Outbox) {
     for rank in ranks {
-        outbox.extend([Report::Gone { rank, fate: fate.clone() }, Report::Closed(rank)]);
+        outbox.extend([Report::Exited { rank, exit: exit.clone() }, Report::Closed(rank)]);
     }
 }

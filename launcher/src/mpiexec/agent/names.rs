@@ -11,7 +11,7 @@ use ferrule_pmi::wire::Command;
 
 use crate::mpiexec::protocol::{Lookup, RankId, Report};
 
-pub struct Names {
+pub struct NameService {
     launch: JobId,
     /// The fences that have ended. Every rank's program took part in each, so counting starts anew.
     fences: u32,
@@ -19,7 +19,7 @@ pub struct Names {
     programs: HashMap<u32, (u32, u32)>,
 }
 
-impl Names {
+impl NameService {
     pub fn new(launch: JobId) -> Self {
         Self { launch, fences: 0, programs: HashMap::new() }
     }

@@ -26,9 +26,9 @@ use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{ForkResult, Pid, fork};
 
 use super::binding::{self, Machine};
-use super::group::{Group, Lifeline};
+use super::group::{KillPipe, ProcessGroup};
 use super::program::{Executables, cannot_run};
-use crate::mpiexec::protocol::{Fate, Input, Launch};
+use crate::mpiexec::protocol::{Input, Launch, RankExit};
 use crate::mpiexec::signals;
 
 /// The command by which a child says on its PMI socket that it could not run its program.
@@ -36,7 +36,7 @@ pub const EXEC_FAILED: &str = "ferrule_exec_failed";
 
 /// A process that has just been forked. None of our ends of its descriptors blocks.
 pub struct Process {
-    pub group: Group,
+    pub group: ProcessGroup,
     pub pmi: UnixStream,
     pub output: [File; 2],
     pub input: Option<File>,
@@ -70,7 +70,7 @@ impl<'a> Starter<'a> {
     }
 
     /// Starts the node's `index`th rank.
-    pub fn start(&self, index: usize) -> Result<Process, Fate> {
+    pub fn start(&self, index: usize) -> Result<Process, RankExit> {
         let app = self.launch.ranks[index].1;
         let (program, executable) = (&self.launch.programs[app as usize], &self.executables[&app]);
         let mut command = Command::new(&executable.path);
@@ -106,7 +106,7 @@ impl<'a> Starter<'a> {
     fn run(&self, mut command: Command, index: usize) -> io::Result<Process> {
         let (pmi, their_pmi) = UnixStream::pair()?;
         pmi.set_nonblocking(true)?;
-        let lifeline = Lifeline::new()?;
+        let kill_pipe = KillPipe::new()?;
         let (out, their_out) =
             self.launch.terminal.then(terminal).and_then(Result::ok).map_or_else(pipe, Ok)?;
         let (err, their_err) = pipe()?;
@@ -126,9 +126,9 @@ impl<'a> Starter<'a> {
         // SAFETY: the child never returns. Beside system calls it uses the allocator, which the C
         // library's `fork` leaves usable, and the environment's lock, which no thread writes.
         match unsafe { fork() }? {
-            ForkResult::Child => exec(command, their_pmi, lifeline, self.processors[index]),
+            ForkResult::Child => exec(command, their_pmi, kill_pipe, self.processors[index]),
             ForkResult::Parent { child } => {
-                Ok(Process { group: Group::new(child, lifeline), pmi, output, input })
+                Ok(Process { group: ProcessGroup::new(child, kill_pipe), pmi, output, input })
             }
         }
     }
@@ -138,15 +138,15 @@ impl<'a> Starter<'a> {
 fn exec(
     mut command: Command,
     mut pmi: UnixStream,
-    lifeline: Lifeline,
+    kill_pipe: KillPipe,
     processors: Option<CpuSet>,
 ) -> ! {
-    for fd in [pmi.as_raw_fd(), lifeline.inherited_fd()] {
+    for fd in [pmi.as_raw_fd(), kill_pipe.inherited_fd()] {
         // SAFETY: the command takes a number, not a pointer.
         unsafe { libc::fcntl(fd, libc::F_SETFD, 0) };
     }
-    let _group = Group::new(Pid::this(), lifeline);
-    // Until `exec` is done, this process itself holds the lifelines open.
+    let _group = ProcessGroup::new(Pid::this(), kill_pipe);
+    // Until `exec` is done, this process itself holds the kill pipes open.
     let _ = set_pdeathsig(Signal::SIGKILL);
     if let Some(processors) = processors {
         // Binding is only for speed, and a sandbox may refuse it.
@@ -161,7 +161,7 @@ fn exec(
 }
 
 /// Why the program `name`, which exists, did not start.
-pub fn failure(name: &OsStr, error: &io::Error) -> Fate {
+pub fn failure(name: &OsStr, error: &io::Error) -> RankExit {
     match error.raw_os_error().map(Errno::from_raw) {
         Some(Errno::EMFILE) => {
             cannot_run(name, 1, "mpiexec needs six descriptors a rank; raise `ulimit -Hn`")

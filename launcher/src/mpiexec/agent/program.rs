@@ -10,7 +10,7 @@ use ferrule_pmi::environment;
 use nix::unistd::{AccessFlags, access};
 
 use super::process::Environment;
-use crate::mpiexec::protocol::{Fate, Launch, Program};
+use crate::mpiexec::protocol::{Launch, Program, RankExit};
 use crate::redirect;
 
 /// A program as this node runs it.
@@ -24,16 +24,16 @@ pub struct Executable {
 pub type Executables = BTreeMap<u32, Executable>;
 
 /// Finds the programs of this node's ranks.
-pub fn find_all(launch: &Launch) -> Result<Executables, Fate> {
+pub fn find_all(launch: &Launch) -> Result<Executables, RankExit> {
     let apps = BTreeSet::from_iter(launch.ranks.iter().map(|&(_, app)| app));
     apps.into_iter().map(|app| Ok((app, resolve(&launch.programs[app as usize])?))).collect()
 }
 
-pub fn cannot_run(name: &OsStr, status: u8, why: impl Display) -> Fate {
-    Fate::NotStarted { cause: format!("cannot run {name:?} on {}: {why}", host_name()), status }
+pub fn cannot_run(name: &OsStr, status: u8, why: impl Display) -> RankExit {
+    RankExit::NotStarted { cause: format!("cannot run {name:?} on {}: {why}", host_name()), status }
 }
 
-fn resolve(program: &Program) -> Result<Executable, Fate> {
+fn resolve(program: &Program) -> Result<Executable, RankExit> {
     let wdir = program.origin.join(program.wdir.as_deref().unwrap_or(Path::new("")));
     let wdir = PathBuf::from_iter(wdir.components());
     if !wdir.is_dir() {

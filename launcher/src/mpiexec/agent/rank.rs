@@ -9,12 +9,12 @@ use std::time::Duration;
 use nix::poll::PollFlags;
 use socket2::SockRef;
 
-use super::group::Group;
+use super::group::ProcessGroup;
 use super::incoming::Incoming;
 use super::process::Process;
 use super::{Outbox, pmi};
 use crate::mpiexec::clock::{self, Time};
-use crate::mpiexec::protocol::{Activity, Fate, RankId, Report, Stage, Stream};
+use crate::mpiexec::protocol::{Activity, RankExit, RankId, Report, Stage, Stream};
 
 /// After a failure, how long what a rank leaves running, such as a `tee`, may go on writing.
 const LINGER: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const CHUNKS_IN_A_PIPE: usize = 16;
 
 /// One of a rank's descriptors.
 #[derive(Clone, Copy)]
-pub enum Port {
+pub enum Descriptor {
     Output(Stream),
     /// Output for which the head has no room. It is read only once nobody can add to it.
     Stalled(Stream),
@@ -33,7 +33,7 @@ pub enum Port {
     Inspection,
 }
 
-impl Port {
+impl Descriptor {
     pub fn events(self) -> PollFlags {
         match self {
             Self::Input => PollFlags::POLLOUT,
@@ -50,13 +50,13 @@ pub struct Rank {
     pub stage: Stage,
     pub lost_peer: bool,
     pub pmi: pmi::Connection,
-    pub exec_failure: Option<Fate>,
+    pub exec_failure: Option<RankExit>,
     /// When its process group is killed.
     pub deadline: Option<Time>,
     is_running: bool,
     /// It has failed or its job is ending, so nothing of its group may stay.
-    is_doomed: bool,
-    group: Group,
+    must_kill_group: bool,
+    group: ProcessGroup,
     output: [Option<File>; 2],
     input: Option<File>,
     unread_input: Vec<u8>,
@@ -74,7 +74,7 @@ impl Rank {
             deadline: None,
             exec_failure: None,
             is_running: true,
-            is_doomed: false,
+            must_kill_group: false,
             group: process.group,
             output: process.output.map(Some),
             input: process.input,
@@ -84,20 +84,24 @@ impl Rank {
     }
 
     /// `stalled` tells for which streams the head has no room.
-    pub fn ports(&self, stalled: [bool; 2]) -> impl Iterator<Item = (Port, BorrowedFd<'_>)> {
+    pub fn descriptors(
+        &self,
+        stalled: [bool; 2],
+    ) -> impl Iterator<Item = (Descriptor, BorrowedFd<'_>)> {
         let output = |stream: Stream| {
-            let port = if stalled[stream as usize] { Port::Stalled } else { Port::Output };
-            (port(stream), self.output[stream as usize].as_ref().map(File::as_fd))
+            let descriptor =
+                if stalled[stream as usize] { Descriptor::Stalled } else { Descriptor::Output };
+            (descriptor(stream), self.output[stream as usize].as_ref().map(File::as_fd))
         };
         let input = self.input.as_ref().filter(|_| !self.unread_input.is_empty()).map(File::as_fd);
-        let ports = [
+        let descriptors = [
             output(Stream::Out),
             output(Stream::Err),
-            (Port::Input, input),
-            (Port::Pmi, self.pmi.fd()),
-            (Port::Inspection, self.inspection.as_ref().map(Incoming::as_fd)),
+            (Descriptor::Input, input),
+            (Descriptor::Pmi, self.pmi.fd()),
+            (Descriptor::Inspection, self.inspection.as_ref().map(Incoming::as_fd)),
         ];
-        ports.into_iter().filter_map(|(port, fd)| Some((port, fd?)))
+        descriptors.into_iter().filter_map(|(descriptor, fd)| Some((descriptor, fd?)))
     }
 
     pub fn is_running(&self) -> bool {
@@ -110,8 +114,8 @@ impl Rank {
     }
 
     pub fn end(&mut self, signal: i32, grace: Duration) {
-        // The filters of a rank that has failed get to pass on its last words.
-        if self.is_running || !self.is_doomed {
+        // What a failed rank has left running, such as a `tee`, may finish writing its output.
+        if self.is_running || !self.must_kill_group {
             self.signal(signal);
         }
         self.signal(libc::SIGCONT);
@@ -119,12 +123,12 @@ impl Rank {
     }
 
     fn kill_within(&mut self, grace: Duration) {
-        self.is_doomed = true;
+        self.must_kill_group = true;
         self.deadline = self.deadline.into_iter().chain([clock::now() + grace]).min();
     }
 
     /// Returns whether anything more is to come from this rank.
-    pub fn tidy(&mut self, outbox: &mut Outbox) -> bool {
+    pub fn clean_up(&mut self, outbox: &mut Outbox) -> bool {
         if self.deadline.take_if(|deadline| *deadline <= clock::now()).is_some() {
             self.signal(libc::SIGKILL);
             // A process that has left the group may hold the output open.
@@ -141,8 +145,8 @@ impl Rank {
     }
 
     /// Returns the rank's process group if that may stay, and kills it otherwise.
-    pub fn into_leftover(self) -> Option<Group> {
-        (!self.is_doomed).then_some(self.group)
+    pub fn into_leftover(self) -> Option<ProcessGroup> {
+        (!self.must_kill_group).then_some(self.group)
     }
 
     /// The wait status, if the rank has just ended.
@@ -153,16 +157,18 @@ impl Rank {
             return None;
         }
         self.is_running = false;
-        if status != 0 || self.is_doomed {
+        if status != 0 || self.must_kill_group {
             self.kill_within(LINGER);
         }
         Some(status)
     }
 
     pub fn report_end(&mut self, wait_status: i32, outbox: &mut Outbox) {
-        let ended = Fate::Ended { wait_status, stage: self.stage, lost_peer: self.lost_peer };
-        outbox
-            .push(Report::Gone { rank: self.id, fate: self.exec_failure.take().unwrap_or(ended) });
+        let ended = RankExit::Ended { wait_status, stage: self.stage, lost_peer: self.lost_peer };
+        outbox.push(Report::Exited {
+            rank: self.id,
+            exit: self.exec_failure.take().unwrap_or(ended),
+        });
     }
 
     pub fn report_abort(&mut self, code: i32, reason: Option<String>, outbox: &mut Outbox) {
@@ -199,7 +205,7 @@ impl Rank {
         }
     }
 
-    /// It has called `MPI_Init`. A script may run one program after another.
+    /// A program has started MPI as this rank. A script may run one program after another.
     pub fn restart(&mut self) {
         (self.stage, self.lost_peer, self.inspection) = (Stage::Running, false, None);
     }
@@ -208,7 +214,7 @@ impl Rank {
         self.inspection = Some(Incoming::new(socket));
     }
 
-    /// Asks the rank what it waits for, unless we can tell.
+    /// Returns the rank's activity if the agent knows it, and otherwise asks the rank.
     pub fn inspect(&self) -> Option<Report> {
         let activity = match (self.stage, &self.inspection) {
             _ if !self.is_running => Activity::Ended,
@@ -220,13 +226,13 @@ impl Rank {
                 return None;
             }
         };
-        Some(Report::Doing(self.id, activity))
+        Some(Report::Activity(self.id, activity))
     }
 
     pub fn read_wait(&mut self) -> Option<Report> {
         let wait = self.inspection.as_mut()?.receive().transpose()?;
         self.inspection.take_if(|_| wait.is_err());
-        Some(Report::Doing(self.id, Activity::Waiting(wait.ok()?)))
+        Some(Report::Activity(self.id, Activity::Waiting(wait.ok()?)))
     }
 
     pub fn takes_input(&self) -> bool {

@@ -8,49 +8,49 @@ use std::os::unix::net::UnixStream;
 use ferrule_pmi::framed;
 
 use super::incoming::Incoming;
-use crate::mpiexec::protocol::{Report, Ticket};
+use crate::mpiexec::protocol::{Report, SpawnId};
 
 #[derive(Default)]
-pub struct Requests {
-    open: BTreeMap<Ticket, Request>,
-    next: Ticket,
+pub struct SpawnRequests {
+    open: BTreeMap<SpawnId, SpawnRequest>,
+    next: SpawnId,
 }
 
-struct Request {
+struct SpawnRequest {
     socket: Incoming,
     is_read: bool,
 }
 
-impl Requests {
+impl SpawnRequests {
     pub fn add(&mut self, socket: UnixStream) {
-        self.open.insert(self.next, Request { socket: Incoming::new(socket), is_read: false });
+        self.open.insert(self.next, SpawnRequest { socket: Incoming::new(socket), is_read: false });
         self.next = self.next.wrapping_add(1);
     }
 
-    pub fn sockets(&self) -> impl Iterator<Item = (Ticket, BorrowedFd<'_>)> {
-        self.open.iter().map(|(&ticket, request)| (ticket, request.socket.as_fd()))
+    pub fn sockets(&self) -> impl Iterator<Item = (SpawnId, BorrowedFd<'_>)> {
+        self.open.iter().map(|(&spawn_id, request)| (spawn_id, request.socket.as_fd()))
     }
 
     /// Reads from a socket that is ready.
-    pub fn attend(&mut self, ticket: Ticket) -> Option<Report> {
-        let request = self.open.get_mut(&ticket)?;
+    pub fn handle_ready(&mut self, spawn_id: SpawnId) -> Option<Report> {
+        let request = self.open.get_mut(&spawn_id)?;
         let report = match request.is_read {
             false => request
                 .socket
                 .receive()
                 .transpose()?
-                .map(|commission| Report::Spawn { ticket, commission }),
-            true => request.socket.read_exact(&mut [0]).map(|()| Report::SpawnJoined(ticket)),
+                .map(|message| Report::Spawn { spawn_id, message }),
+            true => request.socket.read_exact(&mut [0]).map(|()| Report::SpawnJoined(spawn_id)),
         };
         request.is_read = true;
         Some(report.unwrap_or_else(|_| {
-            self.open.remove(&ticket);
-            Report::SpawnClosed(ticket)
+            self.open.remove(&spawn_id);
+            Report::SpawnClosed(spawn_id)
         }))
     }
 
-    pub fn refuse(&self, ticket: Ticket, cause: &str) {
-        if let Some(request) = self.open.get(&ticket) {
+    pub fn refuse(&self, spawn_id: SpawnId, cause: &str) {
+        if let Some(request) = self.open.get(&spawn_id) {
             // If the parent is gone, the socket's end is reported next.
             let _ = framed::send(&request.socket, &cause);
         }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::mpiexec::protocol::{Fate, Stage};
+use crate::mpiexec::protocol::{RankExit, Stage};
 use crate::mpiexec::signals;
 
-/// As `timeout` has it.
+/// The exit status that `timeout` uses.
 const TIMED_OUT: u8 = 124;
 
 #[derive(Clone, Debug)]
@@ -22,24 +22,25 @@ pub struct Failure {
 
 /// What a rank's end means for its job, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weight {
+pub enum Severity {
     Success,
     /// It failed after `MPI_Finalize`, which need not disturb the others.
-    Afterwards,
+    AfterFinalize,
     /// It succeeded without `MPI_Init`. That is a failure if another rank calls it.
-    Absence,
+    NoInit,
     /// It failed after its last session. That disturbs the others only if one calls `MPI_Init`.
     AfterSessions,
     /// It failed after a peer had died.
-    Effect,
+    Secondary,
     /// It exited with an error, without `MPI_Init`.
-    Exit,
-    Cause,
+    ErrorWithoutInit,
+    /// It failed by itself.
+    Primary,
 }
 
-impl Weight {
-    pub fn of_cause(lost_peer: bool) -> Self {
-        if lost_peer { Self::Effect } else { Self::Cause }
+impl Severity {
+    pub fn of_failure(lost_peer: bool) -> Self {
+        if lost_peer { Self::Secondary } else { Self::Primary }
     }
 }
 
@@ -48,26 +49,28 @@ impl Failure {
         Self { message: Some(message.into()), status }
     }
 
-    pub fn of_fate(who: &str, fate: Fate) -> (Self, Weight) {
-        let (status, stage, lost_peer) = match fate {
-            Fate::NotStarted { cause, status } => return (Self::new(cause, status), Weight::Cause),
-            Fate::Ended { wait_status, stage, lost_peer } => {
+    pub fn of_exit(who: &str, exit: RankExit) -> (Self, Severity) {
+        let (status, stage, lost_peer) = match exit {
+            RankExit::NotStarted { cause, status } => {
+                return (Self::new(cause, status), Severity::Primary);
+            }
+            RankExit::Ended { wait_status, stage, lost_peer } => {
                 (ExitStatus::from_raw(wait_status), stage, lost_peer)
             }
         };
-        let weight = match (stage, status.code()) {
-            (Stage::Finalized, Some(0)) => Weight::Success,
-            (Stage::Finalized, _) => Weight::Afterwards,
-            (Stage::BeforeInit | Stage::AfterSessions, Some(0)) => Weight::Absence,
-            (Stage::BeforeInit, Some(_)) => Weight::Exit,
-            (Stage::AfterSessions, _) => Weight::AfterSessions,
-            _ => Weight::of_cause(lost_peer),
+        let severity = match (stage, status.code()) {
+            (Stage::Finalized, Some(0)) => Severity::Success,
+            (Stage::Finalized, _) => Severity::AfterFinalize,
+            (Stage::BeforeInit | Stage::AfterSessions, Some(0)) => Severity::NoInit,
+            (Stage::BeforeInit, Some(_)) => Severity::ErrorWithoutInit,
+            (Stage::AfterSessions, _) => Severity::AfterSessions,
+            _ => Severity::of_failure(lost_peer),
         };
         let Some(code) = status.code() else {
             let signal = status.signal().unwrap_or_default();
             let core = if status.core_dumped() { " and dumped core" } else { "" };
             let message = format!("{who} was killed by {}{core}", signals::describe(signal));
-            return (Self::new(message, 128 + signal as u8), weight);
+            return (Self::new(message, 128 + signal as u8), severity);
         };
         let when = match stage {
             Stage::AfterSessions if code != 0 => "",
@@ -75,7 +78,7 @@ impl Failure {
             Stage::Running => " without calling MPI_Finalize",
             Stage::Finalized => "",
         };
-        (Self::new(format!("{who} exited with status {code}{when}"), code.max(1) as u8), weight)
+        (Self::new(format!("{who} exited with status {code}{when}"), code.max(1) as u8), severity)
     }
 
     pub fn of_abort(who: &str, code: i32, reason: Option<String>) -> Self {

@@ -19,20 +19,20 @@ const OUTWARD_CALLS: [&str; 5] =
     ["MPI_File", "MPI_Comm_accept", "MPI_Comm_connect", "MPI_Comm_join", "MPI_Comm_spawn"];
 
 /// A report whose answers are coming in.
-pub struct Inquiry {
+pub struct HangReport {
     pub deadline: Time,
-    /// How the job is to end afterwards.
-    pub sequel: Option<Failure>,
+    /// The failure that ends the job once the report is printed.
+    pub then_fail: Option<Failure>,
     answers: BTreeMap<RankId, Option<Activity>>,
     unanswered: usize,
 }
 
-impl Inquiry {
+impl HangReport {
     pub fn new(ranks: impl Iterator<Item = RankId>) -> Self {
         let answers = BTreeMap::from_iter(ranks.map(|rank| (rank, None)));
         Self {
             deadline: clock::now() + TIME_TO_ANSWER,
-            sequel: None,
+            then_fail: None,
             unanswered: answers.len(),
             answers,
         }
@@ -49,7 +49,7 @@ impl Inquiry {
         self.unanswered == 0 || self.deadline <= clock::now()
     }
 
-    pub fn report(&self) -> String {
+    pub fn text(&self) -> String {
         let mut lines = self.fold(
             |rank, activity| {
                 Some(match activity {
@@ -166,12 +166,12 @@ impl Inquiry {
         let needs = self.waits().filter_map(|(rank, wait)| Some((rank, Need::of(wait, &ranks)?)));
         let mut stuck = BTreeMap::from_iter(needs);
         loop {
-            let restless = self.answers.keys().filter(|rank| !stuck.contains_key(rank));
-            let restless = HashSet::<&RankId>::from_iter(restless);
+            let not_stuck = self.answers.keys().filter(|rank| !stuck.contains_key(rank));
+            let not_stuck = HashSet::<&RankId>::from_iter(not_stuck);
             let before = stuck.len();
             stuck.retain(|_, need| match need {
-                Need::OneOf(peers) => !peers.iter().any(|peer| restless.contains(peer)),
-                Need::Anyone(_) => restless.is_empty(),
+                Need::OneOf(peers) => !peers.iter().any(|peer| not_stuck.contains(peer)),
+                Need::Anyone(_) => not_stuck.is_empty(),
                 Need::Everyone => true,
             });
             if stuck.len() == before {
@@ -181,7 +181,7 @@ impl Inquiry {
     }
 }
 
-/// The same thing said in two ways.
+/// A text that names peers by rank, and the same text with peers named by distance.
 type Wordings = [String; 2];
 
 fn same(text: &str) -> Wordings {
@@ -260,7 +260,8 @@ mod tests {
     /// Each rank is in a call and receives from a peer, or is outside MPI if the call is empty.
     fn report(ranks: &[(&str, Option<u32>)]) -> String {
         let process = |rank| ProcessId { job: JobId([0; 16]), rank };
-        let mut inquiry = Inquiry::new((0..ranks.len() as u32).map(|rank| RankId { job: 0, rank }));
+        let mut hang_report =
+            HangReport::new((0..ranks.len() as u32).map(|rank| RankId { job: 0, rank }));
         for (rank, &(call, peer)) in (0..).zip(ranks).filter(|(_, (call, _))| !call.is_empty()) {
             let label =
                 |peer| Label { peer: Some(process(peer)), tag: Some(1), communicator: "W".into() };
@@ -276,9 +277,9 @@ mod tests {
                 idle,
                 pending: Vec::from_iter(pending),
             };
-            inquiry.note(RankId { job: 0, rank }, Activity::Waiting(wait));
+            hang_report.note(RankId { job: 0, rank }, Activity::Waiting(wait));
         }
-        inquiry.report()
+        hang_report.text()
     }
 
     #[test]

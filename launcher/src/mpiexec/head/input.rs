@@ -14,10 +14,10 @@ use crate::mpiexec::stdio;
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Returns the way to ask for each piece.
-pub fn forward(mailbox: mpsc::Sender<Event>) -> mpsc::Sender<()> {
+pub fn forward(event_sender: mpsc::Sender<Event>) -> mpsc::Sender<()> {
     let (more, wanted) = mpsc::channel();
     std::thread::spawn(move || {
-        while wanted.recv().is_ok() && mailbox.send(Event::Input(next_piece())).is_ok() {}
+        while wanted.recv().is_ok() && event_sender.send(Event::Input(next_piece())).is_ok() {}
     });
     more
 }

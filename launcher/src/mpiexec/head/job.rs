@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use super::failure::{Failure, Weight};
+use super::failure::{Failure, Severity};
 use super::node::NodeIndex;
-use super::spawning::Asker;
+use super::spawning::Requester;
 use crate::mpiexec::clock::{self, Time};
 use crate::mpiexec::protocol::{Entries, Lookup};
 
-/// How long a failure that may be an effect waits for its cause to be reported.
+/// How long a secondary failure is held back, in case its cause is still to be reported.
 const WAIT_FOR_CAUSE: Duration = Duration::from_millis(500);
 
 pub struct Job {
@@ -22,11 +22,11 @@ pub struct Job {
     nodes_in_fence: usize,
     pub names: HashMap<String, String>,
     uses_mpi: bool,
-    /// The weightiest failure so far, the first among equals, and when it came.
-    suspect: Option<(Failure, Weight, Time)>,
+    /// The most severe failure so far, the first among equals, and when it came.
+    worst_failure: Option<(Failure, Severity, Time)>,
     is_spawned: bool,
     /// The parent, while it waits for the job to connect.
-    pub asker: Option<Asker>,
+    pub requester: Option<Requester>,
     /// The failure that the parent was told of.
     pub refusal: Option<Failure>,
     pub is_ending: bool,
@@ -46,17 +46,17 @@ impl Job {
             nodes_in_fence: 0,
             names: HashMap::new(),
             uses_mpi: false,
-            suspect: None,
+            worst_failure: None,
             is_spawned: false,
-            asker: None,
+            requester: None,
             refusal: None,
             is_ending: false,
         }
     }
 
     /// A spawned job must call `MPI_Init`, since its parent waits for it.
-    pub fn spawned_by(&mut self, asker: Asker) {
-        (self.is_spawned, self.asker, self.uses_mpi) = (true, Some(asker), true);
+    pub fn spawned_by(&mut self, requester: Requester) {
+        (self.is_spawned, self.requester, self.uses_mpi) = (true, Some(requester), true);
     }
 
     pub fn uses_mpi(&mut self) {
@@ -85,7 +85,7 @@ impl Job {
     }
 
     /// Counts one node in. After the last, returns what all have put.
-    pub fn reach_fence(&mut self, entries: Entries) -> Option<Entries> {
+    pub fn enter_fence(&mut self, entries: Entries) -> Option<Entries> {
         self.fence.extend(entries);
         self.nodes_in_fence = (self.nodes_in_fence + 1) % self.nodes.len();
         (self.nodes_in_fence == 0).then(|| std::mem::take(&mut self.fence))
@@ -99,9 +99,9 @@ impl Job {
         }
     }
 
-    pub fn lose_rank(&mut self, rank: u32, failure: Failure, weight: Weight) {
+    pub fn lose_rank(&mut self, rank: u32, failure: Failure, severity: Severity) {
         self.running.remove(&rank);
-        self.blame(failure, weight);
+        self.note_failure(failure, severity);
     }
 
     pub fn close_rank(&mut self, rank: u32) {
@@ -112,47 +112,47 @@ impl Job {
         if self.open.values().any(|&place| place == node) {
             self.open.retain(|_, place| *place != node);
             self.running.retain(|_, place| *place != node);
-            self.blame(Failure::new(cause, 1), Weight::Cause);
+            self.note_failure(Failure::new(cause, 1), Severity::Primary);
         }
-        self.asker.take_if(|(parent, _)| *parent == node);
+        self.requester.take_if(|(parent, _)| *parent == node);
     }
 
-    pub fn blame(&mut self, failure: Failure, weight: Weight) {
-        let outweighs = self.suspect.as_ref().is_none_or(|(_, other, _)| weight > *other);
-        if weight >= Weight::Absence && outweighs && !self.is_ending {
-            self.suspect = Some((failure, weight, clock::now()));
+    pub fn note_failure(&mut self, failure: Failure, severity: Severity) {
+        let is_worse = self.worst_failure.as_ref().is_none_or(|(_, other, _)| severity > *other);
+        if severity >= Severity::NoInit && is_worse && !self.is_ending {
+            self.worst_failure = Some((failure, severity, clock::now()));
         }
     }
 
-    /// When the present suspect will be found guilty.
+    /// When the most severe failure so far becomes final, and ends the job.
     pub fn deadline(&self) -> Option<Time> {
-        let (_, weight, since) = self.suspect.as_ref()?;
-        match weight {
-            Weight::Absence | Weight::AfterSessions => self.uses_mpi.then_some(*since),
-            Weight::Effect => Some(*since + WAIT_FOR_CAUSE),
-            // Let the others of a plain program say their piece too.
-            Weight::Exit if !self.uses_mpi && !self.running.is_empty() => {
+        let (_, severity, since) = self.worst_failure.as_ref()?;
+        match severity {
+            Severity::NoInit | Severity::AfterSessions => self.uses_mpi.then_some(*since),
+            Severity::Secondary => Some(*since + WAIT_FOR_CAUSE),
+            // In a job without MPI, the other ranks get time to print their own errors.
+            Severity::ErrorWithoutInit if !self.uses_mpi && !self.running.is_empty() => {
                 Some(*since + WAIT_FOR_CAUSE)
             }
             _ => Some(*since),
         }
     }
 
-    /// The weight of the job's failure, once no better cause can be expected.
-    pub fn decided(&self) -> Option<Weight> {
-        let (_, weight, _) = self.suspect.as_ref()?;
-        (self.deadline()? <= clock::now()).then_some(*weight)
+    /// The severity of the job's failure, once no better cause can be expected.
+    pub fn decided(&self) -> Option<Severity> {
+        let (_, severity, _) = self.worst_failure.as_ref()?;
+        (self.deadline()? <= clock::now()).then_some(*severity)
     }
 
     pub fn take_failure(&mut self) -> Option<Failure> {
-        self.suspect.take().map(|(failure, ..)| failure)
+        self.worst_failure.take().map(|(failure, ..)| failure)
     }
 
     pub fn end(&mut self) {
-        (self.is_ending, self.suspect) = (true, None);
+        (self.is_ending, self.worst_failure) = (true, None);
     }
 
     pub fn is_over(&self) -> bool {
-        self.open.is_empty() && self.asker.is_none() && self.deadline().is_none()
+        self.open.is_empty() && self.requester.is_none() && self.deadline().is_none()
     }
 }

@@ -3,8 +3,8 @@
 //! Other threads only wait, for an agent, a signal, standard input or the reader of our output.
 //! So nothing that blocks can keep the head from ending a job.
 //!
-//! Invariant: once a job is ending, nothing that its ranks do is news. That is why the user reads
-//! one cause, and not each survivor's complaint.
+//! Invariant: once a job is ending, further failures of its ranks are not reported. So the user
+//! reads the first cause, and not the errors that follow from it.
 
 mod failure;
 mod hang;
@@ -27,8 +27,8 @@ use anyhow::Result;
 use ferrule_pmi::spawn::OUTPUT_LOST;
 use nix::sys::signal::Signal;
 
-use self::failure::{Failure, Weight};
-use self::hang::Inquiry;
+use self::failure::{Failure, Severity};
+use self::hang::HangReport;
 use self::job::Job;
 use self::node::{NodeIndex, Nodes};
 use self::output::Printer;
@@ -42,19 +42,19 @@ use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report, Stream};
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const GRACE_AFTER_SIGNAL: Duration = Duration::from_secs(5);
 /// How long after that we still wait for agents and for the reader of our output.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long after that the reader of standard error gets to take the reason.
-const LAST_LINE: Duration = Duration::from_secs(1);
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Event {
     Report(NodeIndex, Report),
-    /// The agent has left. The text says why, in case that was not ordered.
-    Left(NodeIndex, String),
+    /// The agent has exited or is lost. The text is the cause, if it had no order to finish.
+    AgentExited(NodeIndex, String),
     Signal(Signal),
     /// `SIGTSTP` has come. The sender tells when the ranks have stopped.
     Suspend(mpsc::Sender<()>),
     Input(io::Result<Vec<u8>>),
-    /// That much of the node's window is free again.
+    /// That much of the node's output credit can be returned.
     Printed {
         node: NodeIndex,
         stream: Stream,
@@ -76,10 +76,10 @@ pub fn run(options: Options) -> Result<u8> {
 
 /// Serves the spawn request on standard input, for a process that some other launcher started.
 pub fn serve_spawn() -> Result<u8> {
-    spawning::shed_inheritance();
+    spawning::drop_inherited_state();
     let options = Options::default();
     let mut head = Head::new(Planner::new(&options)?, &options, false)?;
-    head.serves_stranger = true;
+    head.has_foreign_parent = true;
     head.nodes.start_local(Some(io::stdin().as_fd().try_clone_to_owned()?.into()));
     let status = head.run();
     Ok(if head.has_lost_data { OUTPUT_LOST } else { status.min(1) })
@@ -87,24 +87,24 @@ pub fn serve_spawn() -> Result<u8> {
 
 struct Head {
     events: mpsc::Receiver<Event>,
-    mailbox: mpsc::Sender<Event>,
+    event_sender: mpsc::Sender<Event>,
     planner: Planner,
     nodes: Nodes,
     printer: Printer,
     jobs: BTreeMap<JobNumber, Job>,
     next_job: JobNumber,
-    /// The process that started us wants one job spawned.
-    serves_stranger: bool,
+    /// A process of another launcher has started us to spawn one job for it.
+    has_foreign_parent: bool,
     /// The node whose rank reads standard input, and the way to ask for more of it.
     input: Option<(NodeIndex, mpsc::Sender<()>)>,
     /// When the user's time limit ends, and how long it was.
     timeout: Option<(Time, Duration)>,
-    inquiry: Option<Inquiry>,
+    hang_report: Option<HangReport>,
     suspension: Option<Suspension>,
-    /// What the user will be told.
-    verdict: Option<Failure>,
-    /// When we leave, whatever is still to come.
-    last_moment: Option<Time>,
+    /// The failure that is printed at the end, and that gives the exit status.
+    failure: Option<Failure>,
+    /// When `mpiexec` exits, even if agents or output are still pending.
+    exit_deadline: Option<Time>,
     is_ending: bool,
     /// Some input or output was lost, so the status cannot be 0.
     has_lost_data: bool,
@@ -114,23 +114,23 @@ struct Head {
 
 impl Head {
     fn new(planner: Planner, options: &Options, one_writer: bool) -> io::Result<Self> {
-        let (mailbox, events) = mpsc::channel();
-        let printer = Printer::start(options.label, one_writer, &mailbox)?;
-        suspension::watch_signals(mailbox.clone())?;
+        let (event_sender, events) = mpsc::channel();
+        let printer = Printer::start(options.label, one_writer, &event_sender)?;
+        suspension::watch_signals(event_sender.clone())?;
         Ok(Self {
-            nodes: Nodes::new(planner.reach(options), mailbox.clone(), printer.clone()),
+            nodes: Nodes::new(planner.bootstrap(options), event_sender.clone(), printer.clone()),
             events,
-            mailbox,
+            event_sender,
             planner,
             printer,
             jobs: BTreeMap::new(),
             next_job: 0,
-            serves_stranger: false,
+            has_foreign_parent: false,
             input: None,
             timeout: None,
-            inquiry: None,
-            verdict: None,
-            last_moment: None,
+            hang_report: None,
+            failure: None,
+            exit_deadline: None,
             is_ending: false,
             suspension: None,
             has_lost_data: false,
@@ -139,20 +139,23 @@ impl Head {
     }
 
     fn run(&mut self) -> u8 {
-        self.work_until(|head| head.jobs.is_empty() && (head.is_ending || !head.awaits_stranger()));
+        self.work_until(|head| {
+            head.jobs.is_empty() && (head.is_ending || !head.awaits_spawn_request())
+        });
         self.nodes.finish(self.is_ending);
-        self.work_until(|head| head.nodes.have_left());
+        self.work_until(|head| head.nodes.all_exited());
         // A job that has ended well in time keeps its output, however slow the reader.
         self.timeout.take_if(|_| !self.is_ending);
         self.flush(Stream::Out);
         self.flush(Stream::Err);
-        self.tell_verdict();
+        self.print_failure();
         self.work_until(|head| head.flushes == [0; 2]);
-        // The last writes may have failed, or the user may have lost patience with their reader.
-        self.tell_verdict();
-        self.last_moment = self.last_moment.map(|last| last.max(clock::now() + LAST_LINE));
+        // The last writes may have failed, or a signal may have come while they were blocked.
+        self.print_failure();
+        self.exit_deadline =
+            self.exit_deadline.map(|last| last.max(clock::now() + MESSAGE_TIMEOUT));
         self.work_until(|head| head.flushes[Stream::Err as usize] == 0);
-        self.verdict.as_ref().map_or(0, |failure| failure.status).max(self.has_lost_data.into())
+        self.failure.as_ref().map_or(0, |failure| failure.status).max(self.has_lost_data.into())
     }
 
     fn flush(&mut self, stream: Stream) {
@@ -160,20 +163,20 @@ impl Head {
         self.printer.flush(stream);
     }
 
-    fn tell_verdict(&mut self) {
-        if let Some(message) = self.verdict.as_mut().and_then(|failure| failure.message.take()) {
+    fn print_failure(&mut self) {
+        if let Some(message) = self.failure.as_mut().and_then(|failure| failure.message.take()) {
             self.printer.say(message);
         }
         self.flush(Stream::Err);
     }
 
     fn work_until(&mut self, is_done: impl Fn(&Self) -> bool) {
-        while !is_done(self) && self.last_moment.is_none_or(|last| clock::now() < last) {
+        while !is_done(self) && self.exit_deadline.is_none_or(|last| clock::now() < last) {
             let deadlines = [
-                self.inquiry.as_ref().map(|inquiry| inquiry.deadline),
+                self.hang_report.as_ref().map(|hang_report| hang_report.deadline),
                 self.suspension.as_ref().and_then(|suspension| suspension.deadline),
                 self.timeout.map(|(end, _)| end),
-                self.last_moment,
+                self.exit_deadline,
             ];
             let deadline = self.jobs.values().map(Job::deadline).chain(deadlines).flatten().min();
             match self.events.recv_timeout(clock::sleep_before(deadline)) {
@@ -181,14 +184,14 @@ impl Head {
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => unreachable!("we hold a sender"),
             }
-            self.review();
+            self.advance();
         }
     }
 
     fn start(&mut self, plan: Plan, input_rank: Option<u32>) -> JobNumber {
         let number = self.next_job;
         self.next_job += 1;
-        let nodes = Vec::from_iter(plan.places.iter().map(|(host, _)| self.nodes.reach(host)));
+        let nodes = Vec::from_iter(plan.places.iter().map(|(host, _)| self.nodes.agent_for(host)));
         let input =
             input_rank.and_then(|rank| Some((rank, self.route_input(*nodes.get(rank as usize)?))));
         let mut shares = BTreeMap::<NodeIndex, Vec<_>>::new();
@@ -197,7 +200,7 @@ impl Head {
         }
         // A spawned job's universe has room for its parents too, even beyond the slots.
         let running: usize = self.jobs.values().map(|job| job.running().count()).sum();
-        let processes = nodes.len() + running + usize::from(self.serves_stranger);
+        let processes = nodes.len() + running + usize::from(self.has_foreign_parent);
         let common = Launch {
             job: number,
             id: ferrule_base::JobId::random(),
@@ -222,22 +225,22 @@ impl Head {
         if self.nodes.is_local(node) && !io::stdin().is_terminal() {
             return Input::Inherited;
         }
-        self.input = Some((node, input::forward(self.mailbox.clone())));
+        self.input = Some((node, input::forward(self.event_sender.clone())));
         Input::Forwarded
     }
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Report(node, report) => self.hear(node, report),
-            Event::Left(node, cause) => {
-                self.nodes.has_left(node);
+            Event::Report(node, report) => self.handle_report(node, report),
+            Event::AgentExited(node, cause) => {
+                self.nodes.note_exit(node);
                 self.suspension.iter_mut().for_each(|suspension| suspension.note(node));
                 self.jobs.values_mut().for_each(|job| job.lose_node(node, &cause));
-                if self.awaits_stranger() && self.nodes.is_local(node) {
+                if self.awaits_spawn_request() && self.nodes.is_local(node) {
                     self.fail(Failure::new(cause, 1));
                 }
             }
-            Event::Signal(signal) => self.obey(signal),
+            Event::Signal(signal) => self.handle_signal(signal),
             Event::Suspend(done) => {
                 self.suspension = Some(Suspension::start(&mut self.nodes, done))
             }
@@ -274,10 +277,13 @@ impl Head {
         }
     }
 
-    fn hear(&mut self, node: NodeIndex, report: Report) {
+    fn handle_report(&mut self, node: NodeIndex, report: Report) {
         let host = self.nodes.name(node);
         match report {
-            Report::Output { .. } | Report::Notice(_) | Report::Listening(_) | Report::Staying => {
+            Report::Output { .. }
+            | Report::Notice(_)
+            | Report::Listening(_)
+            | Report::KeepsStepOpen => {
                 unreachable!("the thread that receives it deals with it")
             }
             Report::Suspended => {
@@ -287,8 +293,9 @@ impl Head {
             Report::UsesMpi(job) => self.jobs.get_mut(&job).into_iter().for_each(Job::uses_mpi),
             Report::Fence { job: number, entries } => {
                 let Some(job) = self.jobs.get_mut(&number) else { return };
-                if let Some(entries) = job.reach_fence(entries) {
-                    self.nodes.order_each(job.nodes(), &Order::Release { job: number, entries });
+                if let Some(entries) = job.enter_fence(entries) {
+                    self.nodes
+                        .order_each(job.nodes(), &Order::FenceComplete { job: number, entries });
                 }
             }
             Report::Publish { job, name, port } => {
@@ -302,52 +309,54 @@ impl Head {
             Report::Aborted { rank, code, reason, lost_peer } => {
                 if let Some(job) = self.jobs.get_mut(&rank.job) {
                     let failure = Failure::of_abort(&job.name(rank.rank, host), code, reason);
-                    job.blame(failure, Weight::of_cause(lost_peer));
+                    job.note_failure(failure, Severity::of_failure(lost_peer));
                 }
             }
-            Report::Gone { rank, fate } => {
+            Report::Exited { rank, exit } => {
                 let Some(job) = self.jobs.get_mut(&rank.job) else { return };
-                let (failure, weight) = Failure::of_fate(&job.name(rank.rank, host), fate);
-                if matches!(weight, Weight::Afterwards | Weight::AfterSessions) && !job.is_ending {
-                    self.verdict.get_or_insert(failure.clone());
+                let (failure, severity) = Failure::of_exit(&job.name(rank.rank, host), exit);
+                if matches!(severity, Severity::AfterFinalize | Severity::AfterSessions)
+                    && !job.is_ending
+                {
+                    self.failure.get_or_insert(failure.clone());
                 }
-                job.lose_rank(rank.rank, failure, weight);
+                job.lose_rank(rank.rank, failure, severity);
             }
             Report::Closed(RankId { job, rank }) => {
                 self.jobs.get_mut(&job).into_iter().for_each(|job| job.close_rank(rank))
             }
-            Report::Doing(rank, activity) => {
-                if let Some(inquiry) = &mut self.inquiry {
-                    inquiry.note(rank, activity);
+            Report::Activity(rank, activity) => {
+                if let Some(hang_report) = &mut self.hang_report {
+                    hang_report.note(rank, activity);
                 }
             }
-            Report::Spawn { ticket, commission } => self.spawn((node, ticket), *commission),
-            Report::SpawnJoined(ticket) => self.spawn_joined((node, ticket)),
-            Report::SpawnClosed(ticket) => self.spawn_closed((node, ticket)),
+            Report::Spawn { spawn_id, message } => self.spawn((node, spawn_id), *message),
+            Report::SpawnJoined(spawn_id) => self.spawn_joined((node, spawn_id)),
+            Report::SpawnClosed(spawn_id) => self.spawn_closed((node, spawn_id)),
         }
     }
 
-    fn obey(&mut self, signal: Signal) {
+    fn handle_signal(&mut self, signal: Signal) {
         match signal {
-            Signal::SIGQUIT => self.inquire(None),
+            Signal::SIGQUIT => self.start_hang_report(None),
             Signal::SIGUSR1 | Signal::SIGUSR2 => {
                 self.nodes.order_all(&Order::Signal(signal as i32))
             }
             Signal::SIGCONT => self.nodes.resume(),
             _ if self.is_ending => self.abandon(Signal::SIGKILL, Duration::ZERO),
             _ => {
-                self.verdict = Some(Failure::of_signal(signal));
+                self.failure = Some(Failure::of_signal(signal));
                 self.abandon(signal, GRACE_AFTER_SIGNAL);
             }
         }
     }
 
-    /// Acts on what events and the clock have brought about.
-    fn review(&mut self) {
+    /// Acts on failures, deadlines and finished jobs. It runs after each event.
+    fn advance(&mut self) {
         // A rank that fails for want of a peer may have lost it in another job.
         let decided = self.jobs.iter().filter_map(|(&number, job)| Some((job.decided()?, number)));
         let mut decided = Vec::from_iter(decided);
-        decided.sort_by_key(|&(weight, _)| std::cmp::Reverse(weight));
+        decided.sort_by_key(|&(severity, _)| std::cmp::Reverse(severity));
         for (_, number) in decided {
             let Some(failure) = self.jobs.get_mut(&number).and_then(Job::take_failure) else {
                 continue;
@@ -359,48 +368,49 @@ impl Head {
         self.jobs.retain(|_, job| !job.is_over());
         self.suspension.take_if(|suspension| suspension.conclude(&self.nodes));
         if let Some((_, limit)) = self.timeout.take_if(|(end, _)| *end <= clock::now()) {
-            self.inquire(Some(Failure::of_timeout(limit)));
+            self.start_hang_report(Some(Failure::of_timeout(limit)));
         }
-        if let Some(inquiry) = self.inquiry.take_if(|inquiry| inquiry.is_complete()) {
+        if let Some(hang_report) = self.hang_report.take_if(|hang_report| hang_report.is_complete())
+        {
             if !self.is_ending && !self.jobs.is_empty() {
-                self.printer.say(inquiry.report());
+                self.printer.say(hang_report.text());
             }
-            if let Some(failure) = inquiry.sequel {
+            if let Some(failure) = hang_report.then_fail {
                 self.fail(failure);
                 self.abandon(Signal::SIGTERM, GRACE_AFTER_FAILURE);
             }
         }
     }
 
-    /// Starts a hang report, which may be followed by the job's end.
-    fn inquire(&mut self, sequel: Option<Failure>) {
+    /// Starts a hang report. If `then_fail` is given, the job ends with it after the report.
+    fn start_hang_report(&mut self, then_fail: Option<Failure>) {
         let ranks = self
             .jobs
             .iter()
             .flat_map(|(&job, state)| state.open().map(move |rank| RankId { job, rank }));
-        let inquiry = self.inquiry.get_or_insert_with(|| Inquiry::new(ranks));
-        inquiry.sequel = inquiry.sequel.take().or(sequel);
+        let hang_report = self.hang_report.get_or_insert_with(|| HangReport::new(ranks));
+        hang_report.then_fail = hang_report.then_fail.take().or(then_fail);
         self.nodes.order_all(&Order::Inspect);
     }
 
     /// Ends every job, unless that is under way.
     fn fail(&mut self, failure: Failure) {
         if !self.is_ending {
-            self.verdict = Some(failure);
+            self.failure = Some(failure);
             self.end_all(Signal::SIGTERM, GRACE_AFTER_FAILURE);
         }
     }
 
-    /// Ends every job, and leaves soon even if an agent or the reader of our output is stuck.
+    /// Ends every job, and exits soon even if an agent or the reader of our output is stuck.
     fn abandon(&mut self, signal: Signal, grace: Duration) {
         let grace = if self.jobs.is_empty() { Duration::ZERO } else { grace };
-        self.last_moment = Some(clock::now() + grace + LAST_WORDS);
+        self.exit_deadline = Some(clock::now() + grace + EXIT_TIMEOUT);
         self.end_all(signal, grace);
     }
 
     fn end_all(&mut self, signal: Signal, grace: Duration) {
         self.is_ending = true;
-        self.nodes.give_up_calls();
+        self.nodes.cancel_connecting();
         for number in Vec::from_iter(self.jobs.keys().copied()) {
             self.end(number, signal, grace);
         }

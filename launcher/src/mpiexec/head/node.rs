@@ -9,41 +9,41 @@ use ferrule_base::host_name;
 
 use super::Event;
 use super::output::Printer;
-use super::remote::{Call, Reach};
+use super::remote::{Bootstrap, RemoteShell};
 use crate::mpiexec::agent::Agent;
 use crate::mpiexec::hosts;
 use crate::mpiexec::protocol::{Order, Report};
 
 pub type NodeIndex = u32;
 
-/// The way to an agent. If it is broken, `Event::Left` follows.
+/// Sends an order to an agent. If that fails, `Event::AgentExited` follows.
 type Orders = Box<dyn Fn(Order)>;
 
 struct Node {
     name: String,
-    /// `None` once the agent has left.
+    /// `None` once the agent has exited.
     orders: Option<Orders>,
     /// `None` for the local agent.
-    call: Option<Call>,
+    shell: Option<RemoteShell>,
 }
 
 pub struct Nodes {
     nodes: Vec<Node>,
-    /// Under every name that was used. A host whose agent has left can be called anew.
+    /// Each node under every name that was used for it, for as long as its agent runs.
     by_name: HashMap<String, NodeIndex>,
-    reach: Reach,
-    mailbox: mpsc::Sender<Event>,
+    bootstrap: Bootstrap,
+    event_sender: mpsc::Sender<Event>,
     printer: Printer,
     is_suspended: bool,
 }
 
 impl Nodes {
-    pub fn new(reach: Reach, mailbox: mpsc::Sender<Event>, printer: Printer) -> Self {
+    pub fn new(bootstrap: Bootstrap, event_sender: mpsc::Sender<Event>, printer: Printer) -> Self {
         Self {
             nodes: Vec::new(),
             by_name: HashMap::new(),
-            reach,
-            mailbox,
+            bootstrap,
+            event_sender,
             printer,
             is_suspended: false,
         }
@@ -62,8 +62,8 @@ impl Nodes {
         self.by_name.get(host).or_else(local).copied()
     }
 
-    /// The agent of `host`, started if need be. A failure to start comes as `Event::Left`.
-    pub fn reach(&mut self, host: &str) -> NodeIndex {
+    /// The agent of `host`, started if need be. A failure to start comes as `Event::AgentExited`.
+    pub fn agent_for(&mut self, host: &str) -> NodeIndex {
         let node = match self.find(host) {
             Some(node) => node,
             None if hosts::is_local(host) => self.start_local(None),
@@ -77,39 +77,42 @@ impl Nodes {
     pub fn start_local(&mut self, request: Option<UnixStream>) -> NodeIndex {
         self.add(host_name(), |relay| {
             let agent = Agent::new(request)?;
-            let mailbox = agent.mailbox();
+            let event_sender = agent.event_sender();
             relay.in_thread(|relay| match agent.run(|report| relay.pass_on(report)) {
                 Ok(_) => "its local agent has ended".to_owned(),
                 Err(error) => format!("{error:#}"),
             })?;
-            Ok((Box::new(move |order| mailbox.order(order)), None))
+            Ok((Box::new(move |order| event_sender.order(order)), None))
         })
     }
 
     fn start_remote(&mut self, host: &str) -> NodeIndex {
-        let command = self.reach.command(host);
+        let command = self.bootstrap.command(host);
         self.add(host, |relay| {
-            let (call, orders, line) = Call::dial(host, command?)?;
-            relay.in_thread(|relay| line.converse(|report| relay.pass_on(report)))?;
-            Ok((Box::new(move |order| drop(orders.send(order))), Some(call)))
+            let (shell, orders, reports) = RemoteShell::start(host, command?)?;
+            relay.in_thread(|relay| reports.relay(|report| relay.pass_on(report)))?;
+            Ok((Box::new(move |order| drop(orders.send(order))), Some(shell)))
         })
     }
 
     fn add(
         &mut self,
         name: &str,
-        start: impl FnOnce(Relay) -> io::Result<(Orders, Option<Call>)>,
+        start: impl FnOnce(Relay) -> io::Result<(Orders, Option<RemoteShell>)>,
     ) -> NodeIndex {
         let node = self.nodes.len() as NodeIndex;
-        let relay = Relay { node, mailbox: self.mailbox.clone(), printer: self.printer.clone() };
-        let (orders, call) = start(relay).unwrap_or_else(|error| {
-            let _ = self.mailbox.send(Event::Left(node, format!("cannot reach {name}: {error}")));
+        let relay =
+            Relay { node, event_sender: self.event_sender.clone(), printer: self.printer.clone() };
+        let (orders, shell) = start(relay).unwrap_or_else(|error| {
+            let _ = self
+                .event_sender
+                .send(Event::AgentExited(node, format!("cannot reach {name}: {error}")));
             (Box::new(drop), None)
         });
         if self.is_suspended {
             orders(Order::Suspend);
         }
-        self.nodes.push(Node { name: name.to_owned(), orders: Some(orders), call });
+        self.nodes.push(Node { name: name.to_owned(), orders: Some(orders), shell });
         self.by_name.insert(name.to_owned(), node);
         node
     }
@@ -132,7 +135,9 @@ impl Nodes {
     pub fn suspend(&mut self) -> Vec<NodeIndex> {
         self.is_suspended = true;
         self.order_all(&Order::Suspend);
-        let is_up = |node: &Node| node.orders.is_some() && !node.call.iter().any(Call::is_ringing);
+        let is_up = |node: &Node| {
+            node.orders.is_some() && !node.shell.iter().any(RemoteShell::is_connecting)
+        };
         (0..).zip(&self.nodes).filter(|(_, node)| is_up(node)).map(|(index, _)| index).collect()
     }
 
@@ -141,23 +146,23 @@ impl Nodes {
         self.order_all(&Order::Resume);
     }
 
-    /// Stops calling the hosts that have not answered yet.
-    pub fn give_up_calls(&self) {
-        self.nodes.iter().filter_map(|node| node.call.as_ref()).for_each(Call::give_up);
+    /// Cancels the start of the agents that have not answered yet.
+    pub fn cancel_connecting(&self) {
+        self.nodes.iter().filter_map(|node| node.shell.as_ref()).for_each(RemoteShell::cancel);
     }
 
     pub fn finish(&self, kill_leftovers: bool) {
-        self.give_up_calls();
+        self.cancel_connecting();
         self.order_all(&Order::Finish { kill_leftovers });
     }
 
-    pub fn has_left(&mut self, node: NodeIndex) {
+    pub fn note_exit(&mut self, node: NodeIndex) {
         let state = &mut self.nodes[node as usize];
-        (state.orders, state.call) = (None, None);
+        (state.orders, state.shell) = (None, None);
         self.by_name.retain(|_, index| *index != node);
     }
 
-    pub fn have_left(&self) -> bool {
+    pub fn all_exited(&self) -> bool {
         self.nodes.iter().all(|node| node.orders.is_none())
     }
 }
@@ -165,14 +170,15 @@ impl Nodes {
 /// Where one agent's reports go.
 struct Relay {
     node: NodeIndex,
-    mailbox: mpsc::Sender<Event>,
+    event_sender: mpsc::Sender<Event>,
     printer: Printer,
 }
 
 impl Relay {
-    /// `listen` returns why the agent has left.
+    /// `listen` returns why the agent has exited.
     fn in_thread(self, listen: impl FnOnce(&Self) -> String + Send + 'static) -> io::Result<()> {
-        let run = move || drop(self.mailbox.send(Event::Left(self.node, listen(&self))));
+        let run =
+            move || drop(self.event_sender.send(Event::AgentExited(self.node, listen(&self))));
         std::thread::Builder::new().spawn(run).map(drop)
     }
 
@@ -182,7 +188,7 @@ impl Relay {
                 self.printer.print(self.node, rank, stream, bytes)
             }
             Report::Notice(message) => self.printer.say(message),
-            report => drop(self.mailbox.send(Event::Report(self.node, report))),
+            report => drop(self.event_sender.send(Event::Report(self.node, report))),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Printing the ranks' output, so that lines of different ranks never mix.
 //!
 //! Each stream has a thread of its own, unless both lead to one place. No queue here ever blocks.
-//! It is the agents that stop reading a stream when its window is used up, so a slow reader stalls
+//! It is the agents that stop reading a stream when its credit is used up, so a slow reader stalls
 //! only the ranks that write to that stream.
 
 use std::collections::{BTreeMap, HashMap};
@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::Event;
 use super::node::NodeIndex;
 use crate::mpiexec::clock::{self, TICK};
-use crate::mpiexec::protocol::{OUTPUT_WINDOW, RankId, Stream, output_cost};
+use crate::mpiexec::protocol::{OUTPUT_CREDIT, RankId, Stream, output_cost};
 use crate::mpiexec::{own_line, stdio};
 
 /// An unfinished line is shown once it is this long, or this old: it may be a prompt.
@@ -21,7 +21,7 @@ const MOST_HELD: usize = 1 << 20;
 const HOLD_FOR_TERMINAL: Duration = Duration::from_millis(200);
 const HOLD_FOR_FILE: Duration = Duration::from_secs(5);
 
-enum Task {
+enum Action {
     Print(NodeIndex, RankId, Vec<u8>),
     Say(String),
     Flush,
@@ -29,11 +29,15 @@ enum Task {
 
 /// The queue of each stream.
 #[derive(Clone)]
-pub struct Printer([mpsc::Sender<(Stream, Task)>; 2]);
+pub struct Printer([mpsc::Sender<(Stream, Action)>; 2]);
 
 impl Printer {
     /// With `one_writer`, nothing is held back.
-    pub fn start(label: bool, one_writer: bool, mailbox: &mpsc::Sender<Event>) -> io::Result<Self> {
+    pub fn start(
+        label: bool,
+        one_writer: bool,
+        event_sender: &mpsc::Sender<Event>,
+    ) -> io::Result<Self> {
         let hold = match (one_writer, io::stdout().is_terminal()) {
             (true, _) => Duration::ZERO,
             (false, true) => HOLD_FOR_TERMINAL,
@@ -46,7 +50,7 @@ impl Printer {
                 lines: Lines::new(label, hold),
                 printed: HashMap::new(),
                 has_failed: false,
-                mailbox: mailbox.clone(),
+                event_sender: event_sender.clone(),
             };
             let writers = [Stream::Out, Stream::Err].map(writer);
             std::thread::Builder::new().spawn(move || print(&queue, writers)).map(|_| tasks)
@@ -58,25 +62,25 @@ impl Printer {
 
     /// Empty `bytes` end the rank's stream.
     pub fn print(&self, node: NodeIndex, rank: RankId, stream: Stream, bytes: Vec<u8>) {
-        self.queue(stream, Task::Print(node, rank, bytes));
+        self.queue(stream, Action::Print(node, rank, bytes));
     }
 
     /// Prints a line of our own.
     pub fn say(&self, message: impl std::fmt::Display) {
-        self.queue(Stream::Err, Task::Say(own_line(message)));
+        self.queue(Stream::Err, Action::Say(own_line(message)));
     }
 
     /// Prints unfinished lines too. `Event::Flushed` follows.
     pub fn flush(&self, stream: Stream) {
-        self.queue(stream, Task::Flush);
+        self.queue(stream, Action::Flush);
     }
 
-    fn queue(&self, stream: Stream, task: Task) {
-        self.0[stream as usize].send((stream, task)).expect("the thread outlives every sender");
+    fn queue(&self, stream: Stream, action: Action) {
+        self.0[stream as usize].send((stream, action)).expect("the thread outlives every sender");
     }
 }
 
-fn print(queue: &mpsc::Receiver<(Stream, Task)>, mut writers: [Writer; 2]) {
+fn print(queue: &mpsc::Receiver<(Stream, Action)>, mut writers: [Writer; 2]) {
     loop {
         let is_holding = writers.iter().any(|writer| !writer.lines.held.is_empty());
         let before = clock::now();
@@ -84,7 +88,7 @@ fn print(queue: &mpsc::Receiver<(Stream, Task)>, mut writers: [Writer; 2]) {
         let waited = clock::now() - before;
         writers.iter_mut().for_each(|writer| writer.lines.waited += waited);
         match next {
-            Ok((stream, task)) => writers[stream as usize].perform(task),
+            Ok((stream, action)) => writers[stream as usize].perform(action),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
@@ -96,26 +100,26 @@ fn print(queue: &mpsc::Receiver<(Stream, Task)>, mut writers: [Writer; 2]) {
 struct Writer {
     stream: Stream,
     lines: Lines,
-    /// The part of each node's window that has yet to be given back.
+    /// The part of each node's credit that has yet to be returned.
     printed: HashMap<NodeIndex, usize>,
     has_failed: bool,
-    mailbox: mpsc::Sender<Event>,
+    event_sender: mpsc::Sender<Event>,
 }
 
 impl Writer {
-    fn perform(&mut self, task: Task) {
-        match task {
-            Task::Print(node, rank, bytes) => {
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Print(node, rank, bytes) => {
                 self.lines.add(rank, &bytes);
                 let printed = self.printed.entry(node).or_default();
                 *printed += output_cost(&bytes);
-                if *printed >= OUTPUT_WINDOW / 2 {
+                if *printed >= OUTPUT_CREDIT / 2 {
                     let cost = std::mem::take(printed);
                     self.post(Event::Printed { node, stream: self.stream, cost });
                 }
             }
-            Task::Say(line) => self.lines.add_own(&line),
-            Task::Flush => {
+            Action::Say(line) => self.lines.add_own(&line),
+            Action::Flush => {
                 self.write(true);
                 self.attempt(stdio::confirm_writes);
                 self.post(Event::Flushed(self.stream));
@@ -142,8 +146,8 @@ impl Writer {
     }
 
     fn post(&self, event: Event) {
-        // It fails only once the head has left.
-        let _ = self.mailbox.send(event);
+        // It fails only once the head has stopped reading events.
+        let _ = self.event_sender.send(event);
     }
 }
 
@@ -151,7 +155,7 @@ impl Writer {
 struct Lines {
     label: bool,
     hold: Duration,
-    /// How long we have waited for output. The time that a slow reader takes ages no line.
+    /// How long we have waited for output. Time spent waiting for a slow reader is left out.
     waited: Duration,
     /// Each rank's unfinished line, and when it is shown regardless.
     held: BTreeMap<RankId, (Vec<u8>, Duration)>,

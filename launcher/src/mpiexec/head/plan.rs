@@ -6,13 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use ferrule_base::host_name;
 use ferrule_pmi::environment::{self, PARENT_PORT};
-use ferrule_pmi::spawn::{App, Commission};
+use ferrule_pmi::spawn::{App, SpawnMessage};
 
-use super::remote::Reach;
+use super::remote::Bootstrap;
 use crate::mpiexec::agent::binding::Machine;
 use crate::mpiexec::hosts::{self, Host, MAX_RANKS, scheduler};
 use crate::mpiexec::options::Options;
-use crate::mpiexec::placement::{self, Dealing};
+use crate::mpiexec::placement::{self, Distribution};
 use crate::mpiexec::protocol::{Binding, Level, Program, Variables};
 use crate::mpiexec::tell;
 
@@ -58,9 +58,9 @@ impl Planner {
         Ok(Self { hosts, allocation: allocation.unwrap_or_default(), universe_size })
     }
 
-    pub fn reach(&self, options: &Options) -> Reach {
+    pub fn bootstrap(&self, options: &Options) -> Bootstrap {
         let by_slurm = self.allocation.iter().filter(|_| !options.prefer_ssh);
-        Reach::new(by_slurm.map(|host| host.name.clone()).collect(), options.ssh.clone())
+        Bootstrap::new(by_slurm.map(|host| host.name.clone()).collect(), options.ssh.clone())
     }
 
     pub fn universe_size(&self) -> u32 {
@@ -79,14 +79,16 @@ impl Planner {
         let inherited = environment::inheritable().filter(|(name, _)| is_listed(name));
         let env = Vec::from_iter(portable(inherited).chain(options.env.iter().cloned()));
         let per_node = options.per_part.map(|(each, part)| each.saturating_mul(parts(part)));
-        let dealing =
-            Dealing { per_node: per_node.or(options.dealing.per_node), ..options.dealing };
-        let mut shared = dealing.endless(&self.hosts);
+        let distribution = Distribution {
+            per_node: per_node.or(options.distribution.per_node),
+            ..options.distribution
+        };
+        let mut shared = distribution.endless(&self.hosts);
         let mut plan = Plan { programs: Vec::new(), places: Vec::new(), binding: options.binding };
         for app in &options.apps {
             let own = own_hosts(app, &origin)?;
             let slots = || {
-                dealing
+                distribution
                     .slots(own.as_ref().unwrap_or(&self.hosts))
                     .take(MAX_RANKS as usize + 1)
                     .count()
@@ -95,7 +97,7 @@ impl Planner {
             match &own {
                 // Hosts that only the first program names serve the others too.
                 Some(own) if *own != self.hosts => {
-                    plan.add(app, &env, &origin, dealing.endless(own).take(count))?
+                    plan.add(app, &env, &origin, distribution.endless(own).take(count))?
                 }
                 _ => plan.add(app, &env, &origin, shared.by_ref().take(count))?,
             }
@@ -106,11 +108,11 @@ impl Planner {
     /// `load` tells how many ranks a host runs. Free slots near the parent are used first.
     pub fn spawned(
         &self,
-        commission: Commission,
+        message: SpawnMessage,
         parent_host: &str,
         load: impl Fn(&str) -> u32,
     ) -> Result<Plan> {
-        let Commission { request, folder, env } = commission;
+        let SpawnMessage { request, folder, env } = message;
         let env =
             Vec::from_iter(portable(env).chain([(PARENT_PORT.into(), request.parent_port.into())]));
         let mut hosts = self.hosts.clone();
@@ -118,14 +120,14 @@ impl Planner {
             host.name != parent_host && !(parent_host == host_name() && hosts::is_local(&host.name))
         });
         let mut shared = placement::around_load(&hosts, load);
-        // The parents hold the processors that an equal share would give.
+        // Spawned ranks are not bound, since the parents occupy the processors that they would get.
         let binding = Binding { unbound: true, ..Binding::default() };
         let mut plan = Plan { programs: Vec::new(), places: Vec::new(), binding };
         for app in &request.apps {
             let count = app.count as usize;
             match own_hosts(app, &folder)? {
                 Some(own) => {
-                    plan.add(app, &env, &folder, Dealing::default().endless(&own).take(count))?
+                    plan.add(app, &env, &folder, Distribution::default().endless(&own).take(count))?
                 }
                 None => plan.add(app, &env, &folder, shared.by_ref().take(count))?,
             }

@@ -1,10 +1,9 @@
 //! Starting an agent on another host, by `srun` inside a Slurm allocation and by `ssh` elsewhere.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -16,8 +15,8 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
+use crate::mpiexec::control::{self, Receiver};
 use crate::mpiexec::keepalive::Keepalive;
-use crate::mpiexec::link::{self, Receiver};
 use crate::mpiexec::protocol::{Order, Report};
 use crate::mpiexec::{AGENT_FLAG, clock, hosts, signals};
 
@@ -35,15 +34,15 @@ const SRUN_OPTIONS: [&str; 7] = [
 ];
 
 /// How long `ssh` or `srun` gets to finish what it is doing, once we are done with it.
-const TIME_TO_HANG_UP: Duration = Duration::from_millis(500);
+const TIME_TO_EXIT: Duration = Duration::from_millis(500);
 
-/// How hosts are reached.
-pub struct Reach {
+/// Chooses the command that starts the agent of each host.
+pub struct Bootstrap {
     by_slurm: HashSet<String>,
     ssh: String,
 }
 
-impl Reach {
+impl Bootstrap {
     pub fn new(by_slurm: HashSet<String>, ssh: Option<String>) -> Self {
         Self { by_slurm, ssh: ssh.unwrap_or_else(|| SSH.get().clone()) }
     }
@@ -66,60 +65,64 @@ impl Reach {
         } else {
             let mut words = self.ssh.split_whitespace();
             command = Command::new(words.next().unwrap_or("ssh"));
-            command.args(words).arg(host).arg("exec").arg(quoted(&program));
+            // Only this path passes through the remote shell.
+            let quoted = shlex::bytes::try_quote(program.as_os_str().as_bytes());
+            let quoted = quoted.expect("a path holds no NUL");
+            command.args(words).arg(host).arg("exec").arg(OsStr::from_bytes(&quoted));
         }
         command.arg(AGENT_FLAG);
         Ok(command)
     }
 }
 
-/// One word for the remote shell. Nothing else of the user's passes through it.
-fn quoted(path: &Path) -> OsString {
-    let pieces = Vec::from_iter(path.as_os_str().as_bytes().split(|&byte| byte == b'\''));
-    OsString::from_vec([b"'", &pieces.join(&b"'\\''"[..])[..], b"'"].concat())
-}
-
-/// A running `ssh` or `srun`, as the head holds it.
+/// The head's handle on the `ssh` or `srun` that runs an agent.
 #[derive(Clone)]
-pub struct Call {
+pub struct RemoteShell {
     group: Pid,
-    is_ringing: Arc<AtomicBool>,
+    is_connecting: Arc<AtomicBool>,
 }
 
-/// The same, as the thread that listens to it holds it.
-pub struct Line {
+/// The output of that command, for the thread that reads the agent's reports.
+pub struct ReportReader {
     host: String,
-    call: Call,
+    shell: RemoteShell,
     child: Child,
     reports: Receiver<Report>,
-    complaints: ChildStderr,
+    stderr: ChildStderr,
 }
 
-impl Call {
-    pub fn dial(host: &str, mut command: Command) -> io::Result<(Self, mpsc::Sender<Order>, Line)> {
+impl RemoteShell {
+    pub fn start(
+        host: &str,
+        mut command: Command,
+    ) -> io::Result<(Self, mpsc::Sender<Order>, ReportReader)> {
         signals::detach(&mut command);
         let started =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = started.map_err(|error| {
             io::Error::other(format!("cannot run {:?}: {error}", command.get_program()))
         })?;
-        let (Some(input), Some(output), Some(complaints)) =
+        let (Some(input), Some(output), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             unreachable!("all three are pipes");
         };
-        let peer_timeout = link::peer_timeout();
-        let orders = link::sender(input, peer_timeout)?;
-        // If this fails, the listener learns why.
+        let peer_timeout = control::peer_timeout();
+        let orders = control::sender(input, peer_timeout)?;
+        // If this fails, the thread that reads the reports finds the cause.
         let _ = orders.send(Order::Hello { peer_timeout });
-        let call =
-            Self { group: Pid::from_raw(child.id() as i32), is_ringing: Arc::new(true.into()) };
+        let shell =
+            Self { group: Pid::from_raw(child.id() as i32), is_connecting: Arc::new(true.into()) };
         let reports = Receiver::new(output);
-        Ok((call.clone(), orders, Line { host: host.to_owned(), call, child, reports, complaints }))
+        Ok((
+            shell.clone(),
+            orders,
+            ReportReader { host: host.to_owned(), shell, child, reports, stderr },
+        ))
     }
 
-    pub fn is_ringing(&self) -> bool {
-        self.is_ringing.load(Ordering::Relaxed)
+    pub fn is_connecting(&self) -> bool {
+        self.is_connecting.load(Ordering::Relaxed)
     }
 
     /// Whether the kernel has stopped the command for using the terminal from the background.
@@ -129,13 +132,13 @@ impl Call {
         matches!(status, Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU)))
     }
 
-    /// Hangs up, unless the agent answers soon. One that does is then seen off in good order.
-    pub fn give_up(&self) {
-        let Self { group, is_ringing } = self.clone();
-        if is_ringing.load(Ordering::Relaxed) {
+    /// Kills the command unless its agent answers soon. One that answers gets `Order::Finish`.
+    pub fn cancel(&self) {
+        let Self { group, is_connecting } = self.clone();
+        if is_connecting.load(Ordering::Relaxed) {
             std::thread::spawn(move || {
-                std::thread::sleep(TIME_TO_HANG_UP);
-                if is_ringing.load(Ordering::Relaxed) {
+                std::thread::sleep(TIME_TO_EXIT);
+                if is_connecting.load(Ordering::Relaxed) {
                     let _ = killpg(group, Signal::SIGKILL);
                 }
             });
@@ -143,26 +146,26 @@ impl Call {
     }
 }
 
-impl Line {
+impl ReportReader {
     /// Passes the agent's reports on until they end, and returns why they did.
-    pub fn converse(self, pass_on: impl Fn(Report)) -> String {
-        let Self { host, call, mut child, mut reports, complaints } = self;
-        let (sender, last_complaint) = mpsc::channel();
-        std::thread::spawn(move || drop(sender.send(last_line(complaints))));
+    pub fn relay(self, pass_on: impl Fn(Report)) -> String {
+        let Self { host, shell, mut child, mut reports, stderr } = self;
+        let (sender, last_error_line) = mpsc::channel();
+        std::thread::spawn(move || drop(sender.send(last_line(stderr))));
         // A slow login or file server looks like a dead host, so `ssh` or `srun` judges which it is.
-        let peer_timeout = link::peer_timeout();
+        let peer_timeout = control::peer_timeout();
         let mut notice_due = Some(clock::now() + peer_timeout);
         let version = reports.agent_version(|| {
             if notice_due.take_if(|due| *due <= clock::now()).is_some() {
                 let seconds = peer_timeout.as_secs();
                 pass_on(Report::Notice(format!("still waiting for {host} after {seconds} s")));
             }
-            match call.wants_terminal() {
+            match shell.wants_terminal() {
                 true => Err(io::Error::other("the login asks a question; it must need no answer")),
                 false => Ok(()),
             }
         });
-        call.is_ringing.store(false, Ordering::Relaxed);
+        shell.is_connecting.store(false, Ordering::Relaxed);
         let (what, error) = match version {
             Ok(version) if version == VERSION => match listen(&mut reports, pass_on) {
                 Ok(()) => return format!("{host} has finished"),
@@ -174,27 +177,27 @@ impl Line {
             ),
             Err(error) => ("cannot reach", error),
         };
-        let has_hung_up = error.kind() == io::ErrorKind::UnexpectedEof;
-        let complaint =
-            has_hung_up.then(|| last_complaint.recv_timeout(TIME_TO_HANG_UP).ok()?).flatten();
-        let _ = killpg(call.group, Signal::SIGKILL);
+        let has_exited = error.kind() == io::ErrorKind::UnexpectedEof;
+        let error_line =
+            has_exited.then(|| last_error_line.recv_timeout(TIME_TO_EXIT).ok()?).flatten();
+        let _ = killpg(shell.group, Signal::SIGKILL);
         let _ = child.wait();
-        let cause = match has_hung_up {
-            true => complaint.unwrap_or("the agent of mpiexec there has ended".to_owned()),
+        let cause = match has_exited {
+            true => error_line.unwrap_or("the agent of mpiexec there has ended".to_owned()),
             false => error.to_string(),
         };
         format!("{what} {host}: {cause}")
     }
 }
 
-/// Succeeds if the agent stays after the job, and so its `srun` must too.
+/// Returns `Ok` only if the agent outlives the job, in which case its `srun` must not be killed.
 fn listen(reports: &mut Receiver<Report>, pass_on: impl Fn(Report)) -> io::Result<()> {
-    let keepalive = reports.keepalive.insert(Keepalive::new(link::peer_timeout())).clone();
+    let keepalive = reports.keepalive.insert(Keepalive::new(control::peer_timeout())).clone();
     loop {
         match reports.receive()? {
-            // The job can run without it.
-            Report::Listening(invitation) => drop(keepalive.connect(invitation)),
-            Report::Staying => return Ok(()),
+            // The job can run without the keep-alive connection.
+            Report::Listening(address) => drop(keepalive.connect(address)),
+            Report::KeepsStepOpen => return Ok(()),
             report => pass_on(report),
         }
     }
@@ -204,18 +207,4 @@ fn last_line(stream: ChildStderr) -> Option<String> {
     let lines = BufReader::new(stream).split(b'\n').map_while(Result::ok);
     let lines = lines.map(|line| String::from_utf8_lossy(&line).trim().to_owned());
     lines.filter(|line| !line.is_empty()).last()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_odd_path_survives_a_shell() {
-        let path = "/a b/it's/$HOME/`x`/\"q\"\\";
-        let mut script = OsString::from("printf %s ");
-        script.push(quoted(Path::new(path)));
-        let output = Command::new("sh").arg("-c").arg(script).output().unwrap();
-        assert_eq!(output.stdout, path.as_bytes());
-    }
 }

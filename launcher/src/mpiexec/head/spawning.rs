@@ -3,7 +3,7 @@
 //! Until the parent says that the children have connected, their failure is the parent's to
 //! handle: it goes there and ends only them. Afterwards it ends everything, as any rank's does.
 
-use ferrule_pmi::spawn::Commission;
+use ferrule_pmi::spawn::SpawnMessage;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
@@ -11,13 +11,13 @@ use nix::unistd::Pid;
 use super::failure::Failure;
 use super::node::NodeIndex;
 use super::{GRACE_AFTER_FAILURE, Head};
-use crate::mpiexec::protocol::{JobNumber, Order, Ticket};
+use crate::mpiexec::protocol::{JobNumber, Order, SpawnId};
 
-/// Where a request came from.
-pub type Asker = (NodeIndex, Ticket);
+/// The node that a spawn request came from, and that agent's id for it.
+pub type Requester = (NodeIndex, SpawnId);
 
 /// Drops what a rank of another launcher passes on to us: its descriptors and its binding.
-pub fn shed_inheritance() {
+pub fn drop_inherited_state() {
     // SAFETY: this process has opened nothing yet, so no value owns these descriptors.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
     let mut all = CpuSet::new();
@@ -29,61 +29,62 @@ pub fn shed_inheritance() {
 
 impl Head {
     /// Whether the process that started us has yet to ask for its job.
-    pub(super) fn awaits_stranger(&self) -> bool {
-        self.serves_stranger && self.next_job == 0
+    pub(super) fn awaits_spawn_request(&self) -> bool {
+        self.has_foreign_parent && self.next_job == 0
     }
 
-    pub(super) fn spawn(&mut self, asker: Asker, commission: Commission) {
+    pub(super) fn spawn(&mut self, requester: Requester, message: SpawnMessage) {
         let load = |host: &str| {
             let node = self.nodes.find(host);
             self.jobs.values().map(|job| node.map_or(0, |node| job.running_on(node))).sum()
         };
         let plan = match self.is_ending {
             true => Err(anyhow::anyhow!("the job is ending")),
-            false => self.planner.spawned(commission, self.nodes.name(asker.0), load),
+            false => self.planner.spawned(message, self.nodes.name(requester.0), load),
         };
         match plan {
             Ok(plan) => {
                 let number = self.start(plan, None);
-                self.jobs.get_mut(&number).expect("it has just started").spawned_by(asker);
+                self.jobs.get_mut(&number).expect("it has just started").spawned_by(requester);
             }
-            Err(error) => self.refuse(asker, format!("{error:#}")),
+            Err(error) => self.refuse(requester, format!("{error:#}")),
         }
     }
 
-    fn refuse(&mut self, (node, ticket): Asker, cause: String) {
-        self.nodes.order(node, Order::RefuseSpawn { ticket, cause });
+    fn refuse(&mut self, (node, spawn_id): Requester, cause: String) {
+        self.nodes.order(node, Order::RefuseSpawn { spawn_id, cause });
     }
 
     /// Hands a job's failure to its parent, if that still waits for it.
     pub(super) fn refuse_spawn(&mut self, number: JobNumber, failure: &Failure) -> bool {
         let Some(job) = self.jobs.get_mut(&number) else { return false };
-        let Some(asker) = job.asker else { return false };
+        let Some(requester) = job.requester else { return false };
         job.refusal = Some(failure.clone());
-        self.refuse(asker, failure.message.clone().unwrap_or_default());
+        self.refuse(requester, failure.message.clone().unwrap_or_default());
         self.end(number, Signal::SIGTERM, GRACE_AFTER_FAILURE);
         true
     }
 
-    fn answer(&mut self, asker: Asker) -> Option<(JobNumber, Option<Failure>)> {
-        let (&number, job) = self.jobs.iter_mut().find(|(_, job)| job.asker == Some(asker))?;
-        job.asker = None;
+    fn answer(&mut self, requester: Requester) -> Option<(JobNumber, Option<Failure>)> {
+        let (&number, job) =
+            self.jobs.iter_mut().find(|(_, job)| job.requester == Some(requester))?;
+        job.requester = None;
         Some((number, job.refusal.take()))
     }
 
-    pub(super) fn spawn_joined(&mut self, asker: Asker) {
-        // The refusal crossed the parent's word that all is well.
-        if let Some((_, Some(failure))) = self.answer(asker) {
+    pub(super) fn spawn_joined(&mut self, requester: Requester) {
+        // The job failed just before the parent reported that it had connected.
+        if let Some((_, Some(failure))) = self.answer(requester) {
             self.fail(failure);
         }
     }
 
-    pub(super) fn spawn_closed(&mut self, asker: Asker) {
-        if let Some((number, _)) = self.answer(asker) {
+    pub(super) fn spawn_closed(&mut self, requester: Requester) {
+        if let Some((number, _)) = self.answer(requester) {
             self.end(number, Signal::SIGTERM, GRACE_AFTER_FAILURE);
         }
-        // That socket is the first, and stays open for as long as the process lives.
-        if self.serves_stranger && self.nodes.is_local(asker.0) && asker.1 == 0 {
+        // A foreign parent's socket has id 0, and closes only when that process ends.
+        if self.has_foreign_parent && self.nodes.is_local(requester.0) && requester.1 == 0 {
             self.abandon(Signal::SIGTERM, GRACE_AFTER_FAILURE);
         }
     }

@@ -15,17 +15,17 @@ use crate::mpiexec::signals;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
 
 /// Starts the thread that turns signals into events, and that stops this process.
-pub fn watch_signals(mailbox: mpsc::Sender<Event>) -> io::Result<()> {
+pub fn watch_signals(event_sender: mpsc::Sender<Event>) -> io::Result<()> {
     let signals = signals::incoming()?;
     let watch = move || {
         for signal in signals {
             if signal == Signal::SIGTSTP {
                 let (done, ranks_stopped) = mpsc::channel();
-                mailbox.send(Event::Suspend(done)).ok()?;
+                event_sender.send(Event::Suspend(done)).ok()?;
                 ranks_stopped.recv().ok()?;
                 signals::stop().ok()?;
             } else {
-                mailbox.send(Event::Signal(signal)).ok()?;
+                event_sender.send(Event::Signal(signal)).ok()?;
             }
         }
         Some(())
@@ -36,7 +36,8 @@ pub fn watch_signals(mailbox: mpsc::Sender<Event>) -> io::Result<()> {
 /// The wait for the agents to stop their ranks.
 pub struct Suspension {
     awaited: Vec<NodeIndex>,
-    /// When only the local agent is still awaited. It would be stopped with us.
+    /// When we stop waiting for remote agents. We always wait for the local one, which is a thread
+    /// and so stops with this process.
     pub deadline: Option<Time>,
     done: mpsc::Sender<()>,
 }

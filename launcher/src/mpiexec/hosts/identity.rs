@@ -16,9 +16,9 @@ pub fn is_local(name: &str) -> bool {
         return is_ours(address);
     }
     let may_be = |ours: &str| match compare(name, ours) {
-        Likeness::Equal | Likeness::Shortened => true,
-        Likeness::FirstLabel => addresses(name).into_iter().any(is_ours),
-        Likeness::Different => false,
+        NameMatch::Equal | NameMatch::Shortened => true,
+        NameMatch::FirstLabel => addresses(name).into_iter().any(is_ours),
+        NameMatch::Different => false,
     };
     may_be("localhost.localdomain")
         || may_be(host_name())
@@ -28,17 +28,17 @@ pub fn is_local(name: &str) -> bool {
 /// Whether `name` means the machine that its scheduler calls `known`.
 pub fn is_same(known: &str, name: &str) -> bool {
     match compare(name, known) {
-        Likeness::Equal | Likeness::Shortened => true,
-        Likeness::FirstLabel => {
+        NameMatch::Equal | NameMatch::Shortened => true,
+        NameMatch::FirstLabel => {
             let theirs = addresses(known);
             addresses(name).iter().any(|address| theirs.contains(address))
         }
-        Likeness::Different => false,
+        NameMatch::Different => false,
     }
 }
 
 #[derive(Debug, PartialEq)]
-enum Likeness {
+enum NameMatch {
     Equal,
     /// The name is the known one without its domain.
     Shortened,
@@ -47,14 +47,14 @@ enum Likeness {
     Different,
 }
 
-fn compare(name: &str, known: &str) -> Likeness {
+fn compare(name: &str, known: &str) -> NameMatch {
     let [name, known] = [name, known].map(|text| text.trim_end_matches('.'));
     let [first, known_first] = [name, known].map(|text| text.split('.').next().unwrap_or(text));
     match first.eq_ignore_ascii_case(known_first) {
-        false => Likeness::Different,
-        true if name.eq_ignore_ascii_case(known) => Likeness::Equal,
-        true if name == first && known.parse::<IpAddr>().is_err() => Likeness::Shortened,
-        true => Likeness::FirstLabel,
+        false => NameMatch::Different,
+        true if name.eq_ignore_ascii_case(known) => NameMatch::Equal,
+        true if name == first && known.parse::<IpAddr>().is_err() => NameMatch::Shortened,
+        true => NameMatch::FirstLabel,
     }
 }
 
@@ -80,12 +80,12 @@ mod tests {
     #[test]
     fn only_a_name_without_a_domain_is_taken_on_trust() {
         for (name, known, likeness) in [
-            ("N1.Site.org.", "n1.site.org", Likeness::Equal),
-            ("n1", "n1.site.org", Likeness::Shortened),
-            ("n1.other.org", "n1", Likeness::FirstLabel),
-            ("n1.other.org", "n1.site.org", Likeness::FirstLabel),
-            ("localhost.other.org", "localhost.localdomain", Likeness::FirstLabel),
-            ("n10", "n1", Likeness::Different),
+            ("N1.Site.org.", "n1.site.org", NameMatch::Equal),
+            ("n1", "n1.site.org", NameMatch::Shortened),
+            ("n1.other.org", "n1", NameMatch::FirstLabel),
+            ("n1.other.org", "n1.site.org", NameMatch::FirstLabel),
+            ("localhost.other.org", "localhost.localdomain", NameMatch::FirstLabel),
+            ("n10", "n1", NameMatch::Different),
         ] {
             assert_eq!(compare(name, known), likeness, "{name} and {known}");
         }

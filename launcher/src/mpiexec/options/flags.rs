@@ -49,7 +49,7 @@ pub static FLAGS: &[Flag] = &[
         hostfile(o, v)
     }),
     flag(&["ppn", "N", "npernode", "perhost"], "N", "ranks on each host", |o, v| {
-        count(v).map(|count| o.dealing.per_node = Some(count))
+        count(v).map(|count| o.distribution.per_node = Some(count))
     }),
     flag(
         &["map-by"],

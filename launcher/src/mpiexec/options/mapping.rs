@@ -31,11 +31,11 @@ pub fn map_by(options: &mut Options, value: &str) -> Result<()> {
     let mut words = value.split([':', ',']);
     match words.next().unwrap_or_default() {
         "" | "slot" => {}
-        "node" => options.dealing.by_node = true,
+        "node" => options.distribution.by_node = true,
         "ppr" => {
             let count = parse_count(words.next().unwrap_or_default())?;
             match words.next().unwrap_or_default() {
-                "node" => options.dealing.per_node = Some(count),
+                "node" => options.distribution.per_node = Some(count),
                 part => {
                     options.per_part = Some((count, level(part)?));
                     options.binding.map_by = Some(level(part)?);
@@ -59,13 +59,16 @@ pub fn bind_to(options: &mut Options, value: &str) -> Result<()> {
 
 /// Intel MPI's default for `-ppn`.
 pub fn per_host(options: &mut Options, value: &str) -> Result<()> {
-    if options.has_machinefile || options.dealing.per_node.is_some() || options.per_part.is_some() {
+    if options.has_machinefile
+        || options.distribution.per_node.is_some()
+        || options.per_part.is_some()
+    {
         return Ok(());
     }
     match value.trim().to_ascii_lowercase().as_str() {
         "all" => options.per_part = Some((1, Level::Thread)),
         "allcores" => options.per_part = Some((1, Level::Core)),
-        count => options.dealing.per_node = Some(parse_count(count)?),
+        count => options.distribution.per_node = Some(parse_count(count)?),
     }
     Ok(())
 }

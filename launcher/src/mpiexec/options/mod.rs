@@ -18,7 +18,7 @@ use ferrule_pmi::spawn::App;
 use self::flags::{FLAGS, IGNORED};
 use super::hosts::Host;
 use super::hosts::scheduler::variable;
-use super::placement::Dealing;
+use super::placement::Distribution;
 use super::protocol::{Binding, Level, Variables};
 
 pub enum Invocation {
@@ -37,7 +37,7 @@ pub struct Options {
     pub(super) env: Variables,
     /// The only variables of our own environment to pass on.
     pub(super) env_list: Option<Vec<String>>,
-    pub(super) dealing: Dealing,
+    pub(super) distribution: Distribution,
     /// So many ranks for each such part of a node.
     pub(super) per_part: Option<(u32, Level)>,
     pub(super) binding: Binding,
