@@ -47,7 +47,7 @@ pub struct Collectives {
     neighbours: OnceLock<Neighbours>,
     /// Taken out for the length of a call, so that no lock is held while waiting.
     state: Lock<Option<Box<State>>>,
-    /// Why a call was given up halfway. Its messages and its place in the arena could be taken for
+    /// Why a call was given up halfway. Its messages and its place in the segment could be taken for
     /// those of a later call, so the state is not put back, and every later call fails.
     abandoned: OnceLock<Error>,
 }
@@ -79,13 +79,13 @@ impl Collectives {
             let tag = state.tags.next(Class::Blocking);
             let plan = state.plans.find(call, || self.seat(), self.site.tuning);
             if let Some(shortcut) = &plan.shortcut
-                && let Some(arena) =
-                    state.sharing.arena_for(call, || (self.channel(tag), self.seat()))?
+                && let Some(steps) =
+                    state.sharing.steps_for(call, || (self.channel(tag), self.seat()))?
             {
                 return match shortcut {
-                    Shortcut::Whole => arena.run(call),
+                    Shortcut::Whole => steps.run(call),
                     Shortcut::Levels { between, leader } => {
-                        arena.run_in_levels(call, &self.channel(tag), between, *leader)
+                        steps.run_in_levels(call, &self.channel(tag), between, *leader)
                     }
                 };
             }

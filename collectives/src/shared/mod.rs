@@ -64,7 +64,7 @@ impl Sharing {
 
     /// The memory to do `call` in, if there is one by now.
     #[inline(always)]
-    pub fn arena_for<'a>(
+    pub fn steps_for<'a>(
         &mut self,
         call: &Call,
         place: impl FnOnce() -> (Channel, Seat<'a>),

@@ -3,7 +3,7 @@
 use ferrule_datatype::Buffer;
 use ferrule_engine::Key;
 
-use super::orders::Order;
+use super::active_message::ActiveMessage;
 use super::rdma::Direction;
 use super::region::Region;
 use super::update::Update;
@@ -52,7 +52,7 @@ impl Access<'_> {
 
     fn mapped(&self) -> Option<Buffer> {
         // SAFETY: `Window::access` has checked the range, and the window outlives the access.
-        self.target.mapped.map(|site| unsafe { self.region.at(site.data) })
+        self.target.mapped.map(|part| unsafe { self.region.at(part.data) })
     }
 }
 
@@ -60,7 +60,9 @@ impl Window {
     /// Copies `data` to the target.
     #[inline(always)]
     pub fn put(&self, data: Buffer, to: Place) -> Result<Issued> {
-        let Some((_, there)) = self.nearby(&to, data.len()) else { return self.put_any(data, to) };
+        let Some((_, there)) = self.fast_path(&to, data.len()) else {
+            return self.put_any(data, to);
+        };
         data.copy_to(&there);
         Ok(Issued(None))
     }
@@ -68,7 +70,7 @@ impl Window {
     /// Copies from the target to `room`.
     #[inline(always)]
     pub fn get(&self, room: Buffer, from: Place) -> Result<Issued> {
-        let Some((_, there)) = self.nearby(&from, room.len()) else {
+        let Some((_, there)) = self.fast_path(&from, room.len()) else {
             return self.get_any(room, from);
         };
         there.copy_to(&room);
@@ -86,7 +88,7 @@ impl Window {
         op: &Op,
     ) -> Result<Issued> {
         if let Some(operand) = &operand
-            && self.add_nearby(operand, &result, &at, op).is_some()
+            && self.add_by_fast_path(operand, &result, &at, op).is_some()
         {
             return Ok(Issued(None));
         }
@@ -122,9 +124,9 @@ impl Window {
     pub fn request_for(&self, issued: Issued) -> Request {
         self.progress_on_completion();
         let Issued(Some(rank)) = issued else { return Request::DONE };
-        let (window, mark) = (self.clone(), self.0.outbox.lock().mark(rank));
+        let (window, mark) = (self.clone(), self.0.outstanding.lock().mark(rank));
         Request::polling(move || {
-            Some(window.0.outbox.lock().poll(mark)?.map(|()| Status::default()))
+            Some(window.0.outstanding.lock().poll(mark)?.map(|()| Status::default()))
         })
     }
 
@@ -140,7 +142,9 @@ impl Window {
             Route::Rdma(key) => {
                 self.transfer(access.rank, key, &access.region, Direction::Put, &data)
             }
-            Route::Message => self.order(access.rank, &Order::Put(access.region), data, None),
+            Route::Message => {
+                self.send_access(access.rank, &ActiveMessage::Put(access.region), data, None)
+            }
         }
         Ok(issued)
     }
@@ -157,9 +161,12 @@ impl Window {
             Route::Rdma(key) => {
                 self.transfer(access.rank, key, &access.region, Direction::Get, &room)
             }
-            Route::Message => {
-                self.order(access.rank, &Order::Get(access.region), Buffer::EMPTY, Some(room))
-            }
+            Route::Message => self.send_access(
+                access.rank,
+                &ActiveMessage::Get(access.region),
+                Buffer::EMPTY,
+                Some(room),
+            ),
         }
         Ok(issued)
     }
@@ -185,7 +192,7 @@ impl Window {
         };
         let Some(access) = self.access(at, extent)? else { return Ok(Issued(None)) };
         let (Some(there), Some(control)) = (access.mapped(), access.target.control()) else {
-            return Ok(self.update_afar(access, update, operand, result));
+            return Ok(self.update_remote(access, update, operand, result));
         };
         self.guarded(control, || {
             result.inspect(|result| there.copy_to(result));
@@ -249,7 +256,7 @@ impl Window {
         }
     }
 
-    fn update_afar(
+    fn update_remote(
         &self,
         access: Access,
         update: Update,
@@ -258,8 +265,8 @@ impl Window {
     ) -> Issued {
         let result = result.map(|result| result.truncated(access.region.len));
         let (region, fetch) = (access.region, result.is_some());
-        let order = Order::Update { region, update, operand: operand.len(), fetch };
-        self.order(access.rank, &order, operand, result);
+        let message = ActiveMessage::Update { region, update, operand: operand.len(), fetch };
+        self.send_access(access.rank, &message, operand, result);
         Issued(Some(access.rank))
     }
 }

@@ -4,8 +4,8 @@
 //! fetch-and-add, and nobody starves.
 //!
 //! Its two counters cannot tell whose release is missing. So each ticket is also recorded in the
-//! [`Claim`] of its owner, from before it is taken until before it is released. The claims say whom
-//! to wake, and whether all who are still ahead of a ticket have died.
+//! [`TicketRecord`] of its owner, from before it is taken until before it is released. The records
+//! say whom to wake, and whether all who are still ahead of a ticket have died.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -54,12 +54,12 @@ impl Ticket {
 /// One origin's ticket for one target. All zeros at first.
 #[derive(Default)]
 #[repr(C)]
-pub(super) struct Claim {
+pub(super) struct TicketRecord {
     state: AtomicU32,
     ahead: AtomicU64,
 }
 
-impl Claim {
+impl TicketRecord {
     const NONE: u32 = 0;
     /// The origin is taking a ticket, and may have it already.
     const TAKING: u32 = 1;
@@ -75,7 +75,7 @@ impl Claim {
         Some(Ticket { kind, ahead: self.ahead.load(Acquire) })
     }
 
-    /// Whether `ticket` may have to wait for this claim's owner.
+    /// Whether `ticket` may have to wait for this record's owner.
     pub fn blocks(&self, ticket: Ticket) -> bool {
         self.state.load(Acquire) == Self::TAKING
             || self.ticket().is_some_and(|other| ticket.waits_for(other))
@@ -95,19 +95,20 @@ pub(super) struct Control {
     /// While a rank accumulates, one more than its number.
     pub guard: AtomicU64,
     /// Waiters that have asked by message, and so depend on the target's process.
-    pub distant_waiters: AtomicU32,
+    pub remote_waiters: AtomicU32,
     /// A waiter knows of a death, so a ticket may be admitted though it is not due.
     pub has_lost_rank: AtomicBool,
 }
 
 impl Control {
-    pub fn take_ticket(&self, claim: &Claim, kind: LockKind) -> Ticket {
+    pub fn take_ticket(&self, record: &TicketRecord, kind: LockKind) -> Ticket {
         // Whoever takes a later ticket sees this store, by way of `requests`.
-        claim.state.store(Claim::TAKING, Release);
+        record.state.store(TicketRecord::TAKING, Release);
         let ahead = self.requests.fetch_add(kind.weight(), SeqCst);
-        claim.ahead.store(ahead, Release);
-        let state = if kind == LockKind::Shared { Claim::SHARED } else { Claim::EXCLUSIVE };
-        claim.state.store(state, Release);
+        record.ahead.store(ahead, Release);
+        let state =
+            if kind == LockKind::Shared { TicketRecord::SHARED } else { TicketRecord::EXCLUSIVE };
+        record.state.store(state, Release);
         Ticket { kind, ahead }
     }
 
@@ -115,9 +116,9 @@ impl Control {
         ticket.is_due(self.releases.load(SeqCst))
     }
 
-    /// Whether someone may be waiting for this.
-    pub fn release(&self, claim: &Claim, kind: LockKind) -> bool {
-        claim.withdraw();
+    /// Returns whether another ticket may be waiting for this release.
+    pub fn release(&self, record: &TicketRecord, kind: LockKind) -> bool {
+        record.withdraw();
         let releases = self.releases.fetch_add(kind.weight(), SeqCst).wrapping_add(kind.weight());
         !Ticket { kind, ahead: self.requests.load(SeqCst) }.is_due(releases)
     }
@@ -151,16 +152,16 @@ mod tests {
             let control =
                 Control { requests: start.into(), releases: start.into(), ..Control::default() };
             let kinds = [Exclusive, Shared, Shared, Exclusive, Exclusive, Shared];
-            let claims = kinds.map(|_| Claim::default());
-            let take = |(claim, kind)| control.take_ticket(claim, kind);
-            let tickets = Vec::from_iter(claims.iter().zip(kinds).map(take));
-            for (first, claim) in claims.iter().enumerate() {
+            let records = kinds.map(|_| TicketRecord::default());
+            let take = |(record, kind)| control.take_ticket(record, kind);
+            let tickets = Vec::from_iter(records.iter().zip(kinds).map(take));
+            for (first, record) in records.iter().enumerate() {
                 assert!(control.is_due(tickets[first]));
                 for &ticket in &tickets[first..] {
-                    let is_blocked = claims.iter().any(|claim| claim.blocks(ticket));
+                    let is_blocked = records.iter().any(|record| record.blocks(ticket));
                     assert_eq!(is_blocked, !control.is_due(ticket));
                 }
-                control.release(claim, kinds[first]);
+                control.release(record, kinds[first]);
             }
         }
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::epoch::Epochs;
 use super::segment::{Need, WindowSegment};
-use super::{Flavor, Inner, Site, Target, Window};
+use super::{Flavor, Inner, PartAddresses, Target, Window};
 use crate::agreement::{self, Survivors};
 use crate::attribute::Attributes;
 use crate::comm::Comm;
@@ -23,17 +23,17 @@ use crate::{bail, error, memory};
 
 /// What a rank asks for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Wish {
+struct PartSpec {
     size: usize,
     unit: usize,
     need: Need,
     uses_shm: bool,
 }
 
-/// What a rank has got.
+/// How the others can reach a rank's part.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Holding {
-    /// It has mapped its island's segment.
+struct Reachability {
+    /// It has mapped the segment that it shares with its neighbours.
     shares: bool,
     key: Option<Key>,
 }
@@ -120,24 +120,24 @@ impl Window {
         // It is not internal, so its messages between live ranks outlast the loss of a third.
         let comm = comm.twin()?;
         let uses_shm = TRANSPORTS.get().contains(&Transport::Shm);
-        let wish = need(flavor, size, info).map(|need| Wish { size, unit, need, uses_shm });
-        let wishes = agreement::gather(&comm, wish)?;
-        let islands = islands(&comm, flavor, &wishes)?;
+        let spec = need(flavor, size, info).map(|need| PartSpec { size, unit, need, uses_shm });
+        let specs = agreement::gather(&comm, spec)?;
+        let leaders = leaders(&comm, flavor, &specs)?;
 
-        let mut memory = Memory::obtain(&comm, flavor, given, &wishes, &islands);
+        let mut memory = Memory::obtain(&comm, flavor, given, &specs, &leaders);
         if let Ok(memory) = &mut memory
             && flavor != Flavor::Dynamic
-            && islands.iter().any(|&island| island != 0)
+            && leaders.iter().any(|&leader| leader != 0)
         {
             memory.register(comm.rank(), size);
         }
-        let holding = memory.as_ref().map(|memory| memory.holding());
-        let holdings = agreement::gather(&comm, holding.map_err(Clone::clone))?;
+        let reachability = memory.as_ref().map(|memory| memory.reachability());
+        let reachabilities = agreement::gather(&comm, reachability.map_err(Clone::clone))?;
         let mut memory = memory?;
         memory.segment.close_descriptor();
 
-        let targets = memory.targets(&comm, &wishes, &holdings);
-        let keys = keys(&islands, islands[comm.rank() as usize], &holdings);
+        let targets = memory.targets(&comm, &specs, &reachabilities);
+        let keys = keys(&leaders, leaders[comm.rank() as usize], &reachabilities);
         let is_mapped = |&rank: &u32| targets[rank as usize].mapped.is_some();
         Ok(Self(Arc::new(Inner {
             flavor,
@@ -145,7 +145,7 @@ impl Window {
             targets,
             keys,
             epochs: Lock::new(Epochs::new(comm.size())),
-            outbox: Lock::default(),
+            outstanding: Lock::default(),
             server: Lock::default(),
             attached: Lock::default(),
             properties: Lock::default(),
@@ -168,19 +168,20 @@ fn need(flavor: Flavor, size: usize, info: &Info) -> Result<Need> {
     })
 }
 
-/// An *island* is a set of ranks that can share memory. This gives each rank's, by its first rank.
-fn islands(comm: &Comm, flavor: Flavor, wishes: &[Wish]) -> Result<Vec<u32>> {
+/// For each rank, the first of the ranks that it can share memory with.
+fn leaders(comm: &Comm, flavor: Flavor, specs: &[PartSpec]) -> Result<Vec<u32>> {
     let mut firsts = HashMap::new();
-    let island = |(rank, wish): (u32, &Wish)| match wish.uses_shm || flavor == Flavor::Shared {
+    let leader = |(rank, spec): (u32, &PartSpec)| match spec.uses_shm || flavor == Flavor::Shared {
         true => Ok(*firsts.entry(comm.members().node(rank)?).or_insert(rank)),
         false => Ok(rank),
     };
-    (0..).zip(wishes).map(island).collect()
+    (0..).zip(specs).map(leader).collect()
 }
 
-/// The keys of the ranks on other islands than `ours`, or nothing if none has one.
-fn keys(islands: &[u32], ours: u32, holdings: &[Holding]) -> Vec<Option<Key>> {
-    let keys = holdings.iter().zip(islands).map(|(it, &island)| it.key.filter(|_| island != ours));
+/// The keys of the ranks whose leader is not `ours`, or nothing if none has one.
+fn keys(leaders: &[u32], ours: u32, reachabilities: &[Reachability]) -> Vec<Option<Key>> {
+    let keys =
+        reachabilities.iter().zip(leaders).map(|(it, &leader)| it.key.filter(|_| leader != ours));
     if keys.clone().any(|key| key.is_some()) { keys.collect() } else { Vec::new() }
 }
 
@@ -189,22 +190,22 @@ impl Memory {
         comm: &Comm,
         flavor: Flavor,
         given: Option<usize>,
-        wishes: &[Wish],
-        islands: &[u32],
+        specs: &[PartSpec],
+        leaders: &[u32],
     ) -> Result<Self> {
         let me = comm.rank();
-        let need = |rank: u32| (rank, wishes[rank as usize].need);
+        let need = |rank: u32| (rank, specs[rank as usize].need);
         let neighbours =
-            (0..comm.size()).filter(|&rank| islands[rank as usize] == islands[me as usize]);
+            (0..comm.size()).filter(|&rank| leaders[rank as usize] == leaders[me as usize]);
         let neighbours = Vec::from_iter(neighbours.map(need));
-        if flavor == Flavor::Shared && neighbours.len() < islands.len() {
+        if flavor == Flavor::Shared && neighbours.len() < leaders.len() {
             bail!(
                 RmaShared,
                 "the ranks are on several nodes; split them with MPI_COMM_TYPE_SHARED"
             );
         }
         let shared = match flavor {
-            Flavor::Shared if wishes.iter().any(|wish| !wish.uses_shm) => {
+            Flavor::Shared if specs.iter().any(|spec| !spec.uses_shm) => {
                 WindowSegment::share_by_path(comm, &neighbours)?
             }
             Flavor::Shared | Flavor::Allocate => WindowSegment::share(comm, &neighbours)?,
@@ -219,27 +220,35 @@ impl Memory {
     }
 
     fn register(&mut self, me: u32, size: usize) {
-        let Some(site) = self.mapped(me).filter(|_| size > 0) else { return };
-        let base = std::ptr::with_exposed_provenance_mut(site.data);
+        let Some(part) = self.mapped(me).filter(|_| size > 0) else { return };
+        let base = std::ptr::with_exposed_provenance_mut(part.data);
         // SAFETY: the registration is dropped with the window, and before the segment.
         self.registration = unsafe { engine().register(base, size) };
     }
 
-    fn holding(&self) -> Holding {
-        Holding { shares: self.shares, key: self.registration.as_ref().map(Registration::key) }
+    fn reachability(&self) -> Reachability {
+        Reachability { shares: self.shares, key: self.registration.as_ref().map(Registration::key) }
     }
 
     /// For a member of the segment.
-    fn mapped(&self, rank: u32) -> Option<Site> {
-        let site = self.segment.site(rank)?;
-        Some(Site { data: self.given.unwrap_or(site.data), ..site })
+    fn mapped(&self, rank: u32) -> Option<PartAddresses> {
+        let part = self.segment.part(rank)?;
+        Some(PartAddresses { data: self.given.unwrap_or(part.data), ..part })
     }
 
-    fn targets(&self, comm: &Comm, wishes: &[Wish], holdings: &[Holding]) -> Vec<Target> {
-        let target = |(rank, (&Wish { size, unit, .. }, holding)): (u32, (&Wish, &Holding))| {
-            let mapped = self.mapped(rank).filter(|_| rank == comm.rank() || holding.shares);
+    fn targets(
+        &self,
+        comm: &Comm,
+        specs: &[PartSpec],
+        reachabilities: &[Reachability],
+    ) -> Vec<Target> {
+        let target = |(rank, (&PartSpec { size, unit, .. }, reachability)): (
+            u32,
+            (&PartSpec, &Reachability),
+        )| {
+            let mapped = self.mapped(rank).filter(|_| rank == comm.rank() || reachability.shares);
             Target { size, unit, mapped }
         };
-        (0..).zip(wishes.iter().zip(holdings)).map(target).collect()
+        (0..).zip(specs.iter().zip(reachabilities)).map(target).collect()
     }
 }

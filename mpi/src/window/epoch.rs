@@ -16,14 +16,14 @@ use crate::{bail, error};
 
 /// Why a target may be accessed, other than for a fence.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Right {
+pub(super) enum Permission {
     None,
     Started,
     Locked(LockKind),
     /// The program has promised that no lock conflicts.
     Unchecked,
     /// Part of a lock-all. The lock is taken at the first access.
-    Promised,
+    Deferred,
     /// A thread is waiting for the lock.
     Locking,
 }
@@ -42,7 +42,7 @@ pub(super) enum Epoch {
 
 pub(super) struct Epochs {
     pub epoch: Epoch,
-    pub rights: Vec<Right>,
+    pub permissions: Vec<Permission>,
     /// The last fence allowed for accesses after it.
     fenced: bool,
     /// While we are exposed: the receives of the origins' notices that they have completed.
@@ -53,21 +53,23 @@ pub(super) struct Epochs {
 
 impl Epochs {
     pub fn new(size: u32) -> Self {
-        let rights = vec![Right::None; size as usize];
+        let permissions = vec![Permission::None; size as usize];
         let calls_to_pass = CALLS_PER_PASS;
-        Self { epoch: Epoch::None, rights, fenced: false, exposure: None, calls_to_pass }
+        Self { epoch: Epoch::None, permissions, fenced: false, exposure: None, calls_to_pass }
     }
 
     /// Whether the target may be accessed with no further step.
     #[inline(always)]
     fn is_open(&self, rank: u32) -> bool {
-        matches!(self.rights[rank as usize], Right::Started | Right::Locked(_) | Right::Unchecked)
-            || matches!(self.epoch, Epoch::Fenced)
+        matches!(
+            self.permissions[rank as usize],
+            Permission::Started | Permission::Locked(_) | Permission::Unchecked
+        ) || matches!(self.epoch, Epoch::Fenced)
     }
 
     /// Counts an access, unless the target is not open or it is time for a pass.
     #[inline(always)]
-    pub fn admits_short_path(&mut self, rank: u32) -> bool {
+    pub fn admits_fast_path(&mut self, rank: u32) -> bool {
         let admits = self.calls_to_pass > 1 && self.is_open(rank);
         if admits {
             self.calls_to_pass -= 1;
@@ -76,24 +78,24 @@ impl Epochs {
     }
 
     /// For a lock or a start, after which the last fence no longer allows for accesses.
-    pub fn make_way(&mut self) -> Result<()> {
+    pub fn begin_access(&mut self) -> Result<()> {
         self.check_idle().inspect(|()| self.fenced = false)
     }
 
-    /// Returns the rights that the epoch had.
-    pub fn end_access(&mut self) -> Vec<Right> {
+    /// Returns the permissions that the epoch had.
+    pub fn end_access(&mut self) -> Vec<Permission> {
         self.epoch = Epoch::None;
-        let none = vec![Right::None; self.rights.len()];
-        std::mem::replace(&mut self.rights, none)
+        let none = vec![Permission::None; self.permissions.len()];
+        std::mem::replace(&mut self.permissions, none)
     }
 
-    /// Forgets one target of [`Epoch::Locked`], and returns the right to it.
-    pub fn end_lock(&mut self, rank: u32) -> Right {
+    /// Forgets one target of [`Epoch::Locked`], and returns its permission.
+    pub fn end_lock(&mut self, rank: u32) -> Permission {
         self.epoch = match self.epoch {
             Epoch::Locked(count @ 2..) => Epoch::Locked(count - 1),
             _ => Epoch::None,
         };
-        std::mem::replace(&mut self.rights[rank as usize], Right::None)
+        std::mem::replace(&mut self.permissions[rank as usize], Permission::None)
     }
 
     /// Fails if an access epoch is open.
@@ -136,7 +138,7 @@ impl Window {
             Epoch::None | Epoch::Fenced if epochs.fenced => epochs.epoch = Epoch::Fenced,
             Epoch::LockedAll => {
                 drop(epochs);
-                self.redeem(rank)?;
+                self.acquire_deferred(rank)?;
             }
             _ => bail!(
                 RmaSync,
@@ -182,10 +184,10 @@ impl Window {
     /// A program that has met a death seldom closes its epochs, and others may wait for its locks.
     fn abandon_epochs(&self) {
         let mut epochs = self.0.epochs.lock();
-        let (rights, exposure) = (epochs.end_access(), epochs.exposure.take());
+        let (permissions, exposure) = (epochs.end_access(), epochs.exposure.take());
         drop(epochs);
         // These can only report the loss again.
-        _ = self.release_all(rights);
+        _ = self.release_all(permissions);
         _ = wait_all(exposure.into_iter().flatten());
     }
 
@@ -202,10 +204,10 @@ impl Window {
     /// Waits until `targets` have posted, and allows accesses to them until [`Self::complete`].
     pub fn start(&self, targets: &Group) -> Result<()> {
         let targets = self.ranks_of(targets)?;
-        self.0.epochs.lock().make_way()?;
+        self.0.epochs.lock().begin_access()?;
         wait_all(self.expect_notices(&targets, tags::POSTED))?;
         let mut epochs = self.0.epochs.lock();
-        targets.iter().for_each(|&rank| epochs.rights[rank as usize] = Right::Started);
+        targets.iter().for_each(|&rank| epochs.permissions[rank as usize] = Permission::Started);
         epochs.epoch = Epoch::Started(targets);
         Ok(())
     }
@@ -213,12 +215,12 @@ impl Window {
     /// Completes the accesses since [`Self::start`].
     pub fn complete(&self) -> Result<()> {
         let targets = {
-            let Epochs { epoch, rights, .. } = &mut *self.0.epochs.lock();
+            let Epochs { epoch, permissions, .. } = &mut *self.0.epochs.lock();
             let Epoch::Started(targets) = epoch else {
                 bail!(RmaSync, "there is no epoch to complete; call MPI_Win_start first");
             };
             let targets = std::mem::take(targets);
-            targets.iter().for_each(|&rank| rights[rank as usize] = Right::None);
+            targets.iter().for_each(|&rank| permissions[rank as usize] = Permission::None);
             *epoch = Epoch::None;
             targets
         };
@@ -244,12 +246,12 @@ impl Window {
 
     /// Completes the accesses to every target: here, or `remotely` too.
     pub(super) fn complete_all(&self, remotely: bool) -> Result<()> {
-        let busy = self.0.outbox.lock().busy();
+        let busy = self.0.outstanding.lock().busy();
         if remotely {
             fence(SeqCst);
-            busy.iter().for_each(|&rank| self.confirm(rank));
+            busy.iter().for_each(|&rank| self.start_flush(rank));
         }
-        busy.into_iter().map(|rank| self.settle(rank)).fold(Ok(()), Result::and)
+        busy.into_iter().map(|rank| self.wait_for_transfers(rank)).fold(Ok(()), Result::and)
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<u32>> {

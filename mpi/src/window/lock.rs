@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
-use super::control::{Claim, Control, Ticket, guard_holder};
+use super::control::{Control, Ticket, TicketRecord, guard_holder};
 use super::{LockKind, Window};
 use crate::error::Result;
 use crate::runtime::engine;
@@ -15,7 +15,7 @@ use crate::runtime::engine;
 /// After this many spins, the guard's holder has probably lost its core.
 const SPINS: u32 = 200;
 
-/// The one event that a window's waiters name. Their claims say more.
+/// The one event that a window's waiters name. Their tickets say which release they need.
 const LOCK_RELEASED: u32 = 0;
 
 /// The epoch lock of a mapped target.
@@ -25,7 +25,7 @@ pub(super) struct EpochLock<'a> {
     target: u32,
     pub control: &'a Control,
     /// By origin.
-    claims: &'a [Claim],
+    records: &'a [TicketRecord],
 }
 
 impl EpochLock<'_> {
@@ -44,15 +44,15 @@ impl EpochLock<'_> {
             false => self.window.loss_of(self.target).map(Err),
         };
         let result = self.window.0.segment.waits().wait_until(LOCK_RELEASED, ready);
-        result.inspect_err(|_| self.claims[me as usize].withdraw())
+        result.inspect_err(|_| self.records[me as usize].withdraw())
     }
 
     /// For this rank, or in the target's process for one that has asked by message.
     pub fn take_ticket(self, origin: u32, kind: LockKind) -> Ticket {
-        let ticket = self.control.take_ticket(&self.claims[origin as usize], kind);
+        let ticket = self.control.take_ticket(&self.records[origin as usize], kind);
         if !self.control.is_due(ticket) {
             fence(SeqCst);
-            // A waiter that goes by the claims may have seen ours before it had a ticket.
+            // A waiter that goes by the records may have seen ours before it had a ticket.
             if self.control.has_lost_rank.load(SeqCst) {
                 self.wake_waiters();
             }
@@ -68,12 +68,12 @@ impl EpochLock<'_> {
     fn only_dead_block(self, ticket: Ticket) -> bool {
         self.control.has_lost_rank.store(true, SeqCst);
         fence(SeqCst);
-        let mut claims = self.window.ranks().zip(self.claims);
-        claims.all(|(rank, claim)| !claim.blocks(ticket) || self.window.loss_of(rank).is_some())
+        let mut records = self.window.ranks().zip(self.records);
+        records.all(|(rank, record)| !record.blocks(ticket) || self.window.loss_of(rank).is_some())
     }
 
     pub fn release(self, origin: u32, kind: LockKind) {
-        if self.control.release(&self.claims[origin as usize], kind) {
+        if self.control.release(&self.records[origin as usize], kind) {
             self.wake_waiters();
         }
     }
@@ -82,12 +82,12 @@ impl EpochLock<'_> {
     #[inline(never)]
     fn wake_waiters(self) {
         let (control, segment) = (self.control, &self.window.0.segment);
-        if control.distant_waiters.load(SeqCst) != 0 {
+        if control.remote_waiters.load(SeqCst) != 0 {
             segment.waits().ring(segment.owner(control) as u32);
         }
         let may_enter = |ticket| control.is_due(ticket) || control.has_lost_rank.load(SeqCst);
         segment.waits().wake(|member, _| {
-            self.claims[segment.rank_of(member) as usize].ticket().is_some_and(may_enter)
+            self.records[segment.rank_of(member) as usize].ticket().is_some_and(may_enter)
         });
     }
 }
@@ -97,7 +97,7 @@ impl Window {
     #[inline]
     pub(super) fn epoch_lock(&self, target: u32) -> Option<EpochLock<'_>> {
         let control = self.0.targets[target as usize].control()?;
-        Some(EpochLock { window: self, target, control, claims: self.0.segment.claims(control) })
+        Some(EpochLock { window: self, target, control, records: self.0.segment.records(control) })
     }
 
     /// Runs `update`, which must not wait, while no other accumulate does. That costs one atomic

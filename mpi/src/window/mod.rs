@@ -1,20 +1,20 @@
 //! One-sided communication.
 //!
 //! An access takes one of three routes: loads and stores if the target's memory is mapped here, else
-//! RDMA for a put or get (`rdma`), else an order that the target serves (`orders`, `server`).
+//! RDMA for a put or get (`rdma`), else an `active_message` for the target's `server`.
 //!
 //! Invariant: only the CPUs of the target's node carry out its locks and accumulates. An adapter's
 //! atomics would exclude neither theirs nor another adapter's.
 
 mod access;
+mod active_message;
 mod control;
 mod create;
 mod dynamic;
 mod epoch;
+mod fast_path;
 mod lock;
-mod nearby;
-mod orders;
-mod outbox;
+mod outstanding;
 mod passive;
 mod progress;
 mod properties;
@@ -34,7 +34,7 @@ use self::control::Control;
 pub use self::control::LockKind;
 use self::dynamic::Attached;
 use self::epoch::Epochs;
-use self::outbox::Outbox;
+use self::outstanding::Outstanding;
 pub use self::progress::serve_origins;
 pub use self::properties::Part;
 use self::properties::Properties;
@@ -49,8 +49,8 @@ use crate::runtime::engine;
 
 /// Tags in a window's own communicator.
 mod tags {
-    pub const ORDER: i32 = 0;
-    /// The operand of an order, if it is too long to travel with it.
+    pub const ACTIVE_MESSAGE: i32 = 0;
+    /// The operand of an active message, if it is too long to travel with it.
     pub const OPERAND: i32 = 1;
     pub const REPLY: i32 = 2;
     /// These two are negative, so a wait for them fails when any rank is lost. The rank that should
@@ -84,10 +84,10 @@ struct Inner {
     targets: Vec<Target>,
     /// By rank, for the targets that RDMA may reach. It is empty if there are none.
     keys: Vec<Option<Key>>,
-    /// The targets that are mapped. No order ever arrives from them.
+    /// The targets that are mapped. No active message ever arrives from them.
     mapped_ranks: Vec<u32>,
     epochs: Lock<Epochs>,
-    outbox: Lock<Outbox>,
+    outstanding: Lock<Outstanding>,
     server: Lock<Server>,
     attached: Lock<Attached>,
     properties: Lock<Properties>,
@@ -102,12 +102,12 @@ struct Inner {
 struct Target {
     size: usize,
     unit: usize,
-    mapped: Option<Site>,
+    mapped: Option<PartAddresses>,
 }
 
 /// The addresses of a target's data and of its [`Control`].
 #[derive(Clone, Copy)]
-struct Site {
+struct PartAddresses {
     data: usize,
     control: usize,
 }

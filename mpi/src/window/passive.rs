@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 use super::access::rank_of;
-use super::epoch::{Epoch, Right};
-use super::orders::Order;
+use super::active_message::ActiveMessage;
+use super::epoch::{Epoch, Permission};
 use super::{LockKind, Window};
 use crate::error::{Error, Result};
 use crate::request::{Peer, wait_until};
@@ -19,13 +19,14 @@ impl Window {
         self.target(rank)?;
         let mut epochs = self.0.epochs.lock();
         epochs.epoch = match epochs.epoch {
-            Epoch::Locked(_) if epochs.rights[rank as usize] != Right::None => {
+            Epoch::Locked(_) if epochs.permissions[rank as usize] != Permission::None => {
                 bail!(RmaSync, "rank {rank} is locked already; call MPI_Win_unlock first")
             }
             Epoch::Locked(count) => Epoch::Locked(count + 1),
-            _ => epochs.make_way().map(|()| Epoch::Locked(1))?,
+            _ => epochs.begin_access().map(|()| Epoch::Locked(1))?,
         };
-        epochs.rights[rank as usize] = if unchecked { Right::Unchecked } else { Right::Locking };
+        epochs.permissions[rank as usize] =
+            if unchecked { Permission::Unchecked } else { Permission::Locking };
         drop(epochs);
         if unchecked {
             return Ok(());
@@ -38,12 +39,14 @@ impl Window {
         let Some(rank) = rank_of(target.into())? else { return Ok(()) };
         self.target(rank)?;
         let mut epochs = self.0.epochs.lock();
-        let right = match (&epochs.epoch, epochs.rights[rank as usize]) {
-            (Epoch::Locked(_), Right::Locked(_) | Right::Unchecked) => epochs.end_lock(rank),
+        let permission = match (&epochs.epoch, epochs.permissions[rank as usize]) {
+            (Epoch::Locked(_), Permission::Locked(_) | Permission::Unchecked) => {
+                epochs.end_lock(rank)
+            }
             _ => bail!(RmaSync, "rank {rank} is not locked by MPI_Win_lock"),
         };
         drop(epochs);
-        let released = self.release(rank, right).and(self.settle(rank));
+        let released = self.release(rank, permission).and(self.wait_for_transfers(rank));
         self.progress_on_completion();
         released
     }
@@ -51,9 +54,13 @@ impl Window {
     /// A shared lock on every rank.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         let mut epochs = self.0.epochs.lock();
-        epochs.make_way()?;
+        epochs.begin_access()?;
         epochs.epoch = Epoch::LockedAll;
-        epochs.rights.fill(if unchecked { Right::Unchecked } else { Right::Promised });
+        epochs.permissions.fill(if unchecked {
+            Permission::Unchecked
+        } else {
+            Permission::Deferred
+        });
         drop(epochs);
         // The program may touch mapped memory with no further call.
         let at_once = if unchecked { &[][..] } else { &self.0.mapped_ranks };
@@ -67,9 +74,9 @@ impl Window {
         if epochs.epoch != Epoch::LockedAll {
             bail!(RmaSync, "the window is not locked by MPI_Win_lock_all");
         }
-        let rights = epochs.end_access();
+        let permissions = epochs.end_access();
         drop(epochs);
-        let released = self.release_all(rights);
+        let released = self.release_all(permissions);
         self.progress_on_completion();
         released
     }
@@ -108,23 +115,25 @@ impl Window {
     fn flush_one(&self, target: Peer, remotely: bool) -> Result<()> {
         let Some(rank) = rank_of(target)? else { return Ok(()) };
         let is_mapped = self.target(rank)?.mapped.is_some();
-        if let Right::None | Right::Started = self.0.epochs.lock().rights[rank as usize] {
+        if let Permission::None | Permission::Started =
+            self.0.epochs.lock().permissions[rank as usize]
+        {
             return Err(unlocked(rank));
         }
         if !is_mapped {
-            return self.flush_afar(rank, remotely);
+            return self.flush_remote(rank, remotely);
         }
         self.progress_on_completion();
         Ok(())
     }
 
     #[inline(never)]
-    fn flush_afar(&self, rank: u32, remotely: bool) -> Result<()> {
+    fn flush_remote(&self, rank: u32, remotely: bool) -> Result<()> {
         if remotely {
-            self.confirm(rank);
+            self.start_flush(rank);
         }
         self.progress_on_completion();
-        self.settle(rank)
+        self.wait_for_transfers(rank)
     }
 
     fn flush_every(&self, remotely: bool) -> Result<()> {
@@ -135,17 +144,18 @@ impl Window {
         self.complete_all(remotely)
     }
 
-    /// Takes the lock that a lock-all has promised, or waits for the thread that does.
-    pub(super) fn redeem(&self, rank: u32) -> Result<()> {
-        let ours = wait_until(|| match &mut self.0.epochs.lock().rights[rank as usize] {
-            Right::Locking => None,
-            right @ Right::Promised => {
-                *right = Right::Locking;
+    /// Takes the lock that a lock-all has deferred, or waits for the thread that does.
+    pub(super) fn acquire_deferred(&self, rank: u32) -> Result<()> {
+        let ours = wait_until(|| match &mut self.0.epochs.lock().permissions[rank as usize] {
+            Permission::Locking => None,
+            permission @ Permission::Deferred => {
+                *permission = Permission::Locking;
                 Some(true)
             }
             _ => Some(false),
         });
-        let undo = |_: &Error| self.0.epochs.lock().rights[rank as usize] = Right::Promised;
+        let undo =
+            |_: &Error| self.0.epochs.lock().permissions[rank as usize] = Permission::Deferred;
         if !ours {
             return Ok(());
         }
@@ -159,28 +169,29 @@ impl Window {
         match self.epoch_lock(rank) {
             Some(lock) => lock.acquire(kind)?,
             None => {
-                self.ask(rank, &Order::Lock(kind));
-                self.settle(rank)?;
+                self.send_acknowledged(rank, &ActiveMessage::Lock(kind));
+                self.wait_for_transfers(rank)?;
             }
         }
-        self.0.epochs.lock().rights[rank as usize] = Right::Locked(kind);
+        self.0.epochs.lock().permissions[rank as usize] = Permission::Locked(kind);
         Ok(())
     }
 
-    /// Completes all accesses, and gives up the locks among `rights`.
-    pub(super) fn release_all(&self, rights: Vec<Right>) -> Result<()> {
+    /// Completes all accesses, and gives up the locks among `permissions`.
+    pub(super) fn release_all(&self, permissions: Vec<Permission>) -> Result<()> {
         // The flushes of all targets are under way at once.
-        let busy = self.0.outbox.lock().busy();
+        let busy = self.0.outstanding.lock().busy();
         busy.into_iter().for_each(|rank| self.flush_writes(rank));
-        let released = self.ranks().zip(rights).map(|(rank, right)| self.release(rank, right));
+        let released =
+            self.ranks().zip(permissions).map(|(rank, permission)| self.release(rank, permission));
         released.fold(Ok(()), Result::and).and(self.complete_all(false))
     }
 
-    /// Once the target is settled after this, the accesses are complete and the lock is free.
-    fn release(&self, rank: u32, right: Right) -> Result<()> {
-        let Right::Locked(kind) = right else {
+    /// Starts to complete the accesses and give up the lock. [`Self::wait_for_transfers`] ends that.
+    fn release(&self, rank: u32, permission: Permission) -> Result<()> {
+        let Permission::Locked(kind) = permission else {
             fence(SeqCst);
-            self.confirm(rank);
+            self.start_flush(rank);
             return Ok(());
         };
         if let Some(lock) = self.epoch_lock(rank) {
@@ -189,8 +200,8 @@ impl Window {
         }
         // The target cannot tell when RDMA, or the reading of a long get, is over.
         self.flush_writes(rank);
-        let settled = self.settle(rank);
-        self.ask(rank, &Order::Unlock(kind));
+        let settled = self.wait_for_transfers(rank);
+        self.send_acknowledged(rank, &ActiveMessage::Unlock(kind));
         settled
     }
 }

@@ -1,7 +1,7 @@
 //! Progress in the calls that have nothing to wait for.
 //!
 //! A program may poll a mapped part for a value that arrives only once this process has served an
-//! order, for that window or another, or has moved a message. No call in such a loop has to wait.
+//! origin, of that window or another, or has moved a message. No call in such a loop has to wait.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +15,7 @@ pub(super) const CALLS_PER_PASS: u32 = 64;
 /// What a call that completes accesses counts for.
 const COMPLETION: u32 = 2;
 
-/// This process's windows that orders may arrive for.
+/// This process's windows that active messages may arrive for.
 pub(super) static SERVED_WINDOWS: AtomicUsize = AtomicUsize::new(0);
 
 /// Serves the origins of this process's windows, if any depend on it. It is for a wait, test or
@@ -29,8 +29,8 @@ pub fn serve_origins() {
 }
 
 impl Window {
-    /// For a call that completes accesses. It makes a pass if there may be orders to serve, and
-    /// else now and then.
+    /// For a call that completes accesses. It makes a pass each time if the process serves a window,
+    /// and else now and then.
     #[inline(always)]
     pub(super) fn progress_on_completion(&self) {
         self.count_calls(if SERVED_WINDOWS.load(Relaxed) == 0 { COMPLETION } else { u32::MAX });

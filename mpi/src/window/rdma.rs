@@ -7,7 +7,7 @@ use ferrule_datatype::Buffer;
 use ferrule_engine::Key;
 
 use super::Window;
-use super::orders::BACKLOG;
+use super::active_message::BACKLOG;
 use super::region::Region;
 use crate::request::{Request, progress};
 use crate::runtime::engine;
@@ -47,22 +47,23 @@ impl Window {
                 Direction::Get => engine().start_get(context, rank, key, part),
             }));
         });
-        let mut outbox = self.0.outbox.lock();
-        let backlog = requests.into_iter().fold(0, |_, request| outbox.push(rank, request.into()));
+        let mut outstanding = self.0.outstanding.lock();
+        let backlog =
+            requests.into_iter().fold(0, |_, request| outstanding.push(rank, request.into()));
         if direction == Direction::Put {
-            outbox.count_write(rank);
+            outstanding.count_write(rank);
         }
-        drop(outbox);
+        drop(outstanding);
         if backlog > BACKLOG {
             progress();
         }
     }
 
-    /// Has [`Self::settle`] also wait until the puts by RDMA are in the target's memory.
+    /// Afterwards, [`Self::wait_for_transfers`] also waits until the puts by RDMA have taken effect.
     pub(super) fn flush_writes(&self, rank: u32) {
         let Some(key) = self.key(rank) else { return };
-        let Some(writes) = self.0.outbox.lock().unflushed(rank) else { return };
+        let Some(writes) = self.0.outstanding.lock().unflushed(rank) else { return };
         let flush = Request::of_send(engine().start_flush(self.0.comm.context(), rank, key));
-        self.0.outbox.lock().push_flush(rank, writes, flush);
+        self.0.outstanding.lock().push_flush(rank, writes, flush);
     }
 }

@@ -1,7 +1,7 @@
 //! The one segment that a window's ranks on a node map together.
 //!
-//! It holds a control for each of them, then a table of claims for each, then their data. A table
-//! has room for every rank of the window, but its pages exist only where one has taken a lock.
+//! It holds a control for each of them, then a table of ticket records for each, then their data.
+//! A table has room for every rank of the window, but its pages exist only where one has locked.
 
 use std::ops::Range;
 use std::ptr::with_exposed_provenance;
@@ -9,8 +9,8 @@ use std::ptr::with_exposed_provenance;
 use ferrule_engine::node::{Layout, NodeError, NodeGroup, NodeMemory, WaitTable};
 use nix::sys::sysinfo::sysinfo;
 
-use super::Site;
-use super::control::{Claim, Control};
+use super::PartAddresses;
+use super::control::{Control, TicketRecord};
 use crate::comm::{Comm, tags};
 use crate::error::{Error, Result};
 use crate::runtime::engine;
@@ -30,11 +30,11 @@ pub(super) struct WindowSegment {
     memory: NodeMemory,
     /// By member, in ascending order.
     ranks: Vec<u32>,
-    /// The addresses of the controls, of the first table of claims, and of each member's data.
+    /// The addresses of the controls, of the first table of records, and of each member's data.
     controls: Range<usize>,
-    claims: usize,
+    records: usize,
     data: Vec<usize>,
-    /// The length of a table of claims.
+    /// The length of a table of records.
     origins: usize,
 }
 
@@ -45,7 +45,7 @@ struct Plan<'a> {
     layout: Layout,
     /// Offsets.
     controls: usize,
-    claims: usize,
+    records: usize,
     data: Vec<usize>,
 }
 
@@ -54,7 +54,7 @@ impl<'a> Plan<'a> {
         let (ranks, needs): (Vec<u32>, Vec<Need>) = members.iter().copied().unzip();
         let mut layout = Layout::new(ranks.len() as u32);
         let controls = layout.allocate_array::<Control>(ranks.len());
-        let claims = layout.allocate_array::<Claim>(ranks.len() * comm.size() as usize);
+        let records = layout.allocate_array::<TicketRecord>(ranks.len() * comm.size() as usize);
         let contiguous = needs.iter().any(|need| need.contiguous);
         let strictest = needs.iter().fold(1, |strictest, need| need.alignment.max(strictest));
         let place = |(index, need): (usize, &Need)| match (contiguous, index) {
@@ -63,7 +63,7 @@ impl<'a> Plan<'a> {
             (false, _) => layout.allocate_pages(need.size, need.alignment),
         };
         let data = needs.iter().enumerate().map(place).collect();
-        Self { comm, ranks, layout, controls, claims, data }
+        Self { comm, ranks, layout, controls, records, data }
     }
 
     fn group(&self) -> NodeGroup<'_> {
@@ -76,7 +76,7 @@ impl<'a> Plan<'a> {
         let controls = memory.address(self.controls);
         WindowSegment {
             controls: controls..controls + self.ranks.len() * size_of::<Control>(),
-            claims: memory.address(self.claims),
+            records: memory.address(self.records),
             data: self.data.iter().map(|&offset| memory.address(offset)).collect(),
             origins: self.comm.size() as usize,
             ranks: self.ranks,
@@ -144,10 +144,10 @@ impl WindowSegment {
     }
 
     /// The addresses of a member's part.
-    pub fn site(&self, rank: u32) -> Option<Site> {
+    pub fn part(&self, rank: u32) -> Option<PartAddresses> {
         let member = self.ranks.binary_search(&rank).ok()?;
         let control = self.controls.start + member * size_of::<Control>();
-        Some(Site { data: self.data[member], control })
+        Some(PartAddresses { data: self.data[member], control })
     }
 
     /// The member that one of the segment's controls belongs to.
@@ -160,10 +160,12 @@ impl WindowSegment {
 
     /// The table that goes with one of the segment's controls.
     #[inline]
-    pub fn claims(&self, control: &Control) -> &[Claim] {
-        let (tables, start) =
-            (with_exposed_provenance::<Claim>(self.claims), self.owner(control) * self.origins);
-        // SAFETY: the segment has a table for each member, and a claim consists of atomics.
+    pub fn records(&self, control: &Control) -> &[TicketRecord] {
+        let (tables, start) = (
+            with_exposed_provenance::<TicketRecord>(self.records),
+            self.owner(control) * self.origins,
+        );
+        // SAFETY: the segment has a table for each member, and a record consists of atomics.
         unsafe { std::slice::from_raw_parts(tables.add(start), self.origins) }
     }
 }

@@ -1,8 +1,8 @@
 //! Active messages, at the target. One operation serves a window, inside any call that waits or
 //! tests and on the service thread. So it never waits, and calls nothing of the program's.
 //!
-//! Invariant: each origin's orders take effect in the order sent, and no origin holds up another.
-//! Only the operands of later orders are fetched ahead.
+//! Invariant: each origin's messages take effect in the order sent, and no origin holds up another.
+//! Only the operands of later messages are fetched ahead.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use ferrule_datatype::Buffer;
 use ferrule_engine::Pattern;
 
+use super::active_message::{ACKNOWLEDGEMENT, ActiveMessage, INLINE};
 use super::control::Ticket;
 use super::lock::EpochLock;
-use super::orders::{ACKNOWLEDGEMENT, INLINE, Order};
 use super::progress::SERVED_WINDOWS;
 use super::region::Region;
 use super::{LockKind, Window, tags};
@@ -28,7 +28,7 @@ pub(super) struct Server(Option<(Waker, Arc<()>)>);
 
 struct Serving {
     window: Window,
-    /// By rank, as far as they have sent orders.
+    /// By rank, as far as they have sent active messages.
     origins: Vec<Origin>,
     /// The origins that have work left.
     busy: Vec<u32>,
@@ -54,9 +54,9 @@ impl Origin {
     }
 }
 
-/// An order that has been read.
+/// An active message that has been read.
 struct Step {
-    order: Order,
+    header: ActiveMessage,
     /// What it touches, if that is within the window.
     there: Option<Buffer>,
     /// Empty for a long put, which is received in place.
@@ -71,7 +71,7 @@ impl Operation for Serving {
 
     fn poll(&mut self, waker: Option<Waker>) -> Option<()> {
         if !self.is_aborted {
-            self.take_orders(waker);
+            self.take_messages(waker);
         }
         let Self { window, origins, busy, is_aborted, .. } = self;
         busy.retain(|&rank| {
@@ -97,13 +97,13 @@ impl Operation for Serving {
 }
 
 impl Serving {
-    fn take_orders(&mut self, waker: Option<Waker>) {
+    fn take_messages(&mut self, waker: Option<Waker>) {
         let Self { window, origins, busy, is_listening, .. } = self;
         let (engine, context) = (engine(), window.0.comm.context());
         if !std::mem::replace(is_listening, true) {
             engine.wake_on_arrival(context, waker);
         }
-        let pattern = Pattern { source: None, tag: Some(tags::ORDER) };
+        let pattern = Pattern { source: None, tag: Some(tags::ACTIVE_MESSAGE) };
         while let Ok(Some((message, envelope))) = engine.claim(context, pattern) {
             let (rank, staging) = (envelope.source, or_abort(Staging::zeroed(envelope.len)));
             // SAFETY: the staging is kept, and not read, until the receive is done.
@@ -141,11 +141,11 @@ impl Window {
         wait_until(|| Arc::get_mut(&mut alive).map(drop));
     }
 
-    /// A receive fails only if the origin is lost, and its order with it.
+    /// A receive fails only if the origin is lost, and its active message with it.
     fn advance(&self, rank: u32, origin: &mut Origin, waker: Option<Waker>) {
         while let Some((receive, staging)) = origin.arriving.pop_front_if(|it| it.0.poll(waker)) {
             if receive.finish().error.is_none() {
-                origin.steps.push_back(or_abort(self.read_order(rank, staging)));
+                origin.steps.push_back(or_abort(self.decode(rank, staging)));
             }
         }
         while let Some(mut step) = origin.steps.pop_front() {
@@ -157,35 +157,37 @@ impl Window {
         retire(&mut origin.replies, waker);
     }
 
-    /// Drops an origin's orders as soon as no transfer uses their memory, or the window's.
+    /// Drops an origin's active messages as soon as no transfer uses their memory, or the window's.
     fn discard(&self, origin: &mut Origin, waker: Option<Waker>) {
         retire(&mut origin.arriving, waker);
         let is_unused = |step: &mut Step| step.receive.as_ref().is_none_or(|it| it.poll(waker));
         while let Some(Step { receive, ticket, .. }) = origin.steps.pop_front_if(is_unused) {
             drop(receive.map(Request::finish));
             if ticket.is_some() {
-                self.own_lock().control.distant_waiters.fetch_sub(1, SeqCst);
+                self.own_lock().control.remote_waiters.fetch_sub(1, SeqCst);
             }
         }
         retire(&mut origin.replies, waker);
     }
 
-    fn read_order(&self, rank: u32, mut staging: Staging) -> Result<Step> {
-        let (order, inline) = postcard::take_from_bytes::<Order>(&staging)?;
-        let (inline, len) = (inline.len(), order.operand_len());
-        let there = match &order {
-            Order::Put(region) | Order::Get(region) | Order::Update { region, .. } => {
+    fn decode(&self, rank: u32, mut staging: Staging) -> Result<Step> {
+        let (header, inline) = postcard::take_from_bytes::<ActiveMessage>(&staging)?;
+        let (inline, len) = (inline.len(), header.operand_len());
+        let there = match &header {
+            ActiveMessage::Put(region)
+            | ActiveMessage::Get(region)
+            | ActiveMessage::Update { region, .. } => {
                 self.locate(region).filter(|there| len.max(inline) <= there.len())
             }
-            Order::Flush | Order::Lock(_) | Order::Unlock(_) => None,
+            ActiveMessage::Flush | ActiveMessage::Lock(_) | ActiveMessage::Unlock(_) => None,
         };
         let fetch = |room| Some(self.start_receive(rank, tags::OPERAND, room));
-        let (operand, receive) = match (&order, &there) {
+        let (operand, receive) = match (&header, &there) {
             _ if len <= INLINE => {
                 // SAFETY: the step owns the staging, and outlives the buffer.
                 (unsafe { staging.buffer() }.part(staging.len() - inline, inline), None)
             }
-            (Order::Put(_), Some(there)) => (Buffer::EMPTY, fetch(there.clone())),
+            (ActiveMessage::Put(_), Some(there)) => (Buffer::EMPTY, fetch(there.clone())),
             _ => {
                 staging = Staging::zeroed(len)?;
                 // SAFETY: as above, and the operand is read only once the receive is done.
@@ -193,13 +195,13 @@ impl Window {
                 (operand.clone(), fetch(operand))
             }
         };
-        Ok(Step { order, there, operand, receive, ticket: None, _staging: staging })
+        Ok(Step { header, there, operand, receive, ticket: None, _staging: staging })
     }
 
     fn locate(&self, region: &Region) -> Option<Buffer> {
-        let site = self.myself().mapped.filter(|_| self.may_touch(self.myself(), region))?;
+        let part = self.myself().mapped.filter(|_| self.may_touch(self.myself(), region))?;
         // SAFETY: the range has been checked, and the server is part of the window.
-        Some(unsafe { region.at(site.data) })
+        Some(unsafe { region.at(part.data) })
     }
 
     fn own_lock(&self) -> EpochLock<'_> {
@@ -220,7 +222,7 @@ impl Window {
         if step.receive.take().is_some_and(|receive| receive.finish().error.is_some()) {
             return true;
         }
-        if let Order::Lock(kind) = step.order
+        if let ActiveMessage::Lock(kind) = step.header
             && !self.is_admitted(rank, kind, &mut step.ticket)
         {
             // Whoever releases the lock rings this process's doorbell.
@@ -239,13 +241,13 @@ impl Window {
     fn is_admitted(&self, rank: u32, kind: LockKind, ticket: &mut Option<Ticket>) -> bool {
         let lock = self.own_lock();
         let ticket = *ticket.get_or_insert_with(|| {
-            lock.control.distant_waiters.fetch_add(1, SeqCst);
+            lock.control.remote_waiters.fetch_add(1, SeqCst);
             lock.take_ticket(rank, kind)
         });
-        // A lost origin keeps its claim, which the others pass over.
+        // A lost origin keeps its record, which the others pass over.
         let is_admitted = lock.admits(ticket) || self.loss_of(rank).is_some();
         if is_admitted {
-            lock.control.distant_waiters.fetch_sub(1, SeqCst);
+            lock.control.remote_waiters.fetch_sub(1, SeqCst);
         }
         is_admitted
     }
@@ -259,10 +261,10 @@ impl Window {
         };
         // SAFETY: the staging is kept until the send is done.
         let mut reply = |staging: Staging| send(unsafe { staging.buffer() }, staging);
-        match (&step.order, &step.there) {
-            (Order::Put(_), Some(there)) => step.operand.copy_to(there),
-            (Order::Get(_), Some(there)) => send(there.clone(), Staging::default()),
-            (Order::Update { update, fetch, .. }, Some(there)) => {
+        match (&step.header, &step.there) {
+            (ActiveMessage::Put(_), Some(there)) => step.operand.copy_to(there),
+            (ActiveMessage::Get(_), Some(there)) => send(there.clone(), Staging::default()),
+            (ActiveMessage::Update { update, fetch, .. }, Some(there)) => {
                 let apply = || {
                     let old = fetch.then(|| Staging::copy_of(there));
                     update.apply(&step.operand, there);
@@ -273,10 +275,17 @@ impl Window {
                 };
                 old.map(or_abort).into_iter().for_each(reply);
             }
-            (Order::Put(_) | Order::Update { fetch: false, .. }, None) => *refused = true,
-            (Order::Get(_) | Order::Update { .. }, None) => reply(Staging::default()),
-            (order @ (Order::Flush | Order::Lock(_) | Order::Unlock(_)), _) => {
-                if let Order::Unlock(kind) = *order {
+            (ActiveMessage::Put(_) | ActiveMessage::Update { fetch: false, .. }, None) => {
+                *refused = true
+            }
+            (ActiveMessage::Get(_) | ActiveMessage::Update { .. }, None) => {
+                reply(Staging::default())
+            }
+            (
+                header @ (ActiveMessage::Flush | ActiveMessage::Lock(_) | ActiveMessage::Unlock(_)),
+                _,
+            ) => {
+                if let ActiveMessage::Unlock(kind) = *header {
                     self.own_lock().release(rank, kind);
                 }
                 let answer = if std::mem::take(refused) { &[][..] } else { &ACKNOWLEDGEMENT };
@@ -316,8 +325,8 @@ mod tests {
             window.start_serving();
             let comm = &window.0.comm;
             // The server then waits for the operand, which it would receive into the window.
-            let put = Order::Put(Region::new(0, LEN, &u8::datatype()).unwrap());
-            comm.send(&postcard::to_stdvec(&put)?, 0, tags::ORDER)?;
+            let put = ActiveMessage::Put(Region::new(0, LEN, &u8::datatype()).unwrap());
+            comm.send(&postcard::to_stdvec(&put)?, 0, tags::ACTIVE_MESSAGE)?;
             while engine().pass() {}
             assert_eq!(engine().pending(false).len(), 1);
 

@@ -30,11 +30,11 @@ pub(super) struct Mark {
 }
 
 #[derive(Default)]
-struct Lane {
+struct TargetQueue {
     pending: VecDeque<Pending>,
     retired: u64,
-    /// An order may not have been carried out, though its transfers are done.
-    unconfirmed: bool,
+    /// An active message may not have been carried out, though its transfers are done.
+    unacknowledged: bool,
     /// Counts the puts by RDMA, and those of them that a flush in `pending` or before it covers.
     writes: u64,
     flushed: u64,
@@ -43,7 +43,7 @@ struct Lane {
     failure: Option<Error>,
 }
 
-impl Lane {
+impl TargetQueue {
     fn retire(&mut self, rank: u32) {
         while let Some(done) = self.pending.pop_front_if(|oldest| oldest.request.is_done()) {
             self.retired += 1;
@@ -60,77 +60,77 @@ impl Lane {
 }
 
 #[derive(Default)]
-pub(super) struct Outbox {
+pub(super) struct Outstanding {
     /// By rank, as far as they have been used.
-    lanes: Vec<Lane>,
+    queues: Vec<TargetQueue>,
     /// The targets that a flush may have to wait for.
     busy: Vec<u32>,
 }
 
-impl Outbox {
-    fn lane(&mut self, rank: u32) -> &mut Lane {
-        self.lanes.resize_with(self.lanes.len().max(rank as usize + 1), Lane::default);
-        let lane = &mut self.lanes[rank as usize];
-        if !std::mem::replace(&mut lane.listed, true) {
+impl Outstanding {
+    fn queue(&mut self, rank: u32) -> &mut TargetQueue {
+        self.queues.resize_with(self.queues.len().max(rank as usize + 1), TargetQueue::default);
+        let queue = &mut self.queues[rank as usize];
+        if !std::mem::replace(&mut queue.listed, true) {
             self.busy.push(rank);
         }
-        lane
+        queue
     }
 
     /// Returns how many transfers to the target are under way.
     pub fn push(&mut self, rank: u32, pending: Pending) -> usize {
-        let lane = self.lane(rank);
-        lane.pending.push_back(pending);
-        lane.retire(rank);
-        lane.pending.len()
+        let queue = self.queue(rank);
+        queue.pending.push_back(pending);
+        queue.retire(rank);
+        queue.pending.len()
     }
 
-    pub fn set_unconfirmed(&mut self, rank: u32, unconfirmed: bool) {
-        self.lane(rank).unconfirmed = unconfirmed;
+    pub fn set_unacknowledged(&mut self, rank: u32, unacknowledged: bool) {
+        self.queue(rank).unacknowledged = unacknowledged;
     }
 
-    pub fn is_unconfirmed(&self, rank: u32) -> bool {
-        self.lanes.get(rank as usize).is_some_and(|lane| lane.unconfirmed)
+    pub fn is_unacknowledged(&self, rank: u32) -> bool {
+        self.queues.get(rank as usize).is_some_and(|queue| queue.unacknowledged)
     }
 
     pub fn count_write(&mut self, rank: u32) {
-        self.lane(rank).writes += 1;
+        self.queue(rank).writes += 1;
     }
 
     /// The count of the target's writes, unless a flush covers them all.
     pub fn unflushed(&self, rank: u32) -> Option<u64> {
-        let lane = self.lanes.get(rank as usize)?;
-        (lane.flushed < lane.writes).then_some(lane.writes)
+        let queue = self.queues.get(rank as usize)?;
+        (queue.flushed < queue.writes).then_some(queue.writes)
     }
 
     /// For a flush that was started after that many writes.
     pub fn push_flush(&mut self, rank: u32, writes: u64, flush: Request) {
         self.push(rank, flush.into());
-        let lane = self.lane(rank);
-        lane.flushed = lane.flushed.max(writes);
+        let queue = self.queue(rank);
+        queue.flushed = queue.flushed.max(writes);
     }
 
     /// The targets that are not known to be complete.
     pub fn busy(&mut self) -> Vec<u32> {
         self.busy.retain(|&rank| {
-            let lane = &mut self.lanes[rank as usize];
-            let is_settled = lane.pending.is_empty() && lane.failure.is_none();
-            lane.listed = lane.unconfirmed || lane.flushed < lane.writes || !is_settled;
-            lane.listed
+            let queue = &mut self.queues[rank as usize];
+            let is_done = queue.pending.is_empty() && queue.failure.is_none();
+            queue.listed = queue.unacknowledged || queue.flushed < queue.writes || !is_done;
+            queue.listed
         });
         self.busy.clone()
     }
 
-    /// After all that has been issued to the target.
+    /// The point after all transfers that have been issued to the target.
     pub fn mark(&self, rank: u32) -> Mark {
-        let lane = self.lanes.get(rank as usize);
-        Mark { rank, count: lane.map_or(0, |lane| lane.retired + lane.pending.len() as u64) }
+        let queue = self.queues.get(rank as usize);
+        Mark { rank, count: queue.map_or(0, |queue| queue.retired + queue.pending.len() as u64) }
     }
 
     /// Has a result once the transfers before `mark` are done.
     pub fn poll(&mut self, Mark { rank, count }: Mark) -> Option<Result<()>> {
-        let Some(lane) = self.lanes.get_mut(rank as usize) else { return Some(Ok(())) };
-        lane.retire(rank);
-        (lane.retired >= count).then(|| lane.failure.take().map_or(Ok(()), Err))
+        let Some(queue) = self.queues.get_mut(rank as usize) else { return Some(Ok(())) };
+        queue.retire(rank);
+        (queue.retired >= count).then(|| queue.failure.take().map_or(Ok(()), Err))
     }
 }

@@ -1,4 +1,4 @@
-//! The short path: consecutive values of a named type, in a mapped target, within an open epoch.
+//! The fast path: consecutive values of a named type, in a mapped target, within an open epoch.
 //!
 //! It refuses nothing. Whatever it does not recognise takes the general path in `access`, which
 //! would do the same, and which has the error messages and makes progress.
@@ -13,14 +13,14 @@ use crate::request::Peer;
 impl Window {
     /// The memory of `place`, if it has `len` bytes.
     #[inline(always)]
-    pub(super) fn nearby(&self, place: &Place, len: usize) -> Option<(&Target, Buffer)> {
+    pub(super) fn fast_path(&self, place: &Place, len: usize) -> Option<(&Target, Buffer)> {
         let Peer::Rank(rank) = place.rank else { return None };
         let target = self.0.targets.get(rank as usize)?;
         let base = target.mapped.as_ref()?.data;
         let size = place.datatype.as_predefined()?.dense_size()?;
         let start = usize::try_from(place.displacement).ok()?.checked_mul(target.unit)?;
         let fits = place.count.checked_mul(size)? == len && start.checked_add(len)? <= target.size;
-        if !fits || !self.0.epochs.lock().admits_short_path(rank) {
+        if !fits || !self.0.epochs.lock().admits_fast_path(rank) {
             return None;
         }
         let first = std::ptr::with_exposed_provenance_mut(base + start);
@@ -30,7 +30,7 @@ impl Window {
 
     /// Adds to one integer, as counters and queues do. On `None`, nothing has happened.
     #[inline(always)]
-    pub(super) fn add_nearby(
+    pub(super) fn add_by_fast_path(
         &self,
         (operand, datatype): &(Buffer, &Datatype),
         result: &Option<(Buffer, &Datatype)>,
@@ -46,7 +46,7 @@ impl Window {
             && matches!(named.family(), Family::CInteger | Family::FortranInteger)
             && is_alike(operand, datatype)
             && result.as_ref().is_none_or(|(buffer, datatype)| is_alike(buffer, datatype));
-        let (target, there) = self.nearby(at, operand.len()).filter(|_| applies)?;
+        let (target, there) = self.fast_path(at, operand.len()).filter(|_| applies)?;
         let (control, there, operand) =
             (target.control()?, there.as_contiguous()?, operand.bytes()?);
         macro_rules! add {
