@@ -1,7 +1,7 @@
 //! Collectives on values that can be serialised, and whose sizes the receivers do not know.
 //!
 //! Each value first travels as a *note* of fixed size: its length, and its first bytes. Only if
-//! one does not fit is there a second round.
+//! one does not fit is there a second round. Gathering them is an agreement.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

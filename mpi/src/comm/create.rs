@@ -18,7 +18,7 @@ use crate::runtime::engine;
 
 /// What each process tells the others in a split.
 #[derive(Serialize, Deserialize)]
-struct Wish<C> {
+struct Choice<C> {
     colour: Option<C>,
     key: i32,
     context: ContextId,
@@ -89,20 +89,20 @@ impl Comm {
     {
         let (context, local_context) = (Context::open(), self.is_inter().then(Context::open));
         let local_id = local_context.as_ref().map(|context| context.0);
-        let wish = Wish { colour, key, context: context.0, local_context: local_id };
-        let (own, remote) = agreement::gather_sides(self, Ok(wish))?;
-        let wish = &own[self.rank() as usize];
-        if wish.colour.is_none() {
+        let choice = Choice { colour, key, context: context.0, local_context: local_id };
+        let (own, remote) = agreement::gather_sides(self, Ok(choice))?;
+        let choice = &own[self.rank() as usize];
+        if choice.colour.is_none() {
             return Ok(None);
         }
 
         let of_peers = remote.as_ref().unwrap_or(&own);
-        let (peers, slots) = wish.pick(of_peers, self.peers(), |wish| Some(wish.context));
+        let (peers, slots) = choice.pick(of_peers, self.peers(), |choice| Some(choice.context));
         if peers.is_empty() {
             return Ok(None);
         }
         let local = local_context.map(|context| {
-            let (members, slots) = wish.pick(&own, self.members(), |wish| wish.local_context);
+            let (members, slots) = choice.pick(&own, self.members(), |choice| choice.local_context);
             Self::assemble(context, members, slots, None)
         });
         Ok(Some(Self::assemble(context, peers, slots, local).heir_of(self)))
@@ -145,17 +145,17 @@ impl Comm {
     }
 }
 
-impl<C: PartialEq> Wish<C> {
-    /// Those of `members` who wish for our colour, in their new order.
+impl<C: PartialEq> Choice<C> {
+    /// Those of `members` who chose our colour, in their new order.
     fn pick(
         &self,
-        wishes: &[Self],
+        choices: &[Self],
         members: &Members,
         context: impl Fn(&Self) -> Option<ContextId>,
     ) -> (Members, Slots) {
-        let mut alike = Vec::from_iter((0..).zip(wishes).filter(|it| it.1.colour == self.colour));
-        alike.sort_by_key(|(_, wish)| wish.key);
-        let slots = alike.iter().filter_map(|(_, wish)| context(wish)).collect();
+        let mut alike = Vec::from_iter((0..).zip(choices).filter(|it| it.1.colour == self.colour));
+        alike.sort_by_key(|(_, choice)| choice.key);
+        let slots = alike.iter().filter_map(|(_, choice)| context(choice)).collect();
         (members.select(alike.iter().map(|&(rank, _)| rank)), slots)
     }
 }

@@ -37,6 +37,11 @@ struct State {
     on_report: Option<Box<dyn FnOnce() + Send>>,
 }
 
+struct Shared {
+    is_persistent: bool,
+    state: Lock<State>,
+}
+
 impl State {
     fn is_running(&self) -> bool {
         matches!(self.phase, Phase::Running)
@@ -94,26 +99,23 @@ fn poll_spawned(shared: &Lock<State>, waker: Option<Waker>) -> bool {
 }
 
 /// The engine's hold on the operation. A persistent one stays with the engine between its rounds.
-struct Spawned(Arc<Lock<State>>);
+struct Spawned(Arc<Shared>);
 
 impl Operation for Spawned {
     type Output = ();
 
     fn poll(&mut self, waker: Option<Waker>) -> Option<()> {
-        poll_spawned(&self.0, waker).then_some(())
+        poll_spawned(&self.0.state, waker).then_some(())
     }
 
     fn abort(&mut self, cause: Cause) {
-        self.0.lock().abort(cause);
+        self.0.state.lock().abort(cause);
     }
 }
 
 /// The request's hold on the operation. One thread may cancel it, or mark a partition, while
-/// another waits.
-pub(super) struct Tracked {
-    is_persistent: bool,
-    state: Arc<Lock<State>>,
-}
+/// another waits. It is one pointer, so that telling the kinds of request apart takes one comparison.
+pub(super) struct Tracked(Arc<Shared>);
 
 impl Tracked {
     pub fn new(operation: Boxed, is_persistent: bool) -> Self {
@@ -126,33 +128,33 @@ impl Tracked {
             must_abort: false,
             on_report: None,
         };
-        Self { is_persistent, state: Arc::new(Lock::new(state)) }
+        Self(Arc::new(Shared { is_persistent, state: Lock::new(state) }))
     }
 
     /// Hands the operation to the engine, unless a first poll ends it for good.
     pub fn spawn(&self) {
-        if self.state.lock().waker.is_none() && !poll_spawned(&self.state, None) {
-            let mut state = self.state.lock();
-            state.waker = Some(engine().spawn(Spawned(self.state.clone())));
+        if self.0.state.lock().waker.is_none() && !poll_spawned(&self.0.state, None) {
+            let mut state = self.0.state.lock();
+            state.waker = Some(engine().spawn(Spawned(self.0.clone())));
         }
     }
 
     pub fn on_report(&self, hook: Box<dyn FnOnce() + Send>) {
-        self.state.lock().on_report = Some(hook);
+        self.0.state.lock().on_report = Some(hook);
     }
 
     #[inline(always)]
     pub fn is_persistent(&self) -> bool {
-        self.is_persistent
+        self.0.is_persistent
     }
 
     pub fn is_active(&self) -> bool {
-        !matches!(self.state.lock().phase, Phase::Inactive)
+        !matches!(self.0.state.lock().phase, Phase::Inactive)
     }
 
     /// Whether no round is running.
     pub fn poll(&self, waker: Option<Waker>) -> bool {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.0.state.lock();
         if !state.is_running() {
             return true;
         }
@@ -167,14 +169,14 @@ impl Tracked {
     }
 
     pub fn peek(&self) -> Completion {
-        match &self.state.lock().phase {
+        match &self.0.state.lock().phase {
             Phase::Done(completion) => completion.clone(),
             Phase::Inactive | Phase::Running => Completion::default(),
         }
     }
 
     pub fn finish(&self) -> Completion {
-        let State { phase, on_report, .. } = &mut *self.state.lock();
+        let State { phase, on_report, .. } = &mut *self.0.state.lock();
         match std::mem::replace(phase, Phase::Inactive) {
             Phase::Done(completion) => {
                 if let Some(hook) = on_report.take() {
@@ -191,7 +193,7 @@ impl Tracked {
     }
 
     pub fn start(&self) -> Result<()> {
-        let mut state = self.state.lock();
+        let mut state = self.0.state.lock();
         let State { phase: phase @ Phase::Inactive, operation: Some(operation), waker, .. } =
             &mut *state
         else {
@@ -204,13 +206,13 @@ impl Tracked {
         };
         if let waker @ Some(_) = *waker {
             drop(state);
-            poll_spawned(&self.state, waker);
+            poll_spawned(&self.0.state, waker);
         }
         Ok(())
     }
 
     pub fn cancel(&self) -> Result<()> {
-        let State { phase, operation, waker, .. } = &mut *self.state.lock();
+        let State { phase, operation, waker, .. } = &mut *self.0.state.lock();
         match phase {
             Phase::Inactive => bail!(Request, "the persistent request has not been started"),
             Phase::Done(_) if waker.is_none() => Ok(()),
@@ -223,7 +225,7 @@ impl Tracked {
     }
 
     pub fn abort(&self, cause: Cause) {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.0.state.lock();
         state.abort(cause);
         match state.waker {
             Some(waker) => engine().wake(waker),
@@ -233,14 +235,14 @@ impl Tracked {
 
     /// `None` if the operation is no `O`. The flag says whether it is active.
     pub fn with<O: Operation, T>(&self, action: impl FnOnce(&mut O, bool) -> T) -> Option<T> {
-        let State { phase, operation, .. } = &mut *self.state.lock();
+        let State { phase, operation, .. } = &mut *self.0.state.lock();
         let operation: &mut dyn Any = operation.as_deref_mut()?;
         Some(action(operation.downcast_mut()?, !matches!(phase, Phase::Inactive)))
     }
 
     /// Lets a running operation end unobserved.
     pub fn free(self) {
-        self.state.lock().is_last_round = true;
+        self.0.state.lock().is_last_round = true;
         self.spawn();
     }
 }
@@ -248,10 +250,10 @@ impl Tracked {
 impl Drop for Tracked {
     /// Takes a persistent operation back from the engine, which finishes a running round first.
     fn drop(&mut self) {
-        if !self.is_persistent {
+        if !self.0.is_persistent {
             return;
         }
-        let mut state = self.state.lock();
+        let mut state = self.0.state.lock();
         state.is_last_round = true;
         if let (false, Some(waker)) = (state.is_running(), state.waker) {
             let operation = state.operation.take();
