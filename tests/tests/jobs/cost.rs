@@ -86,7 +86,8 @@ mod lab {
 
     /// The profiles of a ping-pong by ring, and of one by queue.
     fn profile_verbs(prefix: &Path) -> [String; 2] {
-        let script = r#"cd /tmp; export FERRULE_TRANSPORTS=verbs
+        // Under both valgrind and emulation, a busy machine can take minutes to connect.
+        let script = r#"cd /tmp; export FERRULE_TRANSPORTS=verbs FERRULE_PEER_TIMEOUT=900
             profile --instr-atstart=no "$1"
             echo without rings
             FERRULE_VERBS_RINGS=0 profile --instr-atstart=no "$1""#;
