@@ -43,6 +43,8 @@ fn many_collectives(world: &Comm) -> Result<()> {
         Ok(Request::new(Counted(barrier)).spawned())
     };
     if world.rank() == 1 {
+        world.receive::<u8>(&mut [], 0, 0)?;
+        world.send::<u8>(&[], 0, 0)?;
         for _ in 0..COUNT {
             world.receive::<u8>(&mut [], 0, 0)?;
             start()?.wait()?;
@@ -50,6 +52,9 @@ fn many_collectives(world: &Comm) -> Result<()> {
         return Ok(());
     }
     let requests = (0..COUNT).map(|_| start()).collect::<Result<Vec<_>>>()?;
+    // Sends that found the link full wake their barriers later. These have all left after this.
+    world.send::<u8>(&[], 1, 0)?;
+    world.receive::<u8>(&mut [], 1, 0)?;
     request::progress();
     let before = POLLS.load(Relaxed);
     (0..1000).for_each(|_| request::progress());
