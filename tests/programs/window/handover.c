@@ -5,8 +5,10 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "check.h"
 
@@ -20,12 +22,17 @@ static struct {
 static int rank;
 static __thread int sleeps_for_ever;
 
-/* The library sleeps in this call. */
+/* The library sleeps in these calls. The kernel writes to the limit, so it gets a copy. */
+int ppoll(struct pollfd *descriptors, nfds_t count, const struct timespec *limit, const sigset_t *mask) {
+    struct timespec left = limit ? *limit : (struct timespec){0};
+    int for_ever = sleeps_for_ever && (!limit || left.tv_sec || left.tv_nsec);
+    if (for_ever) board->asleep[rank] = 1;
+    return syscall(SYS_ppoll, descriptors, count, for_ever || !limit ? NULL : &left, mask, _NSIG / 8);
+}
+
 int poll(struct pollfd *descriptors, nfds_t count, int milliseconds) {
     struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
-    int for_ever = sleeps_for_ever && milliseconds != 0;
-    if (for_ever) board->asleep[rank] = 1;
-    return ppoll(descriptors, count, for_ever || milliseconds < 0 ? NULL : &limit, NULL);
+    return ppoll(descriptors, count, milliseconds < 0 ? NULL : &limit, NULL);
 }
 
 static void await(atomic_int *flag) {
