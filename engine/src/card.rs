@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use ferrule_base::{NodeId, Secret};
 use serde::{Deserialize, Serialize};
+use socket2::SockAddr;
 
 /// A contact card. Whoever holds it can connect, so it goes only to processes that may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +23,12 @@ pub struct Card {
 impl Card {
     pub fn node(&self) -> NodeId {
         self.node
+    }
+
+    /// In the abstract namespace, so there is no file to leave behind.
+    pub(crate) fn local_address(&self) -> SockAddr {
+        let name = format!("\0ferrule-{}", hex::encode(self.local_name));
+        SockAddr::unix(name).expect("the name is short")
     }
 }
 

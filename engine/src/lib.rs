@@ -50,7 +50,7 @@ pub use ferrule_transports::shm::{Doorbell, Segment, Stores};
 pub use ferrule_transports::verbs::Remote as Key;
 
 pub use self::card::Card;
-pub use self::connect::Endpoint;
+pub use self::connect::{Denial, Listener, PortAddress, PortError, Reply, Service, UserKey};
 pub use self::context::{AGREEMENT_TAG, Binding, ContextId, Slots};
 pub use self::engine::{Engine, Options};
 pub use self::error::{Error, Loss};

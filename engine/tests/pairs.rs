@@ -8,7 +8,7 @@ use ferrule_base::JobId;
 use ferrule_base::settings::engine::Transport;
 use ferrule_datatype::Buffer;
 use ferrule_engine::{
-    Binding, ContextId, Endpoint, Engine, Error, Job, Members, Options, Outcome, Pattern, Request,
+    Binding, ContextId, Engine, Error, Job, Listener, Members, Options, Outcome, Pattern, Request,
     Segment, SendMode, Slots,
 };
 
@@ -73,7 +73,7 @@ impl Rank {
 fn run_with(size: u32, options: &Options, body: impl Fn(Rank) + Sync) {
     let start = |_| {
         let job = Job::new(JobId::random(), 1, HashMap::new());
-        let engine = Engine::start(Endpoint::bind().unwrap(), job.clone(), 0, options.clone());
+        let engine = Engine::start(Listener::bind().unwrap(), job.clone(), 0, options.clone());
         (engine.unwrap(), Members::whole(&job))
     };
     let started = Vec::from_iter((0..size).map(start));

@@ -1,152 +1,199 @@
-//! Which of a peer's addresses to try next, and when to give up.
+//! Which of a callee's addresses to try next, and when to give up.
 //!
-//! A peer whose kernel has taken the call may be stopped or slow, and is waited for without limit.
-//! A dial fails only if every address leads nowhere, or if no kernel answers for too long.
+//! A callee whose kernel has taken the call may be stopped or slow, and is waited for without
+//! limit. A dial fails only if every address leads nowhere, or if no kernel answers for too long.
 
-use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use ferrule_base::Countdown;
+use ferrule_base::{Countdown, ProcessId, Secret};
+use ferrule_transports::silence::peer_timeout;
 use socket2::SockAddr;
 
-use super::endpoint::local_address;
-use super::peer_timeout;
-use crate::Card;
+use crate::card::Card;
 use crate::error::explain;
 
 /// An address that has not answered by then is raced by the next.
 const HEAD_START: Duration = Duration::from_millis(250);
 
+/// Between two rounds through the addresses.
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// How often all addresses are tried, if each leads nowhere.
 const ROUNDS: u32 = 4;
 
+/// What a dial is for. No two dials have the same purpose at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    Link(ProcessId),
+    /// Several threads may call one port, so such calls are numbered.
+    Port(u64),
+}
+
+/// Whom a dial is to reach, and how.
+#[derive(Clone)]
+pub struct Callee {
+    pub id: ProcessId,
+    pub secret: Secret,
+    /// The most promising first.
+    pub addresses: Vec<SockAddr>,
+    /// A Unix socket at which another user listens counts as a wrong address.
+    pub is_own_user: bool,
+    /// How long it may take until some kernel answers.
+    pub timeout: Duration,
+    /// How long to wait after the callee has turned us away.
+    pub backoff: Duration,
+}
+
+impl Callee {
+    /// A neighbour is called over the loopback interface, unless `by_unix_socket`.
+    pub fn peer(id: ProcessId, card: &Card, own: &Card, by_unix_socket: bool) -> Self {
+        let at = |address| SocketAddr::new(address, card.port).into();
+        let addresses = if card.node != own.node {
+            // An address that we have too, such as docker0's, most likely leads back here.
+            let mut addresses = Vec::from_iter(card.addresses.into_iter().flatten());
+            addresses.sort_by_key(|&address| own.addresses.contains(&Some(address)));
+            addresses.into_iter().map(at).collect()
+        } else if by_unix_socket {
+            vec![card.local_address()]
+        } else {
+            vec![at(Ipv4Addr::LOCALHOST.into()), at(Ipv6Addr::LOCALHOST.into())]
+        };
+        let (secret, timeout) = (card.secret, peer_timeout());
+        Self { id, secret, addresses, is_own_user: false, timeout, backoff: PAUSE }
+    }
+}
+
 pub struct Dial {
-    pub card: Card,
-    /// False after verbs failed with this peer.
-    pub try_verbs: bool,
-    /// When to try the next address, unless one has answered.
-    pub due: Option<Instant>,
-    /// On our own node, a call that gets no answer has only found the listener's backlog full.
-    pub is_local: bool,
+    purpose: Purpose,
+    callee: Callee,
+    /// When to try the next address.
+    due: Option<Instant>,
     /// A kernel has taken one of our calls.
-    pub has_connected: bool,
-    /// Runs while no call waits at the peer.
-    patience: Countdown,
-    targets: Vec<SockAddr>,
-    tried: usize,
+    has_connected: bool,
+    /// Runs while no call waits at the callee.
+    countdown: Countdown,
     rounds: u32,
-    /// In this round, a listener was too busy for us.
-    turned_away: bool,
-    failures: Vec<String>,
+    /// These three describe the current round.
+    tried: usize,
+    was_turned_away: bool,
+    failures: Vec<(SockAddr, io::Error)>,
 }
 
 impl Dial {
-    pub fn new(card: Card, own: &Card, shm_allowed: bool, now: Instant) -> Self {
-        let is_local = card.node == own.node;
-        let targets = if is_local && shm_allowed {
-            Vec::from_iter(local_address(&card))
-        } else {
-            let target = |address| SocketAddr::new(address, card.port).into();
-            addresses(&card, own).into_iter().map(target).collect()
-        };
+    pub fn new(purpose: Purpose, callee: Callee) -> Self {
         Self {
-            card,
-            try_verbs: true,
-            due: Some(now),
-            is_local,
+            purpose,
+            due: Some(Instant::now()),
             has_connected: false,
-            patience: Countdown::new(peer_timeout()),
-            targets,
-            tried: 0,
+            countdown: Countdown::new(callee.timeout),
+            callee,
             rounds: 1,
-            turned_away: false,
+            tried: 0,
+            was_turned_away: false,
             failures: Vec::new(),
         }
     }
 
-    pub fn next_target(&mut self, now: Instant) -> Option<SockAddr> {
-        if self.tried == self.targets.len() && self.turned_away {
+    pub fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub fn callee(&self) -> &Callee {
+        &self.callee
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// The address to call now, if one is due.
+    pub fn next_address(&mut self, now: Instant) -> Option<SockAddr> {
+        self.due.filter(|&due| due <= now)?;
+        if self.tried == self.callee.addresses.len() && self.was_turned_away {
             self.start_round(now);
         }
-        let target = self.targets.get(self.tried).cloned();
-        self.tried += usize::from(target.is_some());
-        self.due = target.as_ref().map(|_| now + HEAD_START);
-        target
+        let address = self.callee.addresses.get(self.tried).cloned();
+        self.tried += usize::from(address.is_some());
+        self.due = address.as_ref().map(|_| now + HEAD_START);
+        address
     }
 
-    /// The peer lives, but we must start over.
-    pub fn again(&mut self, now: Instant) {
-        self.patience = Countdown::new(peer_timeout());
-        self.start_round(now);
+    pub fn note_connected(&mut self) {
+        self.has_connected = true;
     }
 
-    fn start_round(&mut self, now: Instant) {
-        (self.tried, self.due, self.turned_away) = (0, Some(now + PAUSE), false);
+    /// The callee lives, but we must start over.
+    pub fn restart(&mut self, now: Instant) {
+        self.countdown = Countdown::new(self.callee.timeout);
+        self.start_round(now + self.callee.backoff);
+    }
+
+    fn start_round(&mut self, due: Instant) {
+        (self.tried, self.due, self.was_turned_away) = (0, Some(due), false);
         self.failures.clear();
     }
 
-    /// Notes that an attempt failed. False if there is nothing left to try or wait for.
-    pub fn failed(
+    /// Notes that a call failed. False if there is nothing left to try or wait for.
+    pub fn note_failure(
         &mut self,
-        target: &SockAddr,
-        error: &io::Error,
+        address: SockAddr,
+        error: io::Error,
         others_under_way: bool,
         now: Instant,
     ) -> bool {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
-        let place = target.as_socket().map_or("on this node".to_owned(), |at| format!("at {at}"));
-        self.failures.push(format!("{place}, {}", explain(error)));
-        // The peer's backlog is full, or this user has too many descriptors in transit.
-        let is_crowded = self.is_local && matches!(error.kind(), WouldBlock | TimedOut)
+        use ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
+        // The callee's backlog is full, or this user has too many descriptors in transit.
+        let is_crowded = is_local(&address) && matches!(error.kind(), WouldBlock | TimedOut)
             || error.raw_os_error() == Some(libc::ETOOMANYREFS);
         if is_crowded {
-            self.patience = Countdown::new(peer_timeout());
+            self.countdown = Countdown::new(self.callee.timeout);
         } else if error.kind() == TimedOut && self.has_connected {
             // The node has been silent for the whole time-out already.
-            self.patience = Countdown::new(Duration::ZERO);
+            self.countdown = Countdown::new(Duration::ZERO);
         }
         // A listener hangs up on a caller that is slow to prove itself.
-        self.turned_away |=
+        self.was_turned_away |=
             is_crowded || matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe);
-        if self.tried < self.targets.len() {
+        self.failures.push((address, error));
+        if self.tried < self.callee.addresses.len() {
             self.due = Some(now);
-        } else if self.turned_away {
-            self.due = Some(now + if is_crowded { HEAD_START } else { PAUSE });
+        } else if self.was_turned_away {
+            self.due = Some(now + if is_crowded { HEAD_START } else { self.callee.backoff });
         } else if !others_under_way {
             if self.rounds == ROUNDS {
                 return false;
             }
             self.rounds += 1;
-            self.start_round(now);
+            self.start_round(now + PAUSE);
         }
         true
     }
 
-    /// To be asked at each [`Countdown::STEP`] while no call waits at the peer.
+    /// To be asked at each [`Countdown::STEP`] while no call waits at the callee.
     pub fn is_hopeless(&mut self) -> bool {
-        self.targets.is_empty() || self.patience.is_over()
+        self.callee.addresses.is_empty() || self.countdown.is_over()
     }
 
-    pub fn explain(&self) -> String {
-        if self.targets.is_empty() {
-            return "its node has no network address; bring an interface up there".to_owned();
-        }
-        let silence = format!("no answer in {:?} (FERRULE_PEER_TIMEOUT)", peer_timeout());
+    /// Whether another user listens at the callee's Unix socket.
+    pub fn has_found_other_user(&self) -> bool {
+        let mut failures = self.failures.iter();
+        failures.any(|(at, error)| at.is_unix() && error.kind() == ErrorKind::PermissionDenied)
+    }
+
+    /// What happened at each address. `silence` is said if some did not answer.
+    pub fn describe_failures(&self, silence: String) -> String {
+        let failures = self.failures.iter().map(|(address, error)| match address.as_socket() {
+            Some(address) => format!("at {address}, {}", explain(error)),
+            None => format!("on this node, {}", explain(error)),
+        });
         let silence = (self.failures.len() < self.tried.max(1)).then_some(silence);
-        let causes = Vec::from_iter(self.failures.iter().cloned().chain(silence));
-        format!("cannot connect: {}. It has exited, or a firewall is in the way", causes.join("; "))
+        Vec::from_iter(failures.chain(silence)).join("; ")
     }
 }
 
-fn addresses(card: &Card, own: &Card) -> Vec<IpAddr> {
-    if card.node == own.node {
-        return vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-    }
-    // An address that we have too, such as docker0's, most likely leads back here.
-    let mut addresses = Vec::from_iter(card.addresses.into_iter().flatten());
-    addresses.sort_by_key(|&address| own.addresses.contains(&Some(address)));
-    addresses
+/// On our own node, a call that gets no answer has only found the listener's backlog full.
+pub fn is_local(address: &SockAddr) -> bool {
+    address.as_socket().is_none_or(|address| address.ip().is_loopback())
 }

@@ -1,21 +1,28 @@
-//! What is said in a handshake.
+//! The messages of a handshake. The callee is a process or a port, and each has its own secret.
 //!
 //! ```text
-//! caller                callee
-//!   Hello        ->                both identities, the wire version, a nonce
-//!   Ticket       ->                the hello, signed with the callee's secret
-//!                <-  Challenge     a nonce, and proof of the callee's secret
-//!   Offer        ->                proof of the same secret, and the caller's transports
-//!                <-  Accept        the one chosen (or Decline, or Refuse)
-//!   Confirm      ->                the caller has not given up meanwhile
-//!                <-  Ready         verbs only: the callee's queue pair can receive
+//! caller                  callee
+//!   Hello          ->                    both identities, the wire version, a nonce
+//!   Ticket         ->                    the hello, signed with the callee's secret
+//!                  <-    Challenge       a nonce, and proof of the callee's secret
+//!   Request        ->                    proof of the same secret, and what the caller wants
+//!
+//! for a link:      <-    Accept          the transport that it chose (or Decline, or Refuse)
+//!   Confirm        ->                    the caller has not given up meanwhile
+//!                  <-    Ready           if the transport needs it: the callee can receive
+//!
+//! at a port:       <-    Queued          the caller now waits for an accept (or Decline, or Deny)
+//!                  <-    Introduction
+//!   Introduction   ->
+//!                  <-    Ready           the port has not turned to another caller meanwhile
 //! ```
 
 use ferrule_base::{Nonce, ProcessId, Proof};
+use ferrule_transports::{Answer, Confirmation, Offer};
 use serde::{Deserialize, Serialize};
 
 /// Changes with any message here, any packet, or the layout of any shared memory.
-pub const WIRE_VERSION: u32 = 2;
+pub const WIRE_VERSION: u32 = 3;
 
 /// A longer message is refused before it is read.
 pub const MAX_LEN: usize = 4096;
@@ -24,22 +31,28 @@ pub const MAX_LEN: usize = 4096;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     Hello(Hello),
-    /// No connection is possible, and why.
+    /// No call can succeed, and why.
     Refuse(String),
+    /// The hello names neither this process nor one of its open ports.
+    WrongCallee,
+    /// It could be a replay, so it only keeps the caller from being dropped to make room.
+    Ticket(Proof),
     Challenge(Nonce, Proof),
-    Offer(Proof, Offer),
-    /// Another connection between the two is open or on its way.
+    Request(Proof, Request),
+    /// Call again later. Another link between the two is open or on its way, or the port's queue
+    /// is full.
     Decline,
     Accept {
         host: String,
-        choice: Choice,
+        answer: Answer,
     },
-    Confirm(Vec<u8>),
+    Confirm(Confirmation),
+    /// With the port's proof of the user's key, if the caller sent its own.
+    Queued(Option<Proof>),
+    Deny(Denial),
+    /// The next part of an introduction. An empty part ends it.
+    Introduction(Vec<u8>),
     Ready,
-    /// The callee is not the process that the hello names.
-    WrongProcess,
-    /// It could be a replay, so it only keeps the caller from being dropped as a stranger.
-    Ticket(Proof),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,32 +60,26 @@ pub struct Hello {
     pub wire_version: u32,
     pub release: String,
     pub from: ProcessId,
+    /// A port has an id of the same form as a process's.
     pub to: ProcessId,
     pub nonce: Nonce,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Offer {
-    pub host: String,
-    /// Comes with the caller's bell.
-    pub shm: Option<Barriers>,
-    /// Its ports, or why it cannot use them.
-    pub verbs: Option<Result<Vec<u8>, String>>,
-    pub tcp: bool,
+pub enum Request {
+    Link(Offer),
+    /// Between nodes it has proof of the user's key, unless the port is for any user.
+    Port(Option<Proof>),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Choice {
-    /// Comes with the pair's segment and the callee's bell.
-    Shm(Barriers),
-    Verbs(Vec<u8>),
-    Tcp,
-}
-
-/// How a shared-memory link keeps wake-ups from being lost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Barriers {
-    Fences,
-    /// Only where both ends can.
-    Membarrier,
+/// Why a port does not admit a caller that knows its token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Denial {
+    /// The kernel says that the two ends are different users.
+    OtherUser,
+    WrongKey,
+    /// The port's owner cannot load its own key.
+    NoKey,
+    /// The two ends disagree on whether the port is for any user.
+    AlteredName,
 }

@@ -18,7 +18,7 @@ pub enum State {
 pub enum Input {
     /// The engine has something to send.
     Wanted,
-    /// The peer called and proved itself.
+    /// The peer called and proved the secret.
     Called {
         by_lower_id: bool,
     },

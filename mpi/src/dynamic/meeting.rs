@@ -1,16 +1,14 @@
 //! Accept, connect, join and disconnect.
 //!
-//! Only a group's root uses a socket, and it does so on another thread, so that the process's
-//! messages keep moving. What goes wrong at the root is every member's error.
+//! Only a group's root takes part in the handshake, and its messages keep moving meanwhile.
+//! What goes wrong at the root is every member's error.
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use ferrule_base::settings::launch::CONNECT_TIMEOUT;
-use socket2::Socket;
 
-use super::port::{KeyFile, Line};
-use super::{Port, PortName};
+use super::port::{self, Port, PortName};
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
@@ -25,10 +23,7 @@ impl Comm {
         port: impl FnOnce() -> Result<P>,
     ) -> Result<Self> {
         self.check_root(root)?;
-        self.bridge(root, |ours| {
-            let port = port()?;
-            port.as_ref().meet(&ours, || Ok(()))
-        })
+        self.bridge(root, |ours| port()?.as_ref().accept(ours))
     }
 
     /// Waits until the group at `port` accepts, or for the seconds in the info key `timeout`
@@ -47,21 +42,16 @@ impl Comm {
         self.check_root(root)?;
         self.bridge(root, |ours| {
             let (port, info) = target()?;
-            let timeout = timeout(&info)?;
-            let key = KeyFile::locate();
-            engine().run_blocking(|| port.meet(&ours, key, timeout))
+            port::connect(&port, ours, timeout(&info)?)
         })
     }
 
     /// Meets the process at the other end of a connected stream socket, and leaves it quiet.
     pub fn join(socket: BorrowedFd) -> Result<Self> {
-        let swap = |ours: &[u8]| {
-            let line = Line(Socket::from(socket.try_clone_to_owned()?));
-            line.introduce(ours, &mut || true).and_then(|()| line.hear_introduction(&mut || true))
-        };
         this().bridge(0, |ours| {
-            engine()
-                .run_blocking(|| swap(&ours))
+            let reply = engine().service().join(socket, &ours);
+            reply
+                .and_then(|reply| engine().wait_until(|| reply.take()))
                 .map_err(|cause| error!(Other, "cannot join over the socket: {cause}"))
         })
     }

@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::{Port, PortName};
+use super::port::{self, Port, PortName};
 use crate::error::{Class, Error, Result};
-use crate::runtime::{at_finalize, engine};
+use crate::info::Info;
+use crate::runtime::at_finalize;
 use crate::{bail, error};
 
 /// The first line of a file. The beacon's name and the published text follow.
@@ -54,7 +55,7 @@ impl Entry {
     }
 
     fn is_alive(&self) -> bool {
-        engine().run_blocking(|| self.beacon.is_open())
+        port::is_open(&self.beacon)
     }
 
     /// False if the name is taken.
@@ -87,7 +88,8 @@ pub fn publish(service: &str, port: &str) -> Result<()> {
         Some(publisher) => publisher,
         None => {
             at_finalize(withdraw_all);
-            publisher.insert(Publisher { beacon: Port::open_beacon()?, entries: Vec::new() })
+            publisher
+                .insert(Publisher { beacon: Port::open(&Info::default())?, entries: Vec::new() })
         }
     };
     let entry = Entry { beacon: publisher.beacon.name().clone(), port: port.to_owned() };

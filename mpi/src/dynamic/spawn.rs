@@ -6,13 +6,12 @@ use std::sync::Once;
 use ferrule_pmi::spawn::{self, App, Request};
 use parking_lot::Mutex;
 
-use super::port::KeyFile;
+use super::port::{self, Port};
 use super::soft::largest_allowed;
-use super::{Port, PortName};
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
-use crate::runtime::{engine, is_finalized, launcher, world};
+use crate::runtime::{is_finalized, launcher, world};
 use crate::{bail, error};
 
 /// More than this many processes in one call are refused.
@@ -79,7 +78,7 @@ impl Comm {
                 .collect())
         };
         let counts = self.broadcast_value(root, (self.rank() == root).then(plan))??;
-        let children = self.bridge(root, |ours| launch(apps, &ours));
+        let children = self.bridge(root, |ours| launch(apps, ours));
         for (asked, granted) in counts {
             (0..asked).for_each(|index| started(children.is_ok() && index < granted));
         }
@@ -88,7 +87,7 @@ impl Comm {
 }
 
 /// Returns the children's introduction.
-fn launch(apps: Vec<App>, ours: &[u8]) -> Result<Vec<u8>> {
+fn launch(apps: Vec<App>, ours: Vec<u8>) -> Result<Vec<u8>> {
     static WAIT_AT_EXIT: Once = Once::new();
     // SAFETY: the library is never unloaded, so the function outlives the process.
     WAIT_AT_EXIT.call_once(|| _ = unsafe { libc::atexit(wait_for_children) });
@@ -100,8 +99,8 @@ fn launch(apps: Vec<App>, ours: &[u8]) -> Result<Vec<u8>> {
     let port = Port::open_for_any_user().map_err(|cause| error!(Spawn, "{cause}"))?;
     let request = Request { apps, parent_port: port.name().to_string() };
     let children = spawn::start(launcher(), &request).map_err(|cause| error!(Spawn, "{cause}"))?;
-    let on_their_way = || children.failure().map_or(Ok(()), |cause| Err(error!(Spawn, "{cause}")));
-    let theirs = port.meet(ours, on_their_way)?;
+    let failure = || children.failure().map(|cause| error!(Spawn, "{cause}"));
+    let theirs = port.accept_unless(ours, &children, failure)?;
     children.joined();
     Ok(theirs)
 }
@@ -120,10 +119,7 @@ extern "C" fn wait_for_children() {
 pub(crate) fn join_parent() -> Result<()> {
     if let Some(port) = spawn::parent_port() {
         // The parent is accepting, so it can only be late by being stopped.
-        let parent = world().bridge(0, |ours| {
-            let (port, key) = (port.parse::<PortName>()?, KeyFile::locate());
-            engine().run_blocking(|| port.meet(&ours, key, None))
-        })?;
+        let parent = world().bridge(0, |ours| port::connect(&port.parse()?, ours, None))?;
         parent.set_name("MPI_COMM_PARENT");
         *PARENT.lock() = Some(parent);
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use ferrule_base::{log, settings};
-use ferrule_engine::{Card, ContextId, Directory, Endpoint, Engine, Job, Members, Options};
+use ferrule_engine::{Card, ContextId, Directory, Engine, Job, Listener, Members, Options};
 use ferrule_pmi::Launcher;
 
 use super::{barrier, hang};
@@ -44,7 +44,7 @@ impl Process {
             bail!(Other, "MPI failed to start earlier in this process, and cannot try again");
         }
         // First, because a launcher's library may start threads.
-        let endpoint = Endpoint::bind();
+        let listener = Listener::bind();
         let launcher = Launcher::detect()?;
         let launcher = LAUNCHER.get_or_init(|| launcher);
         let rank = launcher.rank();
@@ -55,13 +55,13 @@ impl Process {
             settings::misspelt().for_each(log::tell);
         }
 
-        let endpoint = endpoint?;
-        let card = endpoint.card().to_string();
+        let listener = listener?;
+        let card = listener.card().to_string();
         let job = Job::new(launcher.job(), launcher.size(), Published(launcher));
         // Where the launcher does not say, waiters find out from how long their yields take.
         let ranks_per_core = launcher.ranks_per_core().unwrap_or(1);
         let options = Options { ranks_per_core, on_stall: hang::on_stall, ..Options::default() };
-        let engine = Engine::start(endpoint, Arc::clone(&job), rank, options)?;
+        let engine = Engine::start(listener, Arc::clone(&job), rank, options)?;
         let everyone = Members::whole(&job);
         let world = Comm::predefined(&engine, everyone.clone(), rank, "MPI_COMM_WORLD");
         let this = Comm::predefined(&engine, everyone.select([rank]), 0, "MPI_COMM_SELF");

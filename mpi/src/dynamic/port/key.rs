@@ -18,7 +18,6 @@ use tempfile::NamedTempFile;
 const LONGEST: u64 = 4096;
 
 /// Where the key may be, in order of preference.
-#[derive(Clone)]
 pub struct KeyFile(Vec<PathBuf>);
 
 impl KeyFile {

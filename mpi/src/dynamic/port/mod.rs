@@ -1,82 +1,62 @@
-//! Ports: listeners at which the roots of two groups introduce them to each other.
+//! Ports, at which the roots of two groups introduce them to each other.
 //!
-//! A port carries only introductions. The groups then connect as any processes do.
+//! The engine's service thread answers a port and makes the calls to one. This module has the
+//! ports' names, the user's key, and the errors in MPI's terms.
 
-mod call;
 mod key;
-mod line;
 mod name;
-mod porter;
 
-use std::io;
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::os::fd::AsFd;
+use std::sync::Once;
 use std::time::Duration;
 
-use ferrule_base::{Countdown, Secret};
-use ferrule_engine::{Endpoint, spawn_thread};
-use socket2::{Domain, SockAddr, Socket, Type};
+use ferrule_base::{Secret, log};
+use ferrule_engine::{Denial, PortError, Reply, UserKey};
 
-pub(super) use self::key::KeyFile;
-pub(super) use self::line::Line;
-use self::line::{GoOn, PATIENCE};
-use self::name::MOST_ADDRESSES;
+use self::key::KeyFile;
 pub use self::name::PortName;
-use self::porter::{Closed, Lobby, Porter};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::info::Info;
-use crate::runtime::engine;
+use crate::runtime::{engine, has_started};
+use crate::{bail, error};
 
-const GLANCE: Duration = Duration::from_millis(50);
+/// A listener that has been silent for this long is taken for the port's owner, stopped.
+const STOPPED_OWNER: Duration = Duration::from_secs(15);
+
+const ANY_USER: &str = "open the port with the info key ferrule_any_user=true";
 
 /// An open port. Dropping it closes it, and its name is then dead for good.
 pub struct Port {
     name: PortName,
-    lobby: Arc<Lobby>,
-    porter: Option<JoinHandle<()>>,
 }
 
 impl Port {
     /// It admits only this user, unless `info` has `ferrule_any_user=true`.
     pub fn open(info: &Info) -> Result<Self> {
-        match info.flag("ferrule_any_user") {
-            Some(true) => Self::open_for_any_user(),
-            _ => Self::open_with(false, Some(KeyFile::locate())),
+        if info.flag("ferrule_any_user") == Some(true) {
+            return Self::open_for_any_user();
         }
+        static TOLD: Once = Once::new();
+        let tell = |cause: &String| TOLD.call_once(|| log::tell(format_args!("a port {cause}")));
+        // It is read for each caller, so that the user can replace it while the port is open.
+        let key = KeyFile::locate();
+        Self::open_with(Some(Box::new(move || key.load().map(|(key, _)| key).inspect_err(tell))))
     }
 
     /// Its name alone admits a caller.
     pub(super) fn open_for_any_user() -> Result<Self> {
-        Self::open_with(true, None)
+        Self::open_with(None)
     }
 
-    /// A port that only shows that this process lives. Its name is kept in files, so it has the
-    /// plain form, but nobody accepts there, so it needs no key.
-    pub(super) fn open_beacon() -> Result<Self> {
-        Self::open_with(false, None)
-    }
-
-    fn open_with(any_user: bool, key: Option<KeyFile>) -> Result<Self> {
-        Self::listen(any_user, key).map_err(|cause| error!(Port, "cannot open a port: {cause}"))
-    }
-
-    fn listen(any_user: bool, key: Option<KeyFile>) -> io::Result<Self> {
-        let network = Endpoint::listen()?;
-        Endpoint::tune(&network)?;
-        let name = PortName {
-            any_user,
-            token: Secret::random(),
-            number: network.local_addr()?.as_socket().map_or(0, |address| address.port()),
-            addresses: Endpoint::addresses()?.into_iter().take(MOST_ADDRESSES).collect(),
-        };
-        let local = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
-        local.bind(&SockAddr::unix(name.local_socket())?)?;
-        local.listen(libc::SOMAXCONN)?;
-        let lobby = Arc::new(Lobby::new()?);
-        let porter =
-            Porter { listeners: [local, network], token: name.token, key, lobby: lobby.clone() };
-        Ok(Self { name, lobby, porter: Some(spawn_thread("ferrule-port", || porter.run())?) })
+    fn open_with(key: Option<UserKey>) -> Result<Self> {
+        if !has_started() {
+            bail!(Other, "MPI has not been started; call MPI_Init first");
+        }
+        let token = Secret::random();
+        match engine().service().open_port(token, name::digest(token), key) {
+            Ok(address) => Ok(Self { name: PortName::new(address) }),
+            Err(cause) => Err(error!(Port, "cannot open a port: {cause}")),
+        }
     }
 
     pub fn name(&self) -> &PortName {
@@ -85,36 +65,27 @@ impl Port {
 
     /// Turns callers away, and fails any accept that waits.
     pub fn close(&self) {
-        self.lobby.close();
+        engine().service().close_port(self.name.address());
     }
 
-    /// Swaps introductions with the first caller that is still there. One that is stopped is
-    /// passed over if another waits. Meanwhile `worth_it` is asked now and then whether to wait on.
-    pub(super) fn meet(
-        &self,
-        ours: &[u8],
-        mut worth_it: impl FnMut() -> Result<()> + Send,
+    /// Waits for a caller, and returns its introduction.
+    pub(super) fn accept(&self, ours: Vec<u8>) -> Result<Vec<u8>> {
+        let reply = engine().service().accept(self.name.address(), ours);
+        wait_for(&reply).ok_or_else(closed)
+    }
+
+    /// As [`Self::accept`], but it closes the port as soon as `failure` returns an error. That
+    /// must make `descriptor` readable.
+    pub(super) fn accept_unless(
+        self,
+        ours: Vec<u8>,
+        descriptor: impl AsFd,
+        failure: impl Fn() -> Option<Error>,
     ) -> Result<Vec<u8>> {
-        let swap = |line: &Line, go_on: GoOn| {
-            line.introduce(ours, go_on)?;
-            let theirs = line.hear_introduction(go_on)?;
-            line.say(&true).map(|()| theirs)
-        };
-        engine().run_blocking(|| {
-            loop {
-                let line =
-                    self.lobby.next(GLANCE).map_err(|Closed| error!(Port, "the port is closed"))?;
-                let (mut patience, mut worth) = (Countdown::new(PATIENCE), Ok(()));
-                let mut go_on = || {
-                    worth = worth_it();
-                    let is_overtaken = patience.is_over() && self.lobby.len() > 0;
-                    worth.is_ok() && !is_overtaken && !self.lobby.is_closed()
-                };
-                match line.map(|line| swap(&line, &mut go_on)) {
-                    Some(Ok(theirs)) => return Ok(theirs),
-                    Some(Err(_)) | None => worth.and_then(|()| worth_it())?,
-                }
-            }
+        let reply = engine().service().accept(self.name.address(), ours);
+        engine().wait_on(descriptor.as_fd(), || match reply.take() {
+            Some(theirs) => Some(theirs.ok_or_else(closed)),
+            None => failure().map(Err),
         })
     }
 }
@@ -128,8 +99,66 @@ impl AsRef<Port> for Port {
 impl Drop for Port {
     fn drop(&mut self) {
         self.close();
-        if let Some(porter) = self.porter.take() {
-            porter.join().expect("the porter does not panic");
+    }
+}
+
+/// Waits for an accept at `port`, and returns its introduction.
+pub(super) fn connect(
+    port: &PortName,
+    ours: Vec<u8>,
+    timeout: Option<Duration>,
+) -> Result<Vec<u8>> {
+    let key = KeyFile::locate();
+    let load = Box::new(move || key.load().map(|(key, _)| key));
+    let reply = engine().service().connect(port.address(), ours, load, timeout);
+    wait_for(&reply).map_err(|cause| error!(Port, "{}", explain(cause, timeout)))
+}
+
+/// Whether the owner of `port` still has it open, even if that is stopped.
+pub(super) fn is_open(port: &PortName) -> bool {
+    let reply = engine().service().probe(port.address(), STOPPED_OWNER);
+    // Only a live owner, of another release, refuses a call.
+    matches!(wait_for(&reply), Ok(_) | Err(PortError::TimedOut | PortError::Refused(_)))
+}
+
+fn wait_for<T>(reply: &Reply<T>) -> T {
+    engine().wait_until(|| reply.take())
+}
+
+fn closed() -> Error {
+    error!(Port, "the port is closed")
+}
+
+fn explain(cause: PortError, timeout: Option<Duration>) -> String {
+    let without_key = format!(
+        "give both nodes the same ~/.ferrule/key (mode 600), or set FERRULE_NAME_DIR to a folder \
+         that both can write, or {ANY_USER}"
+    );
+    let other_user = format!("the port belongs to another user, who must {ANY_USER}");
+    match cause {
+        PortError::Unreachable(cause) => format!(
+            "the port does not answer ({cause}): it was closed, its owner has ended, or its name \
+             is garbled"
+        ),
+        PortError::TimedOut => format!(
+            "nobody accepted at the port within {:?}; the info key timeout, or \
+             FERRULE_CONNECT_TIMEOUT, allows more",
+            timeout.unwrap_or_default()
+        ),
+        PortError::Refused(cause) => format!("the port's owner refuses the call: {cause}"),
+        PortError::NoKey(cause) => format!("{cause}; {without_key}"),
+        PortError::Denied(Denial::NoKey) => {
+            format!("the port's owner cannot use its key; {without_key}")
         }
+        PortError::Denied(Denial::OtherUser) => other_user,
+        PortError::Denied(Denial::WrongKey) => match KeyFile::locate().load() {
+            Ok((_, path)) => format!(
+                "{other_user}; if it is yours, on a machine with another home folder, copy \
+                 ~/.ferrule/key from there to {}",
+                path.display()
+            ),
+            Err(cause) => format!("{cause}; {without_key}"),
+        },
+        PortError::Denied(Denial::AlteredName) => "the port's name was changed".to_owned(),
     }
 }

@@ -1,10 +1,10 @@
 //! A port's name: where it listens, and the token that opens it.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::str::FromStr;
 
 use ferrule_base::Secret;
+use ferrule_engine::PortAddress;
 use sha2::{Digest, Sha256};
 
 use crate::error;
@@ -16,22 +16,25 @@ const PREFIX: &str = "ferrule";
 const ANY_USER_PREFIX: &str = "ferrule.any";
 
 /// Keeps the longest name under the 256 bytes of the tightest ABI.
-pub const MOST_ADDRESSES: usize = 4;
+const MOST_ADDRESSES: usize = 4;
 
 /// Its text has only letters, digits and `.:_`, so it passes through a shell unquoted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PortName {
-    pub(super) any_user: bool,
-    pub(super) token: Secret,
-    pub(super) number: u16,
-    pub(super) addresses: Vec<IpAddr>,
+pub struct PortName(PortAddress);
+
+/// Anyone can list the abstract sockets of a node, so a port's is named by this and not by its token.
+pub(super) fn digest(token: Secret) -> [u8; 12] {
+    let digest = Sha256::digest(token.0);
+    std::array::from_fn(|index| digest[index])
 }
 
 impl PortName {
-    /// The abstract Unix socket for callers on the same node. Anyone can list those, so its name
-    /// must not give the token away.
-    pub(super) fn local_socket(&self) -> String {
-        format!("\0ferrule-port-{}", hex::encode(&Sha256::digest(self.token.0)[..12]))
+    pub(super) fn new(address: PortAddress) -> Self {
+        Self(address)
+    }
+
+    pub(super) fn address(&self) -> &PortAddress {
+        &self.0
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -40,18 +43,20 @@ impl PortName {
         let any_user = prefix.eq_ignore_ascii_case(ANY_USER_PREFIX);
         (any_user || prefix.eq_ignore_ascii_case(PREFIX)).then_some(())?;
         let token = Secret(hex::FromHex::from_hex(fields.next()?).ok()?);
-        let number = fields.next()?.parse().ok()?;
+        let tcp_port = fields.next()?.parse().ok()?;
         let addresses = fields.by_ref().take(MOST_ADDRESSES).map(|field| field.parse().ok());
         let addresses = addresses.collect::<Option<_>>()?;
-        fields.next().is_none().then_some(Self { any_user, token, number, addresses })
+        let address = PortAddress { any_user, token, digest: digest(token), tcp_port, addresses };
+        fields.next().is_none().then_some(Self(address))
     }
 }
 
 impl fmt::Display for PortName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = if self.any_user { ANY_USER_PREFIX } else { PREFIX };
-        write!(f, "{prefix}_{}_{}", hex::encode(self.token.0), self.number)?;
-        self.addresses.iter().try_for_each(|address| write!(f, "_{address}"))
+        let PortAddress { any_user, token, tcp_port, addresses, .. } = &self.0;
+        let prefix = if *any_user { ANY_USER_PREFIX } else { PREFIX };
+        write!(f, "{prefix}_{}_{tcp_port}", hex::encode(token.0))?;
+        addresses.iter().try_for_each(|address| write!(f, "_{address}"))
     }
 }
 
@@ -68,11 +73,14 @@ impl FromStr for PortName {
 
 #[cfg(test)]
 mod tests {
+    use std::net::IpAddr;
+
     use super::*;
 
     fn longest() -> PortName {
         let addresses = vec![IpAddr::from([0xab_u8; 16]); MOST_ADDRESSES];
-        PortName { any_user: true, token: Secret::random(), number: u16::MAX, addresses }
+        let (token, tcp_port) = (Secret::random(), u16::MAX);
+        PortName(PortAddress { any_user: true, token, digest: digest(token), tcp_port, addresses })
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The first half of a handshake, in which both ends prove that they hold the callee's card.
+//! The proofs by which both ends of a handshake show that they know the callee's secret.
 
 use ferrule_base::{Nonce, ProcessId, Proof, Secret, VERSION};
 
@@ -30,6 +30,12 @@ impl Transcript {
 
     pub fn verify(&self, role: Role, proof: &Proof) -> bool {
         self.secret.verify(&[&[role as u8], &self.hello, &self.challenge.0], proof)
+    }
+
+    /// For proofs of the user's key. The hello names the port, so the owner of another
+    /// port cannot pass the proof on.
+    pub fn with_key(&self, key: Secret) -> Self {
+        Self { secret: key, hello: self.hello.clone(), challenge: self.challenge }
     }
 }
 

@@ -1,0 +1,91 @@
+//! What the service thread reports to the engine and to waiting threads.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, mpsc};
+
+use crossbeam_queue::SegQueue;
+use ferrule_base::ProcessId;
+use ferrule_transports::Connection;
+use nix::sys::eventfd::EventFd;
+
+use super::poller::Serial;
+
+/// The result of a handshake with a peer.
+pub struct Established {
+    pub peer: ProcessId,
+    pub host: String,
+    pub serial: Serial,
+    /// Whatever the transport, it stays open as the peer's sign of life.
+    pub socket: Arc<OwnedFd>,
+    pub connection: Connection,
+}
+
+pub enum Event {
+    Connected(Box<Established>),
+    Unreachable(ProcessId, String),
+    HungUp(ProcessId, Serial, io::Error),
+}
+
+pub struct Events {
+    queue: SegQueue<Event>,
+    has_any: AtomicBool,
+    wake_engine: Arc<EventFd>,
+}
+
+impl Events {
+    pub fn new(wake_engine: Arc<EventFd>) -> Self {
+        Self { queue: SegQueue::new(), has_any: AtomicBool::new(false), wake_engine }
+    }
+
+    pub fn push(&self, event: Event) {
+        self.queue.push(event);
+        self.has_any.store(true, SeqCst);
+        signal(&self.wake_engine);
+    }
+
+    #[inline]
+    pub fn has_any(&self) -> bool {
+        self.has_any.load(Relaxed)
+    }
+
+    pub fn pop(&self) -> Option<Event> {
+        self.has_any.store(false, SeqCst);
+        self.queue.pop()
+    }
+
+    pub fn promise<T>(&self) -> (Promise<T>, Reply<T>) {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        (Promise { sender, wake_engine: self.wake_engine.clone() }, Reply(receiver))
+    }
+}
+
+/// The service thread's end of a [`Reply`].
+pub struct Promise<T> {
+    sender: mpsc::SyncSender<T>,
+    wake_engine: Arc<EventFd>,
+}
+
+impl<T> Promise<T> {
+    pub fn fulfil(self, result: T) {
+        // It fails only if nobody waits any more.
+        _ = self.sender.send(result);
+        signal(&self.wake_engine);
+    }
+}
+
+/// A result that the service thread will deliver. Its arrival wakes the engine's sleepers.
+pub struct Reply<T>(mpsc::Receiver<T>);
+
+impl<T> Reply<T> {
+    pub fn take(&self) -> Option<T> {
+        self.0.try_recv().ok()
+    }
+}
+
+pub fn signal(event_fd: &EventFd) {
+    // It fails only when the counter is full, and then the reader is awake.
+    _ = event_fd.write(1);
+}

@@ -1,0 +1,170 @@
+//! The service thread's loop. It has a deadline only while a handshake or a dial is under way.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_queue::SegQueue;
+use ferrule_base::ProcessId;
+use ferrule_transports::{Connector, TransportId};
+use nix::sys::epoll::EpollFlags;
+use socket2::Socket;
+
+use super::acceptor::Acceptor;
+use super::dial::Purpose;
+use super::dialer::Dialer;
+use super::event::{Events, Promise};
+use super::join::Joins;
+use super::listener::Listener;
+use super::message::Request;
+use super::peers::Peers;
+use super::poller::{Poller, Serial};
+use super::port::{Accept, Client, PortAddress, Query, Server, UserKey};
+use super::stream::Stream;
+use crate::card::Card;
+
+pub type Callback = Box<dyn FnMut() + Send>;
+
+/// What other threads ask of the service thread.
+pub enum Command {
+    Dial(ProcessId, Card, Option<TransportId>),
+    Close(Serial),
+    Watch(OwnedFd, Callback),
+    /// With the port's Unix socket, which the poller watches already.
+    OpenPort(PortAddress, Option<UserKey>, Serial, Socket),
+    ClosePort(ProcessId),
+    Accept(ProcessId, Accept),
+    Query(PortAddress, Query),
+    Join(Stream, Promise<io::Result<Vec<u8>>>),
+    Stop,
+}
+
+pub struct EventLoop {
+    me: ProcessId,
+    poller: Arc<Poller>,
+    acceptor: Acceptor,
+    dialer: Dialer,
+    peers: Peers,
+    port_server: Server,
+    port_client: Client,
+    joins: Joins,
+    watched: HashMap<Serial, (OwnedFd, Callback)>,
+}
+
+impl EventLoop {
+    pub fn new(
+        listener: Listener,
+        me: ProcessId,
+        connector: Connector,
+        poller: Arc<Poller>,
+        events: Arc<Events>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            me,
+            peers: Peers::new(me, listener.card(), connector, poller.clone(), events),
+            acceptor: Acceptor::new(me, listener, poller.clone())?,
+            dialer: Dialer::new(me, poller.clone()),
+            port_server: Server::default(),
+            port_client: Client::default(),
+            joins: Joins::new(poller.clone()),
+            watched: HashMap::new(),
+            poller,
+        })
+    }
+
+    /// Whoever adds to `commands` must wake the poller.
+    pub fn run(mut self, commands: &SegQueue<Command>) {
+        let mut deadline = None;
+        loop {
+            let ready = self.poller.wait(deadline);
+            while let Some(command) = commands.pop() {
+                if !self.obey(command) {
+                    return;
+                }
+            }
+            for serial in ready {
+                self.on_ready(serial);
+                self.hand_over();
+            }
+            deadline = self.advance(Instant::now());
+        }
+    }
+
+    /// False if the thread is to stop.
+    fn obey(&mut self, command: Command) -> bool {
+        let dialer = &mut self.dialer;
+        match command {
+            Command::Dial(peer, card, avoid) => self.peers.want(peer, card, avoid, dialer),
+            Command::Close(serial) => _ = self.peers.close(serial, dialer),
+            Command::Watch(descriptor, run) => {
+                let serial = self.poller.add(&descriptor, EpollFlags::EPOLLIN);
+                self.watched.insert(serial.expect("it can be polled"), (descriptor, run));
+            }
+            Command::OpenPort(port, key, serial, socket) => {
+                self.acceptor.add(port.id(), port.token, serial, socket);
+                self.port_server.open(port.id(), key);
+            }
+            Command::ClosePort(id) => {
+                self.acceptor.remove(id);
+                self.port_server.close(id);
+            }
+            Command::Accept(id, accept) => self.port_server.accept(id, accept),
+            Command::Query(port, query) => self.port_client.start(&port, query, dialer),
+            Command::Join(stream, result) => self.joins.start(stream, result),
+            Command::Stop => return false,
+        }
+        true
+    }
+
+    /// Each part ignores a serial that is not its own.
+    fn on_ready(&mut self, serial: Serial) {
+        if let Some((_, run)) = self.watched.get_mut(&serial) {
+            return run();
+        }
+        self.acceptor.on_ready(serial);
+        self.dialer.on_ready(serial);
+        self.peers.on_ready(serial, &mut self.dialer);
+        self.port_server.on_ready(serial);
+        self.port_client.on_ready(serial, &mut self.dialer);
+        self.joins.on_ready(serial);
+    }
+
+    /// Does what is due, and returns when the next thing is.
+    fn advance(&mut self, now: Instant) -> Option<Instant> {
+        let deadlines = [
+            self.acceptor.advance(now),
+            self.port_server.advance(now),
+            self.port_client.advance(now, &mut self.dialer),
+            self.dialer.advance(now),
+        ];
+        if self.hand_over() { Some(now) } else { deadlines.into_iter().flatten().min() }
+    }
+
+    /// Passes on the handshakes whose first half has ended, and returns whether there were any.
+    /// Dials go first, since a peer's call may cancel our dial to it.
+    fn hand_over(&mut self) -> bool {
+        let (dialer, mut any) = (&mut self.dialer, false);
+        loop {
+            if let Some((dial, outcome)) = dialer.next_ended() {
+                match dial.purpose() {
+                    Purpose::Link(_) => self.peers.on_dial_ended(dial, outcome, dialer),
+                    Purpose::Port(_) => self.port_client.on_dial_ended(dial, outcome, dialer),
+                }
+            } else if let Some((caller, request)) = self.acceptor.next_caller() {
+                match request {
+                    Request::Link(offer) if caller.hello.to == self.me => {
+                        self.peers.on_caller(caller.hello.from, caller.stream, offer, dialer);
+                    }
+                    // A port's token does not admit a caller to the process.
+                    Request::Link(_) => {}
+                    Request::Port(key_proof) => self.port_server.on_caller(caller, key_proof),
+                }
+            } else {
+                return any;
+            }
+            any = true;
+        }
+    }
+}
