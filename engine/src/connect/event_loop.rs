@@ -18,7 +18,7 @@ use super::dialer::Dialer;
 use super::event::{Events, Promise};
 use super::join::Joins;
 use super::listener::Listener;
-use super::message::Request;
+use super::message::{Message, Request};
 use super::peers::Peers;
 use super::poller::{Poller, Serial};
 use super::port::{Accept, Client, PortAddress, Query, Server, UserKey};
@@ -157,8 +157,10 @@ impl EventLoop {
                     Request::Link(offer) if caller.hello.to == self.me => {
                         self.peers.on_caller(caller.hello.from, caller.stream, offer, dialer);
                     }
-                    // A port's token does not admit a caller to the process.
-                    Request::Link(_) => {}
+                    Request::Link(_) => {
+                        let cause = "a port's token does not admit a caller to its process";
+                        _ = caller.stream.send(&Message::Refuse(cause.to_owned()));
+                    }
                     Request::Port(key_proof) => self.port_server.on_caller(caller, key_proof),
                 }
             } else {

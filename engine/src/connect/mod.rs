@@ -22,6 +22,8 @@ mod proof;
 mod service;
 mod state;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use self::event::{Established, Event, Reply};
 pub use self::listener::Listener;

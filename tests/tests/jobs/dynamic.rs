@@ -163,6 +163,14 @@ fn more_clients_wait_at_a_port_than_the_server_has_descriptors() {
 }
 
 #[test]
+fn an_open_port_takes_no_thread_or_tcp_port_and_its_idle_service_thread_never_wakes() {
+    for transport in ["shm", "tcp"] {
+        let job = mpiexec(2, compile("dynamic/idle_port.c")).env("FERRULE_TRANSPORTS", transport);
+        job.env("FERRULE_PEER_TIMEOUT", "3").succeeds();
+    }
+}
+
+#[test]
 fn one_node_needs_no_home_folder() {
     with_examples(r#"export HOME=/dev/null; serve "$1" 1; "$2" $port; "$3"; "$4""#)
         .args([example("spawn"), compile("dynamic/join.c")])
