@@ -176,6 +176,10 @@ impl Dial {
         self.callee.addresses.is_empty() || self.countdown.is_over()
     }
 
+    pub fn has_failed_with(&self, kind: ErrorKind) -> bool {
+        self.failures.iter().any(|(_, error)| error.kind() == kind)
+    }
+
     /// Whether another user listens at the callee's Unix socket.
     pub fn has_found_other_user(&self) -> bool {
         let mut failures = self.failures.iter();

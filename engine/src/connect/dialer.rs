@@ -25,8 +25,8 @@ pub enum Outcome {
     Unreachable,
 }
 
-/// A call to one address.
-struct Call {
+/// A connection to one of a dial's addresses.
+struct Attempt {
     purpose: Purpose,
     stream: Stream,
     /// What we sent when the socket had connected.
@@ -37,14 +37,14 @@ pub struct Dialer {
     me: ProcessId,
     poller: Arc<Poller>,
     dials: HashMap<Purpose, Dial>,
-    calls: BTreeMap<Serial, Call>,
+    attempts: BTreeMap<Serial, Attempt>,
     ended: VecDeque<(Dial, Outcome)>,
 }
 
 impl Dialer {
     pub fn new(me: ProcessId, poller: Arc<Poller>) -> Self {
-        let (dials, calls, ended) = Default::default();
-        Self { me, poller, dials, calls, ended }
+        let (dials, attempts, ended) = Default::default();
+        Self { me, poller, dials, attempts, ended }
     }
 
     pub fn start(&mut self, dial: Dial) {
@@ -57,7 +57,7 @@ impl Dialer {
         self.start(dial);
     }
 
-    /// Takes back a dial whose winning call has failed.
+    /// Takes back a dial whose winning attempt has failed.
     pub fn resume(&mut self, dial: Dial, stream: &Stream, error: io::Error) {
         let purpose = dial.purpose();
         self.start(dial);
@@ -65,7 +65,7 @@ impl Dialer {
     }
 
     pub fn cancel(&mut self, purpose: Purpose) -> Option<Dial> {
-        self.calls.retain(|_, call| call.purpose != purpose);
+        self.attempts.retain(|_, attempt| attempt.purpose != purpose);
         self.dials.remove(&purpose)
     }
 
@@ -78,11 +78,12 @@ impl Dialer {
         self.ended.extend(dial.map(|dial| (dial, outcome)));
     }
 
-    /// Makes the calls that are due, and ends hopeless dials. Returns when to do it again.
+    /// Starts the attempts that are due, and ends hopeless dials. Returns when to do it again.
     pub fn advance(&mut self, now: Instant) -> Option<Instant> {
-        let waits = |call: &&Call| call.hello.is_some() || is_local(call.stream.address());
+        let waits =
+            |attempt: &&Attempt| attempt.hello.is_some() || is_local(attempt.stream.address());
         let waiting =
-            HashSet::<_>::from_iter(self.calls.values().filter(waits).map(|it| it.purpose));
+            HashSet::<_>::from_iter(self.attempts.values().filter(waits).map(|it| it.purpose));
         let mut times = Vec::new();
         for purpose in Vec::from_iter(self.dials.keys().copied()) {
             let Some(dial) = self.dials.get_mut(&purpose) else { continue };
@@ -90,7 +91,7 @@ impl Dialer {
             if is_timed && dial.is_hopeless() {
                 self.end(purpose, Outcome::Unreachable);
             } else if let Some(address) = dial.next_address(now) {
-                self.call(purpose, address);
+                self.attempt(purpose, address);
             }
             times.extend(self.dials.get(&purpose).and_then(Dial::due));
             times.extend(is_timed.then_some(now + Countdown::STEP));
@@ -98,20 +99,21 @@ impl Dialer {
         times.into_iter().min()
     }
 
-    fn call(&mut self, purpose: Purpose, address: SockAddr) {
-        if self.calls.values().any(|it| it.purpose == purpose && *it.stream.address() == address) {
+    fn attempt(&mut self, purpose: Purpose, address: SockAddr) {
+        if self.attempts.values().any(|it| it.purpose == purpose && *it.stream.address() == address)
+        {
             return;
         }
         match Stream::connect(&address, &self.poller) {
             Ok(stream) => {
-                _ = self.calls.insert(stream.serial(), Call { purpose, stream, hello: None })
+                _ = self.attempts.insert(stream.serial(), Attempt { purpose, stream, hello: None })
             }
             Err(error) => self.note_failure(purpose, address, error),
         }
     }
 
     fn note_failure(&mut self, purpose: Purpose, address: SockAddr, error: io::Error) {
-        let others = self.calls.values().any(|call| call.purpose == purpose);
+        let others = self.attempts.values().any(|attempt| attempt.purpose == purpose);
         if let Some(dial) = self.dials.get_mut(&purpose)
             && !dial.note_failure(address, error, others, Instant::now())
         {
@@ -120,25 +122,27 @@ impl Dialer {
     }
 
     pub fn on_ready(&mut self, serial: Serial) {
-        let Some(mut call) = self.calls.remove(&serial) else { return };
-        match self.step(&mut call) {
-            Ok(None) => _ = self.calls.insert(serial, call),
+        let Some(mut attempt) = self.attempts.remove(&serial) else { return };
+        match self.step(&mut attempt) {
+            Ok(None) => _ = self.attempts.insert(serial, attempt),
             Ok(Some(Ok(transcript))) => {
-                self.end(call.purpose, Outcome::Answered(Box::new(call.stream), transcript));
+                self.end(attempt.purpose, Outcome::Answered(Box::new(attempt.stream), transcript));
             }
-            Ok(Some(Err(cause))) => self.end(call.purpose, Outcome::Refused(cause)),
-            Err(error) => self.note_failure(call.purpose, call.stream.address().clone(), error),
+            Ok(Some(Err(cause))) => self.end(attempt.purpose, Outcome::Refused(cause)),
+            Err(error) => {
+                self.note_failure(attempt.purpose, attempt.stream.address().clone(), error)
+            }
         }
     }
 
     /// Once the callee has answered, returns the transcript that it proved, or why it refuses.
-    fn step(&mut self, call: &mut Call) -> io::Result<Option<Result<Transcript, String>>> {
-        let dial = self.dials.get_mut(&call.purpose).expect("a call ends with its dial");
-        let hello = match &call.hello {
+    fn step(&mut self, attempt: &mut Attempt) -> io::Result<Option<Result<Transcript, String>>> {
+        let dial = self.dials.get_mut(&attempt.purpose).expect("an attempt ends with its dial");
+        let hello = match &attempt.hello {
             Some(hello) => hello,
-            None => call.hello.insert(send_hello(self.me, dial, &call.stream)?),
+            None => attempt.hello.insert(send_hello(self.me, dial, &attempt.stream)?),
         };
-        match call.stream.receive()? {
+        match attempt.stream.receive()? {
             None => return Ok(None),
             Some(Message::Refuse(cause)) => return Ok(Some(Err(cause))),
             Some(Message::Challenge(nonce, proof)) => {

@@ -1,7 +1,7 @@
 //! This process's calls to ports.
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::time::Instant;
 
 use ferrule_base::Countdown;
@@ -17,7 +17,7 @@ use crate::connect::stream::{Stream, garbled};
 
 /// What a thread wants of a port.
 pub struct Query {
-    /// Our introduction and key. Without them, the query ends once the port has proved its token.
+    /// Our introduction and key. A *probe* has none, and only asks whether the port is open.
     pub swap: Option<(Vec<u8>, UserKey)>,
     pub countdown: Option<Countdown>,
     pub result: Promise<Swapped>,
@@ -31,8 +31,8 @@ enum Awaiting {
     Ready(Vec<u8>),
 }
 
-/// A call that the port has answered.
-struct Call {
+/// A query whose port has proved its token.
+struct Handshake {
     dial: Dial,
     stream: Stream,
     awaiting: Awaiting,
@@ -47,7 +47,7 @@ enum Step {
 #[derive(Default)]
 pub struct Client {
     queries: HashMap<Purpose, Query>,
-    calls: HashMap<Serial, Call>,
+    handshakes: HashMap<Serial, Handshake>,
     last_number: u64,
 }
 
@@ -64,11 +64,16 @@ impl Client {
     }
 
     pub fn on_dial_ended(&mut self, dial: Dial, outcome: Outcome, dialer: &mut Dialer) {
+        let is_probe = self.queries[&dial.purpose()].swap.is_none();
         let error = match outcome {
             Outcome::Answered(stream, transcript) => {
                 return self.request(dial, *stream, &transcript, dialer);
             }
             Outcome::Refused(cause) => PortError::Refused(cause),
+            // The port may be of a release with another handshake, so a probe must not call it closed.
+            Outcome::Unreachable if is_probe && dial.has_failed_with(ErrorKind::InvalidData) => {
+                return self.end(dial.purpose(), Ok(Vec::new()));
+            }
             Outcome::Unreachable if dial.has_found_other_user() => {
                 PortError::Denied(Denial::OtherUser)
             }
@@ -91,49 +96,54 @@ impl Client {
         };
         let request = Request::Port(key.as_ref().map(|key| key.prove(Role::Caller)));
         match stream.send(&Message::Request(token.prove(Role::Caller), request)) {
-            Ok(()) => self.serve(Call { dial, stream, awaiting: Awaiting::Queued(key) }, dialer),
+            Ok(()) => {
+                self.serve(Handshake { dial, stream, awaiting: Awaiting::Queued(key) }, dialer)
+            }
             Err(error) => dialer.resume(dial, &stream, error),
         }
     }
 
     pub fn on_ready(&mut self, serial: Serial, dialer: &mut Dialer) {
-        if let Some(call) = self.calls.remove(&serial) {
-            self.serve(call, dialer);
+        if let Some(handshake) = self.handshakes.remove(&serial) {
+            self.serve(handshake, dialer);
         }
     }
 
-    fn serve(&mut self, mut call: Call, dialer: &mut Dialer) {
-        let purpose = call.dial.purpose();
+    fn serve(&mut self, mut handshake: Handshake, dialer: &mut Dialer) {
+        let purpose = handshake.dial.purpose();
         let (ours, _) = self.queries[&purpose].swap.as_ref().expect("only a swap gets this far");
-        match call.step(ours) {
-            Ok(Step::Wait) => _ = self.calls.insert(call.stream.serial(), call),
+        match handshake.step(ours) {
+            Ok(Step::Wait) => _ = self.handshakes.insert(handshake.stream.serial(), handshake),
             Ok(Step::End(result)) => self.end(purpose, result),
-            Ok(Step::Redial) => dialer.retry(call.dial),
+            Ok(Step::Redial) => dialer.retry(handshake.dial),
             // The port has passed us over, or was closed. The next call tells which.
-            Err(_) if !matches!(call.awaiting, Awaiting::Queued(_)) => dialer.retry(call.dial),
-            Err(error) => dialer.resume(call.dial, &call.stream, error),
+            Err(_) if !matches!(handshake.awaiting, Awaiting::Queued(_)) => {
+                dialer.retry(handshake.dial)
+            }
+            Err(error) => dialer.resume(handshake.dial, &handshake.stream, error),
         }
     }
 
     /// Ends the queries whose time is up. Returns when to do it again.
     pub fn advance(&mut self, now: Instant, dialer: &mut Dialer) -> Option<Instant> {
         let is_late = |purpose: &Purpose, query: &mut Query| {
-            let is_committed = |call: &Call| {
-                call.dial.purpose() == *purpose && matches!(call.awaiting, Awaiting::Ready(_))
+            let is_committed = |handshake: &Handshake| {
+                handshake.dial.purpose() == *purpose
+                    && matches!(handshake.awaiting, Awaiting::Ready(_))
             };
             query.countdown.as_mut().is_some_and(Countdown::is_over)
-                && !self.calls.values().any(is_committed)
+                && !self.handshakes.values().any(is_committed)
         };
         for (purpose, query) in Vec::from_iter(self.queries.extract_if(is_late)) {
             dialer.cancel(purpose);
-            self.calls.retain(|_, call| call.dial.purpose() != purpose);
+            self.handshakes.retain(|_, handshake| handshake.dial.purpose() != purpose);
             query.result.fulfil(Err(PortError::TimedOut));
         }
         self.queries.values().any(|it| it.countdown.is_some()).then(|| now + Countdown::STEP)
     }
 }
 
-impl Call {
+impl Handshake {
     /// Answers all that the port has sent.
     fn step(&mut self, ours: &[u8]) -> io::Result<Step> {
         loop {
