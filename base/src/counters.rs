@@ -71,6 +71,13 @@ counters! {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters([u64; Counter::ALL.len()]);
 
+impl Counters {
+    /// Each one's name and value.
+    pub fn counters(&self) -> [(&'static str, u64); Counter::ALL.len()] {
+        std::array::from_fn(|index| (Counter::ALL[index].name(), self.0[index]))
+    }
+}
+
 impl Index<Counter> for Counters {
     type Output = u64;
 
@@ -88,6 +95,6 @@ impl IndexMut<Counter> for Counters {
 impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("stats:")?;
-        Counter::ALL.iter().try_for_each(|&it| write!(f, " {}={}", it.name(), self[it]))
+        self.counters().iter().try_for_each(|(name, value)| write!(f, " {name}={value}"))
     }
 }

@@ -5,12 +5,16 @@ use std::collections::HashMap;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use ferrule_base::JobId;
 use ferrule_datatype::Buffer;
-use ferrule_engine::{Binding, Engine, Job, Listener, Members, Options, Pattern, SendMode, Slots};
+use ferrule_engine::{
+    Binding, Connector, Engine, Job, Listener, Members, Options, Pattern, SendMode, Slots,
+};
 
 fn matching(criterion: &mut Criterion) {
     let job = Job::new(JobId::random(), 1, HashMap::new());
     let listener = Listener::bind().expect("the machine has sockets");
-    let engine = Engine::start(listener, job.clone(), 0, Options::default()).expect("it starts");
+    let connector = Connector::new().expect("it has memory");
+    let engine =
+        Engine::start(listener, connector, job.clone(), 0, Options::default()).expect("it starts");
     let context = engine.open_context();
     let (peers, slots) = (Members::whole(&job), Slots::Same(context));
     engine.bind_context(context, Binding { my_rank: 0, peers, slots });

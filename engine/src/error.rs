@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ferrule_base::ProcessId;
+pub(crate) use ferrule_base::explain;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -29,15 +30,4 @@ pub struct Loss {
     /// Known once we have spoken to it.
     pub host: Option<String>,
     pub cause: String,
-}
-
-/// An I/O error in words, with the fix where there is a usual one.
-pub(crate) fn explain(error: &std::io::Error) -> String {
-    use nix::sys::resource::{Resource, getrlimit};
-    match (error.raw_os_error(), getrlimit(Resource::RLIMIT_NOFILE)) {
-        (Some(libc::EMFILE), Ok((limit, _))) => format!(
-            "the process has used up its {limit} file descriptors; raise the limit with `ulimit -n`"
-        ),
-        _ => error.to_string(),
-    }
 }

@@ -1,42 +1,39 @@
-//! Tagged messages between the processes of any number of jobs.
+//! Tagged messages and RMA between the processes of any number of jobs.
 //!
-//! [`Engine`] is the whole interface. Behind its one lock is a `Core`: the transports, and the
-//! `Protocol` state that they deliver frames to. A second thread, in `connect`, only makes
-//! connections and watches them for signs of death.
+//! [`Engine`] is the whole interface. Each module owns one part of its state, and imports only from
+//! those in earlier rows:
 //!
-//! A message is *eager* if it is sent before its receive is known, and otherwise *offered* and
-//! then fetched by `rendezvous`.
+//! | Modules | Their job |
+//! |---|---|
+//! | `ids`, `packet`, `error`, `card`, `members`, `lock` | names, formats and values |
+//! | `matching`, `operation`, `progress`, `connect` | queues, the scheduler, waiting, the handshake |
+//! | `request` | transfers that are under way |
+//! | `endpoint` | one peer: its queue, link and paths |
+//! | `tag`, `rma`, `rendezvous` | the protocols |
+//! | `fault`, `send`, `stall` | losses, the choice of protocol, hang reports |
+//! | `engine` | the lock, a pass, and the interface |
+//! | `node` | memory that a node's ranks share |
 
 mod card;
 mod connect;
-mod context;
-mod core;
+mod endpoint;
 mod engine;
 mod error;
-mod farewell;
-mod lifecycle;
+mod fault;
+mod ids;
 mod lock;
-mod loopback;
 mod matching;
 mod members;
 pub mod node;
 mod operation;
 mod packet;
-mod patience;
-mod peer;
 mod progress;
-mod receive;
-mod remote;
 mod rendezvous;
 mod request;
+mod rma;
 mod send;
-mod sharing;
-mod shortcut;
-mod spares;
 mod stall;
-mod stats;
-mod unexpected;
-mod wire;
+mod tag;
 
 /// The private formats that `fuzz/` tests.
 #[cfg(fuzzing)]
@@ -46,22 +43,23 @@ pub mod fuzzing {
 }
 
 pub use ferrule_base::spawn_thread;
-pub use ferrule_transports::shm::{Doorbell, Segment, Stores};
-pub use ferrule_transports::verbs::Remote as Key;
+pub use ferrule_transports::{
+    Connector, Doorbell, Key, Options as TransportOptions, Registration, Segment, Stores,
+    TransportId,
+};
 
 pub use self::card::Card;
 pub use self::connect::{Denial, Listener, PortAddress, PortError, Reply, Service, UserKey};
-pub use self::context::{AGREEMENT_TAG, Binding, ContextId, Slots};
+pub use self::endpoint::{Leaving, SendMode};
 pub use self::engine::{Engine, Options};
 pub use self::error::{Error, Loss};
-pub use self::lifecycle::Leaving;
+pub use self::fault::AGREEMENT_TAG;
+pub use self::ids::ContextId;
 pub use self::lock::{Guard, Lock, allow_threads, is_threaded, serialize_threads};
 pub use self::matching::Pattern;
 pub use self::members::{Directory, Job, Members};
 pub use self::operation::{Batch, Operation, Runs, Scheduler, Waker};
-pub use self::remote::Registration;
-pub use self::request::{Envelope, Outcome, Request};
-pub use self::send::SendMode;
+pub use self::packet::Envelope;
+pub use self::request::{Outcome, Request};
 pub use self::stall::StallHook;
-pub use self::stats::{COUNTERS, Counter, Stats};
-pub use self::unexpected::Message;
+pub use self::tag::{Binding, Message, Slots};

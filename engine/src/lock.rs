@@ -1,9 +1,10 @@
 //! A mutex that costs next to nothing in a program whose threads take turns.
 //!
 //! While they do, a holder only sets a flag in the lock, with plain stores. Another thread may turn
-//! locking on at any moment. The holder stores the flag and then loads `THREADED`; that thread stores
-//! `THREADED` and has every thread pass a barrier. So either the holder sees the change and takes the
-//! mutex, or whoever takes the mutex afterwards sees the flag and waits for it to clear.
+//! locking on at any moment, for a while or for good. The holder stores the flag and then loads
+//! `THREADED`; that thread stores `THREADED` and has every thread pass a barrier. So either the holder
+//! sees the change and takes the mutex, or whoever takes the mutex afterwards sees the flag and waits
+//! for it to clear.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -12,7 +13,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence};
 use std::time::Duration;
 
-use ferrule_transports::shm::barrier;
 use parking_lot::lock_api::RawMutex as _;
 use parking_lot::{Mutex, RawMutex};
 
@@ -20,8 +20,38 @@ use parking_lot::{Mutex, RawMutex};
 const STORES_ARE_VISIBLE: Duration = Duration::from_millis(20);
 
 static THREADED: AtomicBool = AtomicBool::new(true);
-/// Whether [`allow_threads`] was called. Changes of `THREADED` are made under this lock.
-static THREADED_FOR_GOOD: Mutex<bool> = Mutex::new(false);
+/// `THREADED` changes only under this lock.
+static REASONS: Mutex<Reasons> =
+    Mutex::new(Reasons { is_serialized: false, for_good: false, visitors: 0 });
+
+/// Why locks lock, or need not.
+struct Reasons {
+    is_serialized: bool,
+    for_good: bool,
+    /// Threads inside [`with_threads`].
+    visitors: u32,
+}
+
+impl Reasons {
+    fn change(change: impl FnOnce(&mut Self)) {
+        let mut reasons = REASONS.lock();
+        change(&mut reasons);
+        let is_needed = !reasons.is_serialized || reasons.for_good || reasons.visitors > 0;
+        if !THREADED.swap(is_needed, SeqCst) && is_needed && !interrupt_other_threads() {
+            reasons.for_good = true;
+            std::thread::sleep(STORES_ARE_VISIBLE);
+        }
+    }
+}
+
+/// Has every running thread of this process pass a full barrier. False if the kernel refuses.
+fn interrupt_other_threads() -> bool {
+    // SAFETY: the call takes no pointer.
+    let membarrier =
+        |command: libc::c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 };
+    let interrupt = || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+    interrupt() || membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && interrupt()
+}
 
 /// Turns every [`Lock`] in the process into a plain cell, unless [`allow_threads`] was called.
 ///
@@ -29,20 +59,19 @@ static THREADED_FOR_GOOD: Mutex<bool> = Mutex::new(false);
 /// No guard may exist now. Until [`allow_threads`] returns, no lock may be taken while a guard of it
 /// exists, and threads that use the same lock must synchronise by other means.
 pub unsafe fn serialize_threads() {
-    let for_good = THREADED_FOR_GOOD.lock();
-    THREADED.store(*for_good, Relaxed);
+    Reasons::change(|reasons| reasons.is_serialized = true);
 }
 
 /// Makes every [`Lock`] lock from now on, even one that another thread holds as a plain cell.
 pub fn allow_threads() {
-    let mut for_good = THREADED_FOR_GOOD.lock();
-    *for_good = true;
-    if !is_threaded() {
-        THREADED.store(true, SeqCst);
-        if !(barrier::register() && barrier::heavy(true)) {
-            std::thread::sleep(STORES_ARE_VISIBLE);
-        }
-    }
+    Reasons::change(|reasons| reasons.for_good = true);
+}
+
+/// Makes every [`Lock`] lock while `work` runs, on a thread that the program does not know of.
+pub fn with_threads(work: impl FnOnce()) {
+    Reasons::change(|reasons| reasons.visitors += 1);
+    work();
+    Reasons::change(|reasons| reasons.visitors -= 1);
 }
 
 /// Whether a [`Lock`] locks.
@@ -94,7 +123,8 @@ impl<T> Lock<T> {
             );
             self.is_held_as_cell.store(true, Relaxed);
             compiler_fence(SeqCst);
-            if !is_threaded() {
+            // It acquires what a thread has done inside `with_threads`.
+            if !THREADED.load(Acquire) {
                 return Guard { lock: self, has_mutex: false, marker: PhantomData };
             }
             self.is_held_as_cell.store(false, Release);

@@ -8,7 +8,8 @@ use ferrule_base::{JobId, NodeId, ProcessId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{Card, Error};
+use crate::card::Card;
+use crate::error::Error;
 
 /// Where the cards of a job's processes come from.
 pub trait Directory: Send + Sync + 'static {
@@ -52,8 +53,13 @@ impl Job {
         self.fetched.lock().insert(rank, card);
     }
 
+    pub(crate) fn known_card(&self, rank: u32) -> Option<Card> {
+        self.fetched.lock().get(&rank).copied()
+    }
+
+    /// It may have to ask the launcher, and so block.
     pub(crate) fn card(&self, rank: u32) -> Result<Card, Error> {
-        if let Some(&card) = self.fetched.lock().get(&rank) {
+        if let Some(card) = self.known_card(rank) {
             return Ok(card);
         }
         let card = self.directory.card(rank).map_err(|cause| {
@@ -189,7 +195,7 @@ impl Members {
     /// Whether we hold a member's card, so that nobody has to be asked for it.
     pub fn has_card(&self, index: u32) -> bool {
         let (job, rank) = self.locate(index);
-        job.fetched.lock().contains_key(&rank)
+        job.known_card(rank).is_some()
     }
 
     /// The node on which a member runs.

@@ -2,23 +2,29 @@
 
 use std::ops::Range;
 
-use ferrule_transports::Header;
-use ferrule_transports::verbs::Remote;
+use ferrule_transports::{Header, Key};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::context::ContextId;
-use crate::farewell::Word;
-use crate::request::{Envelope, RequestId};
+use crate::ids::{ContextId, RequestId};
 
 /// A whole message. The header holds its [`Address`].
 pub const EAGER: u8 = 0;
-/// The next bytes of the message or range that the last `Head` or `Range` announced.
-pub const MORE: u8 = 1;
+/// The next bytes of what the last [`Control::Eager`] or [`Control::Data`] announced.
+pub const FRAGMENT: u8 = 1;
 /// A [`Control`], in the payload.
 pub const CONTROL: u8 = 2;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    pub source: u32,
+    pub tag: i32,
+    /// In the outcome of a receive, the bytes that were stored.
+    pub len: usize,
+}
+
 /// What a message is matched by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     /// The receiver's own slot, so finding it is an array index.
     pub context: ContextId,
@@ -44,25 +50,19 @@ impl Address {
     }
 }
 
-/// How a receiver can get at an offered message without the sender's help.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub enum Access {
-    None,
-    /// Its address, for a copy by the kernel.
-    Memory(u64),
-    /// The address and keys of its first segment, for an RDMA read.
-    Rdma(Box<Remote>),
-}
-
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Offer {
+/// Ready to send: a message that stays with its sender until it is matched.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rts {
     pub send: RequestId,
-    pub access: Access,
+    pub len: usize,
+    /// Lets the receiver read the message's first segment.
+    pub key: Option<Key>,
 }
 
-/// Part of a message, as it is asked for.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+/// Some bytes of a matched message.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Part {
+    pub send: RequestId,
     pub receive: RequestId,
     pub offset: usize,
     pub len: usize,
@@ -74,35 +74,43 @@ impl Part {
     }
 }
 
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+/// A step towards closing a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Close {
+    /// The sender has no use for the link. The number counts its earlier proposals.
+    Propose(u32),
+    Withdraw,
+    /// Answers the proposal of this number.
+    Agree(u32),
+    /// The sender is finalizing.
+    Exiting,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Control {
-    /// An eager message of this length follows in `MORE` frames.
-    Head(Address, usize),
-    /// A message of this length stays with its sender until it is matched.
-    Offer(Address, usize, Offer),
-    /// The receiver wants a part: written to its address if it gives one, or else sent.
-    Ask {
-        send: RequestId,
-        part: Part,
-        address: Option<u64>,
-    },
-    /// The receiver would like to read a part by RDMA. The sender may send it instead.
-    Expose(RequestId, Part),
-    Exposed(RequestId, Part, Box<Remote>),
-    /// The part follows in `MORE` frames.
-    Range(Part),
-    /// The sender has written the part.
-    Placed(Part),
-    /// The receiver has read, or does not need, this many bytes.
-    Taken(RequestId, usize),
-    /// The sender would like its offer back.
-    Withdraw(ContextId, RequestId),
-    Withdrawn(RequestId),
+    /// An eager message of this length follows in fragments.
+    Eager(Address, usize),
+    Rts(Address, Rts),
+    /// Clear to send: the receiver wants a part, put at the key if there is one, or else sent.
+    Cts(Part, Option<Key>),
+    /// The receiver would like to read a further segment. The sender may send it instead.
+    KeyRequest(Part),
+    Key(Part, Key),
+    /// The part follows in fragments.
+    Data(Part),
+    /// The recipient's request is rid of this many bytes: the other end has read them, has put
+    /// them, or does not need them.
+    Fin(RequestId, usize),
+    /// The sender would like its RTS back, from this context of the receiver's.
+    Cancel(ContextId, RequestId),
+    Cancelled(RequestId),
     /// Whether the receiver is out of room for eager messages.
     Throttle(bool),
-    Farewell(Word),
+    Close(Close),
+    /// The sender's last frame on this link. The rest follow on a link of another transport.
+    Switch,
     /// The descriptor of this number, which is on the link's socket, is for this context.
-    Segment(ContextId, u64),
+    Descriptor(ContextId, u64),
 }
 
 impl Control {

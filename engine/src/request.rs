@@ -1,37 +1,39 @@
-//! Sends and receives that are under way.
+//! Sends, receives and RMA transfers that are under way.
+//!
+//! Invariant: a request completes only once no transport, kernel or peer can touch its buffer.
 
-use std::ops::{Index, IndexMut};
+use std::collections::VecDeque;
 
 use ferrule_datatype::Buffer;
 use slab::Slab;
 
-use crate::context::ContextId;
+use crate::error::Error;
+use crate::ids::{ContextId, EndpointId, RequestId};
 use crate::matching::Ticket;
-use crate::peer::PeerId;
-use crate::{Error, Waker};
+use crate::operation::Waker;
+use crate::packet::{Control, Envelope, Part, Rts};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct RequestId(pub u32);
-
-/// The caller's hold on an operation. It must end in `finish`, `wait` or `detach`.
+/// The caller's handle. It must end in `finish`, `wait` or `detach`.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use]
-pub struct Request(pub(crate) RequestId);
+pub struct Request(RequestId);
 
 impl Request {
     /// A send that was over at once. It takes no storage.
     pub const DONE: Self = Self(RequestId(u32::MAX));
+
+    #[inline(always)]
+    pub(crate) fn new(id: RequestId) -> Self {
+        Self(id)
+    }
+
+    #[inline(always)]
+    pub(crate) fn id(&self) -> RequestId {
+        self.0
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Envelope {
-    pub source: u32,
-    pub tag: i32,
-    /// In an [`Outcome`], the bytes that were stored.
-    pub len: usize,
-}
-
-/// How an operation ended. Only a receive fills in the envelope.
+/// How a request ended. Only a receive fills in the envelope.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
     pub envelope: Envelope,
@@ -50,44 +52,62 @@ pub enum Stage {
     /// A receive that has no message yet.
     Posted(ContextId, Ticket),
     /// Bytes are to go to the peer, or come from it, with no answer needed.
-    Eager(PeerId),
+    Eager(EndpointId),
     /// A send that the peer must match in this context of its own, and its tag.
-    Offered(PeerId, ContextId, i32),
-    /// A receive that has matched an offer.
-    Fetching(PeerId),
+    RtsSent(EndpointId, ContextId, i32),
+    /// A receive that has matched an RTS.
+    RtsMatched(EndpointId),
+    /// A put, get or flush.
+    Rma(EndpointId),
     Done,
 }
 
-pub struct Operation {
-    pub buffer: Buffer,
-    pub stage: Stage,
-    pub outcome: Outcome,
-    /// Bytes that have yet to be moved, or waived.
-    pub unsettled: usize,
-    pub waiter: Waiter,
-}
-
-/// Who is told when a request completes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Waiter {
-    /// The caller looks for itself.
-    Caller,
-    /// Nobody will ask for the outcome.
-    Detached,
-    Operation(Waker),
-}
-
-impl Operation {
-    pub fn peer(&self) -> Option<PeerId> {
-        match self.stage {
-            Stage::Eager(peer) | Stage::Offered(peer, ..) | Stage::Fetching(peer) => Some(peer),
-            Stage::Posted(..) | Stage::Done => None,
+impl Stage {
+    pub fn endpoint(self) -> Option<EndpointId> {
+        match self {
+            Self::Eager(id) | Self::RtsSent(id, ..) | Self::RtsMatched(id) | Self::Rma(id) => {
+                Some(id)
+            }
+            Self::Posted(..) | Self::Done => None,
         }
     }
+}
 
-    /// Ties a receive to its message, and returns how many of its bytes fit.
+/// What an arrival or a completion leaves to be done before the engine's lock is released. A
+/// transport is borrowed while it delivers, so nothing can be sent at that moment.
+pub enum Deferred {
+    Wake(Waker),
+    /// A receive has matched an RTS.
+    Fetch(RequestId, Rts),
+    /// A frame whose answer needs a transport.
+    Control(EndpointId, Control),
+    /// A request that held its endpoint, and perhaps registered memory, has completed.
+    Release(RequestId, EndpointId),
+    /// A closed context has lost a posted receive, perhaps its last.
+    FreeContext(ContextId),
+}
+
+/// Who is told of a request's completion.
+#[derive(Clone, Copy)]
+enum Observer {
+    Caller,
+    Operation(Waker),
+    /// It was detached.
+    Nobody,
+}
+
+struct Entry {
+    buffer: Buffer,
+    stage: Stage,
+    outcome: Outcome,
+    /// Bytes that have yet to be moved, or waived.
+    remaining: usize,
+    observer: Observer,
+}
+
+impl Entry {
     #[inline(always)]
-    pub fn accept(&mut self, envelope: Envelope) -> usize {
+    fn accept(&mut self, envelope: Envelope) -> usize {
         let room = self.buffer.len();
         self.outcome.envelope = envelope;
         if envelope.len > room {
@@ -100,72 +120,193 @@ impl Operation {
 }
 
 #[derive(Default)]
-pub struct Requests(Slab<Operation>);
+pub struct Requests {
+    entries: Slab<Entry>,
+    deferred: VecDeque<Deferred>,
+}
 
 impl Requests {
-    /// The caller sets the stage.
     #[inline(always)]
-    pub fn add(&mut self, buffer: Buffer) -> RequestId {
-        let (unsettled, outcome) = (buffer.len(), Outcome::default());
-        let operation =
-            Operation { buffer, stage: Stage::Done, outcome, unsettled, waiter: Waiter::Caller };
-        RequestId(self.0.insert(operation) as u32)
+    pub fn add(&mut self, buffer: Buffer, stage: Stage) -> RequestId {
+        let (remaining, outcome) = (buffer.len(), Outcome::default());
+        let entry = Entry { buffer, stage, outcome, remaining, observer: Observer::Caller };
+        RequestId(self.entries.insert(entry) as u32)
     }
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries.is_empty()
     }
 
-    /// For an id that came over the wire.
-    pub fn with_peer(&self, id: RequestId, peer: PeerId) -> Option<&Operation> {
-        self.0.get(id.0 as usize).filter(|operation| operation.peer() == Some(peer))
+    #[inline(always)]
+    pub fn buffer(&self, id: RequestId) -> &Buffer {
+        &self.entries[id.index()].buffer
+    }
+
+    pub fn bytes_mut(&mut self, id: RequestId) -> Option<&mut [u8]> {
+        self.entries[id.index()].buffer.bytes_mut()
     }
 
     /// An id that is not in the table stands for [`Request::DONE`].
     #[inline(always)]
+    pub fn stage(&self, id: RequestId) -> Stage {
+        self.entries.get(id.index()).map_or(Stage::Done, |entry| entry.stage)
+    }
+
+    #[inline(always)]
+    pub fn set_stage(&mut self, id: RequestId, stage: Stage) {
+        self.entries[id.index()].stage = stage;
+    }
+
+    #[inline(always)]
     pub fn is_done(&self, id: RequestId) -> bool {
-        self.0.get(id.0 as usize).is_none_or(|operation| matches!(operation.stage, Stage::Done))
+        self.entries.get(id.index()).is_none_or(|entry| matches!(entry.stage, Stage::Done))
+    }
+
+    /// Whether an id that came over the wire is of a rendezvous with that peer.
+    pub fn is_rendezvous_with(&self, id: RequestId, peer: EndpointId) -> bool {
+        matches!(self.stage(id), Stage::RtsSent(it, ..) | Stage::RtsMatched(it) if it == peer)
+    }
+
+    /// Whether it is, and its buffer has room for a part that came over the wire.
+    pub fn holds(&self, id: RequestId, peer: EndpointId, part: Part) -> bool {
+        self.is_rendezvous_with(id, peer)
+            && part.offset.checked_add(part.len).is_some_and(|end| end <= self.buffer(id).len())
+    }
+
+    /// Ties a receive to its message, and returns how many of its bytes fit.
+    pub fn accept(&mut self, id: RequestId, envelope: Envelope) -> usize {
+        self.entries[id.index()].accept(envelope)
+    }
+
+    /// Has a receive complete after so many more bytes.
+    pub fn expect(&mut self, id: RequestId, stage: Stage, bytes: usize) {
+        let entry = &mut self.entries[id.index()];
+        (entry.stage, entry.remaining) = (stage, bytes);
+    }
+
+    pub fn remaining(&self, id: RequestId) -> usize {
+        self.entries[id.index()].remaining
+    }
+
+    /// Completes a receive with a whole message.
+    #[inline(always)]
+    pub fn fill(&mut self, id: RequestId, envelope: Envelope, payload: &[u8]) {
+        let entry = &mut self.entries[id.index()];
+        let len = entry.accept(envelope);
+        entry.buffer.unpack(0, &payload[..len]);
+        entry.stage = Stage::Done;
+        if !matches!(entry.observer, Observer::Caller) {
+            self.tell_observer(id);
+        }
+    }
+
+    /// Counts bytes as moved or waived. The last ones complete the request.
+    pub fn settle(&mut self, id: RequestId, bytes: usize) {
+        let entry = &mut self.entries[id.index()];
+        entry.remaining = entry.remaining.saturating_sub(bytes);
+        if entry.remaining == 0 {
+            self.complete(id);
+        }
+    }
+
+    /// The request will fail when it completes.
+    pub fn set_error(&mut self, id: RequestId, error: Error) {
+        self.entries[id.index()].outcome.error = Some(error);
+    }
+
+    pub fn fail(&mut self, id: RequestId, error: Error) {
+        self.set_error(id, error);
+        self.complete(id);
+    }
+
+    pub fn complete_as_cancelled(&mut self, id: RequestId) {
+        self.entries[id.index()].outcome.cancelled = true;
+        self.complete(id);
+    }
+
+    pub fn complete(&mut self, id: RequestId) {
+        let entry = &mut self.entries[id.index()];
+        if let Stage::RtsSent(endpoint, ..) | Stage::RtsMatched(endpoint) | Stage::Rma(endpoint) =
+            std::mem::replace(&mut entry.stage, Stage::Done)
+        {
+            self.deferred.push_back(Deferred::Release(id, endpoint));
+        }
+        if !matches!(entry.observer, Observer::Caller) {
+            self.tell_observer(id);
+        }
+    }
+
+    #[cold]
+    fn tell_observer(&mut self, id: RequestId) {
+        match self.entries[id.index()].observer {
+            Observer::Caller => {}
+            Observer::Operation(waker) => self.deferred.push_back(Deferred::Wake(waker)),
+            Observer::Nobody => drop(self.entries.remove(id.index())),
+        }
+    }
+
+    /// Whether it is done. If not, its completion wakes `waker`.
+    pub fn poll(&mut self, id: RequestId, waker: Waker) -> bool {
+        self.observe(id, Observer::Operation(waker))
+    }
+
+    pub fn detach(&mut self, id: RequestId) {
+        if self.observe(id, Observer::Nobody) {
+            self.remove(id);
+        }
+    }
+
+    fn observe(&mut self, id: RequestId, observer: Observer) -> bool {
+        let is_done = self.is_done(id);
+        if !is_done {
+            self.entries[id.index()].observer = observer;
+        }
+        is_done
     }
 
     pub fn outcome(&self, id: RequestId) -> Outcome {
-        self.0.get(id.0 as usize).map(|operation| operation.outcome.clone()).unwrap_or_default()
+        self.entries.get(id.index()).map(|entry| entry.outcome.clone()).unwrap_or_default()
     }
 
     #[inline(always)]
     pub fn remove(&mut self, id: RequestId) -> Outcome {
-        self.0.try_remove(id.0 as usize).map(|operation| operation.outcome).unwrap_or_default()
+        self.entries.try_remove(id.index()).map(|entry| entry.outcome).unwrap_or_default()
     }
 
     /// Removes a receive, if it is done and there is nothing to tell but its envelope.
     #[inline(always)]
     pub fn remove_received(&mut self, id: RequestId) -> Option<Envelope> {
-        let Operation { stage: Stage::Done, outcome, .. } = self.0.get(id.0 as usize)? else {
+        let Entry { stage: Stage::Done, outcome, .. } = self.entries.get(id.index())? else {
             return None;
         };
         let Outcome { envelope, cancelled: false, error: None } = *outcome else { return None };
-        self.0.try_remove(id.0 as usize);
+        self.entries.try_remove(id.index());
         Some(envelope)
     }
 
-    pub fn find_all(&self, mut wanted: impl FnMut(&Operation) -> bool) -> Vec<RequestId> {
-        let found = self.0.iter().filter(|(_, operation)| wanted(operation));
-        found.map(|(index, _)| RequestId(index as u32)).collect()
+    /// Those that are under way and pass `wanted`.
+    pub fn find_all(&self, wanted: impl Fn(Stage) -> bool) -> Vec<RequestId> {
+        let all = self.entries.iter().filter(|(_, entry)| !matches!(entry.stage, Stage::Done));
+        all.filter(|(_, entry)| wanted(entry.stage)).map(|(id, _)| RequestId(id as u32)).collect()
     }
-}
 
-impl Index<RequestId> for Requests {
-    type Output = Operation;
+    /// The stages of those that were detached.
+    pub fn detached(&self) -> impl Iterator<Item = Stage> {
+        let all = self.entries.iter().map(|(_, entry)| entry);
+        all.filter(|entry| matches!(entry.observer, Observer::Nobody)).map(|entry| entry.stage)
+    }
+
+    pub fn defer(&mut self, work: Deferred) {
+        self.deferred.push_back(work);
+    }
 
     #[inline(always)]
-    fn index(&self, id: RequestId) -> &Operation {
-        &self.0[id.0 as usize]
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
     }
-}
 
-impl IndexMut<RequestId> for Requests {
-    #[inline(always)]
-    fn index_mut(&mut self, id: RequestId) -> &mut Operation {
-        &mut self.0[id.0 as usize]
+    pub fn next_deferred(&mut self) -> Option<Deferred> {
+        self.deferred.pop_front()
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Barrier;
 use std::time::Duration;
 
 use ferrule_base::JobId;
-use ferrule_base::settings::engine::Transport;
+use ferrule_base::counters::Counter;
 use ferrule_datatype::Buffer;
 use ferrule_engine::{
-    Binding, ContextId, Engine, Error, Job, Listener, Members, Options, Outcome, Pattern, Request,
-    Segment, SendMode, Slots,
+    Binding, Connector, ContextId, Engine, Error, Job, Listener, Members, Options, Outcome,
+    Pattern, Request, Segment, SendMode, Slots, TransportOptions,
 };
 
 /// An engine that is a job of its own, with one context that holds all the others.
@@ -65,15 +65,32 @@ impl Rank {
         assert!(bytes == data(len), "wrong bytes in a message of {len}");
     }
 
-    fn counter(&self, name: &str) -> u64 {
-        self.engine.stats().counters().iter().find(|counter| counter.0 == name).unwrap().1
+    fn transport_to(&self, rank: u32) -> String {
+        self.engine.connect(self.context, rank).unwrap().unwrap().to_string()
     }
 }
 
-fn run_with(size: u32, options: &Options, body: impl Fn(Rank) + Sync) {
+fn transports(names: &[&str], kernel_copy: bool) -> TransportOptions {
+    let transports = names.iter().map(|name| name.parse().unwrap()).collect();
+    TransportOptions { transports, kernel_copy, ..TransportOptions::default() }
+}
+
+/// No sleeper takes a second look, so a lost wake-up hangs the test.
+fn options() -> Options {
+    Options { second_look: false, ..Options::default() }
+}
+
+fn run_with(
+    size: u32,
+    transports: &TransportOptions,
+    options: &Options,
+    body: impl Fn(Rank) + Sync,
+) {
     let start = |_| {
         let job = Job::new(JobId::random(), 1, HashMap::new());
-        let engine = Engine::start(Listener::bind().unwrap(), job.clone(), 0, options.clone());
+        let connector = Connector::new().unwrap().with_options(transports.clone());
+        let engine =
+            Engine::start(Listener::bind().unwrap(), connector, job.clone(), 0, options.clone());
         (engine.unwrap(), Members::whole(&job))
     };
     let started = Vec::from_iter((0..size).map(start));
@@ -90,11 +107,8 @@ fn run_with(size: u32, options: &Options, body: impl Fn(Rank) + Sync) {
 
 /// Runs `body` on each rank, once for every way of moving bytes on one machine.
 fn run(size: u32, body: impl Fn(Rank) + Sync) {
-    for (transport, kernel_copy) in
-        [(Transport::Shm, true), (Transport::Shm, false), (Transport::Tcp, false)]
-    {
-        let options = Options { transports: vec![transport], kernel_copy, ..Options::default() };
-        run_with(size, &options, &body);
+    for (name, kernel_copy) in [("shm", true), ("shm", false), ("tcp", false)] {
+        run_with(size, &transports(&[name], kernel_copy), &options(), &body);
     }
 }
 
@@ -139,7 +153,7 @@ fn a_truncated_receive_keeps_the_start_and_frees_the_sender() {
 }
 
 #[test]
-fn an_offer_can_be_cancelled_until_it_is_matched() {
+fn a_rendezvous_can_be_cancelled_until_it_is_matched() {
     run(2, |me| {
         let other = 1 - me.rank;
         me.engine.connect(me.context, other).unwrap();
@@ -159,15 +173,15 @@ fn an_offer_can_be_cancelled_until_it_is_matched() {
 fn a_flood_is_slowed_once_the_receiver_is_out_of_room() {
     const LEN: usize = 4000;
     const COUNT: u64 = 10_000;
-    let options = Options { unexpected_limit: 64 << 10, ..Options::default() };
-    run_with(2, &options, |me| {
+    let options = Options { unexpected_limit: 64 << 10, ..options() };
+    run_with(2, &TransportOptions::default(), &options, |me| {
         if me.rank == 0 {
             (0..COUNT).for_each(|_| me.send(1, 0, &data(LEN)));
         } else {
             // Polls without receiving, until the flood has begun and then stopped.
             let mut last = 0;
-            while last < 20 || last != me.counter("unexpected_messages") {
-                last = me.counter("unexpected_messages");
+            while last < 20 || last != me.engine.counters()[Counter::UnexpectedMessages] {
+                last = me.engine.counters()[Counter::UnexpectedMessages];
                 me.engine.run_blocking(|| std::thread::sleep(Duration::from_millis(30)));
             }
             assert!(last < COUNT / 10, "{last} messages were kept");
@@ -213,6 +227,41 @@ fn a_link_that_is_closing_can_be_wanted_again() {
         }
         me.engine.finalize();
     });
+}
+
+/// Both ranks stream messages of every protocol, and the link is replaced again and again: by one
+/// end or by both, with frames, fragments and rendezvous in flight.
+#[test]
+fn a_link_is_replaced_in_mid_stream_and_nothing_is_lost_or_reordered() {
+    const ROUNDS: usize = 12;
+    let lengths = [0, 8, 3000, 70_000, 200_000, 1, 3 << 20, 40, 600_000, 5000];
+    let messages = Vec::from_iter((0..4).flat_map(|lap| lengths.map(|len| data(len + lap))));
+    for kernel_copy in [true, false] {
+        run_with(2, &transports(&["shm", "tcp"], kernel_copy), &options(), |me| {
+            let other = 1 - me.rank;
+            let mut seen = Vec::new();
+            for round in 0..ROUNDS {
+                let mode = [SendMode::Standard, SendMode::Synchronous][round / 6];
+                let sends =
+                    Vec::from_iter(messages.iter().map(|it| me.start_send(other, 0, it, mode)));
+                for (index, message) in messages.iter().enumerate() {
+                    if index == round * 3 && round % 3 != me.rank as usize {
+                        me.engine.replace_link(me.context, other);
+                    }
+                    me.expect(other, 0, message.len());
+                }
+                sends.into_iter().for_each(|send| assert_eq!(me.engine.wait(send).error, None));
+                seen.push(me.transport_to(other));
+            }
+            seen.dedup();
+            assert!(seen.len() > 2, "{seen:?}");
+            let counters = me.engine.counters();
+            for counter in [Counter::ShmReceived, Counter::TcpReceived] {
+                assert!(counters[counter] > 10 << 20, "{counters}");
+            }
+            me.engine.finalize();
+        });
+    }
 }
 
 #[test]
@@ -266,7 +315,7 @@ fn threads_that_sleep_are_woken_for_their_own_messages() {
 #[test]
 fn a_segment_reaches_a_neighbour_and_nobody_else() {
     run(2, |me| {
-        let on_shm = me.engine.connect(me.context, 1 - me.rank).unwrap() == Some(Transport::Shm);
+        let on_shm = me.transport_to(1 - me.rank) == "shm";
         if me.rank == 0 {
             let segment = Segment::create(5000).unwrap();
             assert_eq!(me.engine.send_segment(me.context, 1, 0, Some(&segment)), Ok(on_shm));

@@ -24,6 +24,8 @@ settings! {
     UNEXPECTED_LIMIT: Bytes = "256M";
     /// Let the kernel copy large messages between processes on one node.
     KERNEL_COPY: bool = "1";
+    /// Have a sleeping rank look for work now and then, as a guard against a lost wake-up.
+    SECOND_LOOK: bool = "1";
 }
 
 /// In order of preference.

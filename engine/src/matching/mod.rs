@@ -7,7 +7,7 @@ mod queue;
 #[cfg(test)]
 mod tests;
 
-use self::queue::{Arena, NodeId, Queue};
+use self::queue::{NodeId, Nodes, Queue};
 
 /// What a receive accepts. `None` is a wildcard, but no wildcard matches a negative tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,17 @@ pub struct Pattern {
     pub source: Option<u32>,
     pub tag: Option<i32>,
 }
+
+impl Pattern {
+    /// The one rule of matching. The queues are indices over it.
+    #[inline(always)]
+    pub fn accepts(self, source: u32, tag: i32) -> bool {
+        self.source.is_none_or(|wanted| wanted == source)
+            && self.tag.map_or(tag >= 0, |wanted| wanted == tag)
+    }
+}
+
+const ANY: Pattern = Pattern { source: None, tag: None };
 
 /// Stands for a wildcard tag in the queues.
 const ANY_TAG: i32 = i32::MIN;
@@ -82,14 +93,14 @@ pub struct Ticket {
 
 /// The nodes of every context's queues, for receives `R` and messages `M`.
 pub struct Matcher<R, M> {
-    posted: Arena<Posted<R>>,
-    waiting: Arena<Waiting<M>>,
+    posted: Nodes<Posted<R>>,
+    waiting: Nodes<Waiting<M>>,
     sequence: u64,
 }
 
 impl<R, M: Copy> Matcher<R, M> {
     pub fn new() -> Self {
-        Self { posted: Arena::default(), waiting: Arena::default(), sequence: 0 }
+        Self { posted: Nodes::default(), waiting: Nodes::default(), sequence: 0 }
     }
 
     /// For a receive that [`Self::take_message`] found nothing for.
@@ -121,7 +132,7 @@ impl<R, M: Copy> Matcher<R, M> {
     /// The oldest receive that accepts such a message.
     #[inline(always)]
     pub fn take_receive(&mut self, queues: &mut Queues, source: u32, tag: i32) -> Option<R> {
-        let tags = [tag, if tag < 0 { tag } else { ANY_TAG }];
+        let tags = [tag, if ANY.accepts(source, tag) { ANY_TAG } else { tag }];
         if !queues.any.posted.is_empty() {
             return self.take_older_receive(queues, source, tags);
         }
@@ -194,7 +205,7 @@ impl<R, M: Copy> Matcher<R, M> {
         let queue = &mut queues.of(pattern.source).waiting;
         match pattern.tag {
             Some(tag) => queue.oldest_with(&mut self.waiting, [tag; 2], |_| 0),
-            None => queue.oldest_where(&self.waiting, |tag, _| tag >= 0),
+            None => queue.oldest_where(&self.waiting, |tag, it| pattern.accepts(it.source, tag)),
         }
     }
 

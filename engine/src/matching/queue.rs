@@ -1,6 +1,6 @@
 //! A first-in, first-out queue that is searched by tag.
 //!
-//! It is a doubly linked list in a shared arena, so an empty one owns no memory. Once a search has
+//! It is a doubly linked list in a shared nodes, so an empty one owns no memory. Once a search has
 //! to walk far, the queue also threads its nodes through hash buckets, until it is empty again.
 
 use slab::Slab;
@@ -36,15 +36,15 @@ struct Node<T> {
     value: T,
 }
 
-pub struct Arena<T>(Slab<Node<T>>);
+pub struct Nodes<T>(Slab<Node<T>>);
 
-impl<T> Default for Arena<T> {
+impl<T> Default for Nodes<T> {
     fn default() -> Self {
         Self(Slab::new())
     }
 }
 
-impl<T> Arena<T> {
+impl<T> Nodes<T> {
     #[inline(always)]
     fn node(&mut self, id: NodeId) -> &mut Node<T> {
         &mut self.0[id.0 as usize]
@@ -116,89 +116,89 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub fn push<T>(&mut self, arena: &mut Arena<T>, tag: i32, value: T) -> NodeId {
-        let id = NodeId(arena.0.insert(Node { tag, links: Default::default(), value }) as u32);
-        arena.append(&mut self.by_age, BY_AGE, id);
+    pub fn push<T>(&mut self, nodes: &mut Nodes<T>, tag: i32, value: T) -> NodeId {
+        let id = NodeId(nodes.0.insert(Node { tag, links: Default::default(), value }) as u32);
+        nodes.append(&mut self.by_age, BY_AGE, id);
         self.len += 1;
         match &mut self.index {
             None => {}
-            Some(index) if self.len as usize > 2 * index.buckets.len() => self.build_index(arena),
-            Some(index) => arena.append(index.bucket(tag), BY_TAG, id),
+            Some(index) if self.len as usize > 2 * index.buckets.len() => self.build_index(nodes),
+            Some(index) => nodes.append(index.bucket(tag), BY_TAG, id),
         }
         id
     }
 
     #[inline(always)]
-    pub fn remove<T>(&mut self, arena: &mut Arena<T>, id: NodeId) -> T {
-        let node = arena.0.remove(id.0 as usize);
-        arena.unlink(&mut self.by_age, BY_AGE, node.links[BY_AGE]);
+    pub fn remove<T>(&mut self, nodes: &mut Nodes<T>, id: NodeId) -> T {
+        let node = nodes.0.remove(id.0 as usize);
+        nodes.unlink(&mut self.by_age, BY_AGE, node.links[BY_AGE]);
         self.len -= 1;
         match &mut self.index {
             None => {}
             Some(_) if self.len == 0 => self.index = None,
-            Some(index) => arena.unlink(index.bucket(node.tag), BY_TAG, node.links[BY_TAG]),
+            Some(index) => nodes.unlink(index.bucket(node.tag), BY_TAG, node.links[BY_TAG]),
         }
         node.value
     }
 
     /// Each node's tag and value, oldest first.
-    pub fn iter<'a, T>(&self, arena: &'a Arena<T>) -> impl Iterator<Item = (i32, &'a T)> {
-        arena.walk(self.by_age, BY_AGE).map(|(id, tag)| (tag, &arena.0[id.0 as usize].value))
+    pub fn iter<'a, T>(&self, nodes: &'a Nodes<T>) -> impl Iterator<Item = (i32, &'a T)> {
+        nodes.walk(self.by_age, BY_AGE).map(|(id, tag)| (tag, &nodes.0[id.0 as usize].value))
     }
 
     /// The oldest node whose tag and value are `wanted`, found by walking.
     pub fn oldest_where<T>(
         &self,
-        arena: &Arena<T>,
+        nodes: &Nodes<T>,
         wanted: impl Fn(i32, &T) -> bool,
     ) -> Option<NodeId> {
-        let wanted = |&(id, tag): &(NodeId, i32)| wanted(tag, &arena.0[id.0 as usize].value);
-        arena.walk(self.by_age, BY_AGE).find(wanted).map(|(id, _)| id)
+        let wanted = |&(id, tag): &(NodeId, i32)| wanted(tag, &nodes.0[id.0 as usize].value);
+        nodes.walk(self.by_age, BY_AGE).find(wanted).map(|(id, _)| id)
     }
 
     /// The oldest node with either tag. `age` orders two nodes.
     #[inline(always)]
     pub fn oldest_with<T>(
         &mut self,
-        arena: &mut Arena<T>,
+        nodes: &mut Nodes<T>,
         tags: [i32; 2],
         age: fn(&T) -> u64,
     ) -> Option<NodeId> {
-        let (front, tag) = arena.walk(self.by_age, BY_AGE).next()?;
-        if tag == tags[0] || tag == tags[1] { Some(front) } else { self.search(arena, tags, age) }
+        let (front, tag) = nodes.walk(self.by_age, BY_AGE).next()?;
+        if tag == tags[0] || tag == tags[1] { Some(front) } else { self.search(nodes, tags, age) }
     }
 
     #[inline(never)]
     fn search<T>(
         &mut self,
-        arena: &mut Arena<T>,
+        nodes: &mut Nodes<T>,
         tags: [i32; 2],
         age: fn(&T) -> u64,
     ) -> Option<NodeId> {
         if self.index.is_none() {
-            let near = arena
+            let near = nodes
                 .walk(self.by_age, BY_AGE)
                 .take(WALK_LIMIT)
                 .find(|(_, tag)| tags.contains(tag));
             if near.is_some() || self.len as usize <= WALK_LIMIT {
                 return near.map(|(id, _)| id);
             }
-            self.build_index(arena);
+            self.build_index(nodes);
         }
         let index = self.index.as_mut()?;
-        let oldest_with = |tag| arena.walk(*index.bucket(tag), BY_TAG).find(|node| node.1 == tag);
+        let oldest_with = |tag| nodes.walk(*index.bucket(tag), BY_TAG).find(|node| node.1 == tag);
         let found = tags.into_iter().filter_map(oldest_with).map(|(id, _)| id);
-        found.min_by_key(|id| age(&arena.0[id.0 as usize].value))
+        found.min_by_key(|id| age(&nodes.0[id.0 as usize].value))
     }
 
     #[cold]
-    fn build_index<T>(&mut self, arena: &mut Arena<T>) {
+    fn build_index<T>(&mut self, nodes: &mut Nodes<T>) {
         let buckets = vec![Links::default(); (self.len as usize).next_power_of_two().max(2)];
         let index = self.index.insert(Box::new(Index { buckets }));
         let mut at = self.by_age.next;
         while at != NONE {
-            let Node { tag, links, .. } = *arena.node(at);
-            arena.append(index.bucket(tag), BY_TAG, at);
+            let Node { tag, links, .. } = *nodes.node(at);
+            nodes.append(index.bucket(tag), BY_TAG, at);
             at = links[BY_AGE].next;
         }
     }

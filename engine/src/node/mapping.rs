@@ -4,9 +4,8 @@ use std::num::NonZero;
 use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 
+use ferrule_transports::Segment;
 use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap_anonymous, mremap, munmap};
-
-use crate::Segment;
 
 pub(super) struct Mapping {
     segment: Segment,

@@ -6,12 +6,17 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 
 use ferrule_datatype::Buffer;
+use ferrule_transports::Segment;
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
 use super::mapping::Mapping;
 use super::wait::WaitTable;
-use crate::{ContextId, Engine, Error, Pattern, Segment, SendMode};
+use crate::endpoint::SendMode;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::ids::ContextId;
+use crate::matching::Pattern;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {

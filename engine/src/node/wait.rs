@@ -11,7 +11,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use crate::{Doorbell, Engine, Error};
+use ferrule_transports::Doorbell;
+
+use crate::engine::Engine;
+use crate::error::Error;
 
 /// It has a pair of cache lines to itself, since every waker reads it. The entries follow.
 #[repr(C, align(128))]

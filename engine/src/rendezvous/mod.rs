@@ -1,76 +1,220 @@
-//! Moves a message once its receive is known, from buffer to buffer where the transport can.
+//! Moves a message once its receive is known, from buffer to buffer where a path allows it.
 //!
-//! Both ends count bytes. The receiver reads a part itself and reports it `Taken`, or `Ask`s for
-//! it; the sender then writes it and reports it `Placed`, or sends it as a `Range`. Asking always
-//! works, so whatever fails on the way falls back to it.
+//! Both ends count bytes. The receiver gets a part itself and sends FIN, or asks for it by CTS; the
+//! sender then puts it and sends FIN, or sends it in fragments. A CTS always works, so whatever
+//! fails on the way falls back to it.
+//!
+//! The RTS has the key of the message's first *segment*. The receiver asks for the other keys as it
+//! starts to read, so both ends register later segments while earlier ones are on the wire.
 
-mod kernel;
-mod rdma;
+mod timing;
 
-use ferrule_base::settings::engine::Transport;
+use std::ops::Range;
 
-pub use self::kernel::Fetches;
-pub use self::rdma::Token;
-use crate::core::{Core, Protocol};
-use crate::packet::{Access, Address, Control, Offer, Part};
-use crate::peer::PeerId;
-use crate::request::{RequestId, Stage};
-use crate::send::Outgoing;
+use ferrule_transports::{Access, Exposure, Key, Path, Transfer, Transports};
+use smallvec::SmallVec;
 
-impl Core {
-    pub fn offer(
-        &mut self,
-        transport: Transport,
-        peer: PeerId,
-        send: RequestId,
-        address: Address,
-    ) -> Offer {
-        self.protocol.requests[send].stage = Stage::Offered(peer, address.context, address.tag);
-        self.protocol.peers[peer].offers += 1;
-        let access = match transport {
-            Transport::Shm => self.kernel_access(send),
-            Transport::Verbs => self.rdma_access(peer, send),
-            Transport::Tcp => None,
-        };
-        Offer { send, access: access.unwrap_or(Access::None) }
+use self::timing::Timings;
+use crate::endpoint::{Endpoint, Message, Outgoing};
+use crate::ids::{EndpointId, RequestId};
+use crate::packet::{Control, Part, Rts};
+use crate::request::{Requests, Stage};
+use crate::rma::{self, Token};
+
+/// Where two processes share a copy, they divide it at a multiple of this.
+const HALF_ALIGNMENT: usize = 4096;
+
+/// The memory of one request that its peer may touch.
+#[derive(Default)]
+struct Exposed {
+    exposures: SmallVec<[Exposure; 1]>,
+    moved: usize,
+}
+
+#[derive(Default)]
+pub struct Rendezvous {
+    /// By request.
+    exposed: Vec<Exposed>,
+    /// By endpoint.
+    timings: Vec<Option<Box<Timings>>>,
+}
+
+impl Rendezvous {
+    /// The steps of the protocol with one peer. Its endpoint must be in the backlog.
+    pub fn with<'a>(
+        &'a mut self,
+        (id, endpoint): (EndpointId, &'a mut Endpoint),
+        requests: &'a mut Requests,
+        transports: &'a mut Transports,
+    ) -> Steps<'a> {
+        Steps { state: self, id, endpoint, requests, transports }
     }
 
-    pub fn fetch(&mut self, receive: RequestId, offered: usize, Offer { send, access }: Offer) {
-        let operation = &self.protocol.requests[receive];
-        let Stage::Fetching(peer) = operation.stage else {
-            unreachable!("chores precede failures")
-        };
-        let part = Part { receive, offset: 0, len: operation.unsettled };
-        if part.len == 0 {
-            return self.protocol.notify(peer, Control::Taken(send, offered), Some((receive, 0)));
+    pub fn receive_fin(&mut self, request: RequestId, len: usize, requests: &mut Requests) {
+        if let Some(exposed) = self.exposed.get_mut(request.index()) {
+            exposed.moved += len;
         }
-        if part.len < offered {
-            self.protocol.notify(peer, Control::Taken(send, offered - part.len), None);
-        }
-        let left = match access {
-            Access::Memory(address) => self.fetch_by_kernel(peer, send, part, address),
-            Access::Rdma(first) => return self.fetch_by_rdma(peer, send, part, *first),
-            Access::None => Some(part),
-        };
-        if let Some(part) = left {
-            self.protocol.notify(peer, Control::Ask { send, part, address: None }, None);
-        }
+        requests.settle(request, len);
     }
 
-    pub fn give(&mut self, send: RequestId, part: Part, address: Option<u64>) {
-        let Stage::Offered(peer, ..) = self.protocol.requests[send].stage else { return };
-        if address.is_some_and(|address| self.place_by_kernel(peer, send, part, address)) {
-            return self.protocol.notify(peer, Control::Placed(part), Some((send, part.len)));
+    /// For a request that has completed.
+    pub fn release(&mut self, request: RequestId, peer: EndpointId, transports: &mut Transports) {
+        if let Some(Some(timings)) = self.timings.get_mut(peer.index()) {
+            timings.finished(request);
         }
-        let queue = &mut self.protocol.peers.add_to_backlog(peer).messages;
-        queue.push_back(Outgoing::control(Control::Range(part)));
-        queue.push_back(Outgoing::Bytes { send, range: part.range() });
+        if let Some(exposed) = self.exposed.get_mut(request.index()) {
+            let Exposed { exposures, mut moved } = std::mem::take(exposed);
+            for exposure in exposures {
+                transports.retire(exposure, std::mem::take(&mut moved));
+            }
+        }
     }
 }
 
-impl Protocol {
-    /// We have read a part from the sender's buffer.
-    fn taken(&mut self, peer: PeerId, send: RequestId, part: Part) {
-        self.notify(peer, Control::Taken(send, part.len), Some((part.receive, part.len)));
+/// Tells the peer that a get or put of ours is over.
+pub fn send_fin(endpoint: &mut Endpoint, ours: RequestId, theirs: RequestId, len: usize) {
+    endpoint.reply(Control::Fin(theirs, len), Some((ours, len)));
+}
+
+pub struct Steps<'a> {
+    state: &'a mut Rendezvous,
+    id: EndpointId,
+    endpoint: &'a mut Endpoint,
+    requests: &'a mut Requests,
+    transports: &'a mut Transports,
+}
+
+impl Steps<'_> {
+    /// Sender: puts an RTS in the message's place.
+    pub fn send_rts(&mut self, Message { send, address, .. }: Message) {
+        self.requests.set_stage(send, Stage::RtsSent(self.id, address.context, address.tag));
+        self.endpoint.hold();
+        let len = self.requests.buffer(send).len();
+        let key = self.path_for(send).and_then(|path| {
+            self.expose(path, send, 0..len.min(path.capabilities().segment), Access::Read)
+        });
+        self.endpoint.push_front(Control::Rts(address, Rts { send, len, key }));
     }
+
+    /// Receiver: starts on a message that `receive` has matched.
+    pub fn fetch(&mut self, receive: RequestId, Rts { send, len, key }: Rts) {
+        let whole = Part { send, receive, offset: 0, len: self.requests.remaining(receive) };
+        if whole.len < len || len == 0 {
+            let settles = (whole.len == 0).then_some((receive, 0));
+            self.endpoint.reply(Control::Fin(send, len - whole.len), settles);
+        }
+        if whole.len == 0 {
+            return;
+        }
+        let path = key.and_then(|key| rma::path_to(self.endpoint, &key, self.transports));
+        let Some((path, key)) = path.zip(key) else { return self.send_cts(whole, None) };
+        let ours = if path.capabilities().uses_cpu { self.share(path, whole) } else { whole };
+        let size = path.capabilities().segment;
+        let segment = |offset| Part { offset, len: size.min(ours.len - offset), ..ours };
+        for offset in (size..ours.len).step_by(size) {
+            self.endpoint.reply(Control::KeyRequest(segment(offset)), None);
+        }
+        // The sender should start on its share before we start on ours.
+        self.endpoint.flush(self.transports, self.requests);
+        if ours.len > 0 {
+            self.get(segment(0), key);
+        }
+    }
+
+    /// Receiver: asks the sender for its share of a copy by the CPU, and returns our own. A sender
+    /// that is busy elsewhere gets none.
+    fn share(&mut self, path: Path, whole: Part) -> Part {
+        let is_worthwhile = whole.len >= path.capabilities().min_len
+            && self.requests.buffer(whole.receive).as_contiguous().is_some();
+        if is_worthwhile && !self.transports.peer_is_polling(path) {
+            return whole;
+        }
+        // In an exchange, one rendezvous each way is as alone as it gets.
+        let is_alone = self.endpoint.holds() <= 2;
+        let timings = entry(&mut self.state.timings, self.id.index());
+        if !(is_worthwhile && timings.get_or_insert_default().prefers_path(whole, is_alone)) {
+            self.send_cts(whole, None);
+            return Part { len: 0, ..whole };
+        }
+        let half = (whole.len / 2).next_multiple_of(HALF_ALIGNMENT);
+        let theirs = Part { offset: half, len: whole.len - half, ..whole };
+        let key = self.expose(path, whole.receive, theirs.range(), Access::Write);
+        self.send_cts(theirs, key);
+        Part { len: half, ..whole }
+    }
+
+    fn send_cts(&mut self, part: Part, key: Option<Key>) {
+        self.endpoint.reply(Control::Cts(part, key), None);
+    }
+
+    /// Receiver: reads a part, or else asks for it.
+    pub fn get(&mut self, part: Part, key: Key) {
+        if !self.transfer(part, key, Access::Read) {
+            self.send_cts(part, None);
+        }
+    }
+
+    /// Sender: puts a part, or else sends it.
+    pub fn answer_cts(&mut self, part: Part, key: Option<Key>) {
+        if !key.is_some_and(|key| self.transfer(part, key, Access::Write)) {
+            let (send, range) = (part.send, part.range());
+            self.endpoint.push_back(Control::Data(part));
+            self.endpoint.push_back(Outgoing::Fragments { send, range, copy: None });
+        }
+    }
+
+    /// Sender: lets the receiver read a part, or else sends it.
+    pub fn answer_key_request(&mut self, part: Part) {
+        let path = self.path_for(part.send);
+        match path.and_then(|path| self.expose(path, part.send, part.range(), Access::Read)) {
+            Some(key) => self.endpoint.reply(Control::Key(part, key), None),
+            None => self.answer_cts(part, None),
+        }
+        // The receiver should start on this part before we register the next.
+        self.endpoint.flush(self.transports, self.requests);
+    }
+
+    /// Gets or puts a part. False if no path can.
+    fn transfer(&mut self, part: Part, key: Key, access: Access) -> bool {
+        let Some(path) = rma::path_to(self.endpoint, &key, self.transports) else { return false };
+        let (ours, theirs, start): (_, _, fn(&mut Transports, _, _, _, _) -> _) = match access {
+            Access::Read => (part.receive, part.send, Transports::get),
+            Access::Write => (part.send, part.receive, Transports::put),
+        };
+        let local = (self.requests.buffer(ours).clone(), part.range());
+        match start(self.transports, path, key, local, Token { ours, theirs }.to_bits()) {
+            Transfer::Done => send_fin(self.endpoint, ours, theirs, part.len),
+            Transfer::Started => self.endpoint.transfer_started(),
+            Transfer::Refused => return false,
+        }
+        true
+    }
+
+    /// The best path for a message's length and kind of memory.
+    fn path_for(&self, send: RequestId) -> Option<Path> {
+        let buffer = self.requests.buffer(send);
+        self.endpoint.paths().iter().copied().find(|path| {
+            let can = path.capabilities();
+            can.memory == buffer.memory_kind() && buffer.len() >= can.min_len
+        })
+    }
+
+    fn expose(
+        &mut self,
+        path: Path,
+        request: RequestId,
+        range: Range<usize>,
+        access: Access,
+    ) -> Option<Key> {
+        let exposure =
+            self.transports.expose(path, self.requests.buffer(request), range, access)?;
+        let key = exposure.key();
+        entry(&mut self.state.exposed, request.index()).exposures.push(exposure);
+        Some(key)
+    }
+}
+
+fn entry<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
+    table.resize_with(table.len().max(index + 1), T::default);
+    &mut table[index]
 }

@@ -123,12 +123,12 @@ pub fn has_started() -> bool {
 }
 
 /// What this process has moved so far, if it has started. Any thread may ask at any time.
-pub fn stats() -> Option<ferrule_engine::Stats> {
+pub fn stats() -> Option<ferrule_base::counters::Counters> {
     let process = Process::started()?;
     if !(is_main_thread() && thread_level() <= ThreadLevel::Funneled) {
         keep_locks();
     }
-    Some(process.engine.stats())
+    Some(process.engine.counters())
 }
 
 /// Whether [`init`] has ever succeeded.

@@ -2,8 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use ferrule_base::{log, settings};
-use ferrule_engine::{Card, ContextId, Directory, Engine, Job, Listener, Members, Options};
+use ferrule_base::{explain, log, settings};
+use ferrule_engine::{
+    Card, Connector, ContextId, Directory, Engine, Job, Listener, Members, Options,
+    TransportOptions,
+};
 use ferrule_pmi::Launcher;
 
 use super::{barrier, hang};
@@ -44,7 +47,7 @@ impl Process {
             bail!(Other, "MPI failed to start earlier in this process, and cannot try again");
         }
         // First, because a launcher's library may start threads.
-        let listener = Listener::bind();
+        let (listener, connector) = (Listener::bind(), Connector::new());
         let launcher = Launcher::detect()?;
         let launcher = LAUNCHER.get_or_init(|| launcher);
         let rank = launcher.rank();
@@ -60,8 +63,13 @@ impl Process {
         let job = Job::new(launcher.job(), launcher.size(), Published(launcher));
         // Where the launcher does not say, waiters find out from how long their yields take.
         let ranks_per_core = launcher.ranks_per_core().unwrap_or(1);
-        let options = Options { ranks_per_core, on_stall: hang::on_stall, ..Options::default() };
-        let engine = Engine::start(listener, Arc::clone(&job), rank, options)?;
+        let connector =
+            connector.map_err(|cause| error!(Other, "cannot start: {}", explain(&cause)))?;
+        let transports =
+            TransportOptions { ranks_per_core, job: Some(job.id()), ..Default::default() };
+        let connector = connector.with_options(transports);
+        let options = Options { on_stall: hang::on_stall, ..Options::default() };
+        let engine = Engine::start(listener, connector, Arc::clone(&job), rank, options)?;
         let everyone = Members::whole(&job);
         let world = Comm::predefined(&engine, everyone.clone(), rank, "MPI_COMM_WORLD");
         let this = Comm::predefined(&engine, everyone.select([rank]), 0, "MPI_COMM_SELF");

@@ -64,7 +64,7 @@ impl Users {
 
     fn show_stats(&mut self, process: &Process) {
         if *STATS.get() && !std::mem::replace(&mut self.has_shown_stats, true) {
-            log::tell(process.engine.stats());
+            log::tell(process.engine.counters());
         }
     }
 

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
+use ferrule_base::counters::Counter;
 use ferrule_base::settings;
-use ferrule_engine::COUNTERS;
 
 use super::{Result, event, nth};
 
@@ -34,7 +34,7 @@ impl Category {
             name: "activity",
             meaning: "What this process has sent and received, and its errors.".to_owned(),
             controls: 0..0,
-            counters: 0..COUNTERS.len(),
+            counters: 0..Counter::ALL.len(),
             events: 0..event::TYPES.len(),
         });
         all

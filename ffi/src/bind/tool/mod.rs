@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule::info::Info;
-use ferrule_engine::COUNTERS;
+use ferrule_base::counters::Counter;
 use parking_lot::Mutex;
 
 use self::category::Category;

@@ -7,7 +7,7 @@ use std::ffi::c_int;
 
 use ferrule::datatype::{Datatype, Predefined};
 use ferrule::runtime;
-use ferrule_engine::{COUNTERS, Counter};
+use ferrule_base::counters::Counter;
 use parking_lot::Mutex;
 
 use super::{Refusal, Result, fetch, new_handle, nth, put};
@@ -21,7 +21,7 @@ type Session = BTreeMap<usize, Meter>;
 static SESSIONS: Mutex<BTreeMap<usize, Session>> = Mutex::new(BTreeMap::new());
 
 pub struct Meter {
-    counter: &'static Counter,
+    counter: Counter,
     /// What it read when it was last started, stopped or set.
     base: u64,
     /// What the counter read then, if the meter is running.
@@ -30,7 +30,7 @@ pub struct Meter {
 
 impl Meter {
     fn total(&self) -> u64 {
-        runtime::stats().map_or(0, |stats| stats.get(self.counter))
+        runtime::stats().map_or(0, |stats| stats[self.counter])
     }
 
     /// Moves what was counted meanwhile into `base`.
@@ -57,12 +57,12 @@ impl Meter {
 }
 
 pub fn class<A: Abi>(counter: &Counter) -> c_int {
-    if counter.is_bytes { A::T_PVAR_CLASS_AGGREGATE } else { A::T_PVAR_CLASS_COUNTER }
+    if counter.is_bytes() { A::T_PVAR_CLASS_AGGREGATE } else { A::T_PVAR_CLASS_COUNTER }
 }
 
 pub fn find<A: Abi>(name: &str, var_class: c_int) -> Result<usize> {
-    let is_it = |counter: &Counter| counter.name == name && class::<A>(counter) == var_class;
-    COUNTERS.iter().position(is_it).ok_or(Refusal::Name)
+    let is_it = |counter: &Counter| counter.name() == name && class::<A>(counter) == var_class;
+    Counter::ALL.iter().position(is_it).ok_or(Refusal::Name)
 }
 
 pub fn open_session() -> usize {
@@ -93,7 +93,7 @@ fn on_meter(
 
 pub fn open(session: usize, index: c_int) -> Result<usize> {
     in_session(session, |meters| {
-        let (counter, handle) = (nth(COUNTERS, index)?, new_handle());
+        let (counter, handle) = (*nth(Counter::ALL, index)?, new_handle());
         meters.insert(handle, Meter { counter, base: 0, since: None });
         Ok(handle)
     })

@@ -5,7 +5,6 @@ use std::time::Instant;
 use ferrule::error::Result;
 use ferrule::p2p::scope;
 use ferrule::runtime::{engine, world};
-use ferrule_base::settings::engine::Transport;
 use ferrule_transports::verbs::route::{self, Port};
 
 use super::Findings;
@@ -35,7 +34,7 @@ pub fn examine(nodes: &[Node], findings: &mut Findings) -> Result<()> {
     for distance in 1..count {
         let (to, from) =
             (&nodes[(place + distance) % count], &nodes[(place + count - distance) % count]);
-        let on_verbs = engine().connect(world.context(), from.rank)? == Some(Transport::Verbs);
+        let on_verbs = engine().connect(world.context(), from.rank)? == "verbs".parse().ok();
         let (mut theirs, start) = (vec![0_u8; LEN as usize], Instant::now());
         scope(|scope| {
             scope.receive(world, &mut theirs, from.rank, 0)?;

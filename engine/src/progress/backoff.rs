@@ -9,15 +9,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Passes between yields on a core of our own.
-pub const SPINS: u32 = 1024;
+const SPINS: u32 = 1024;
 
 /// A `pause` can take as long as a message, so the first passes go without.
-const KEEN_SPINS: u32 = 256;
+const SPINS_WITHOUT_PAUSE: u32 = 256;
 
 /// A yield that took longer let another thread run.
 const BARE_YIELD: Duration = Duration::from_nanos(1500);
 
-/// In a crowd, it takes this many bare yields in a row to show that the core is ours. One may only
+/// On an oversubscribed node, it takes this many bare yields in a row to show that the core is ours. One may only
 /// mean that the kernel thinks that the others have had their share.
 const CONVINCING_YIELDS: u32 = 8;
 
@@ -27,15 +27,21 @@ const BRIEF_YIELD: Duration = Duration::from_micros(700);
 const UNTIL_SLEEP: Duration = Duration::from_millis(1);
 
 /// A round of more ranks than this may outlast both limits although all of them wait, so the limits
-/// grow with the crowd. Otherwise all would sleep, and the cost of waking them would keep it so.
+/// grow with their number. Otherwise all would sleep, and the cost of waking them would keep it so.
 const RANKS_IN_A_BRIEF_YIELD: u32 = 4;
 
 const MOST_SKIPPED_YIELDS: u32 = 256;
 
+/// A program that tests may be computing between its tests, so it always gets this many.
+const TESTS_PER_YIELD: u32 = 32;
+
+/// It counts as stalled after yielding this often.
+const FRUITLESS_YIELDS: u32 = 128;
+
 /// What past yields have shown. Threads share it without care, since it is only a guess.
-pub struct Company {
+pub struct Contention {
     /// The node has more ranks than cores.
-    crowded: bool,
+    is_oversubscribed: bool,
     brief_yield: Duration,
     until_sleep: Duration,
     spins: AtomicU32,
@@ -43,20 +49,24 @@ pub struct Company {
     yields_to_skip: AtomicU32,
     /// Doubles with each long yield in a row.
     penalty: AtomicU32,
+    idle_tests: AtomicU32,
+    fruitless_yields: AtomicU32,
 }
 
-impl Company {
+impl Contention {
     pub fn new(ranks_per_core: u32) -> Self {
-        let crowded = ranks_per_core > 1;
+        let is_oversubscribed = ranks_per_core > 1;
         let stretch = (ranks_per_core / RANKS_IN_A_BRIEF_YIELD).max(1);
         Self {
-            crowded,
+            is_oversubscribed,
             brief_yield: BRIEF_YIELD * stretch,
             until_sleep: UNTIL_SLEEP * stretch,
-            spins: if crowded { 0 } else { SPINS }.into(),
+            spins: if is_oversubscribed { 0 } else { SPINS }.into(),
             bare_yields: 0.into(),
             yields_to_skip: 0.into(),
             penalty: 1.into(),
+            idle_tests: 0.into(),
+            fruitless_yields: 0.into(),
         }
     }
 
@@ -65,15 +75,28 @@ impl Company {
         self.spins.load(Relaxed)
     }
 
-    /// For a caller that tests, and so cannot sleep instead. In a crowd it must not keep the core.
-    pub fn give_way_awake(&self) {
-        if self.give_way().is_none() && self.crowded {
+    /// For a caller that tests, and so cannot sleep. Returns whether it has stalled.
+    #[inline]
+    pub fn note_test(&self, moved: bool) -> bool {
+        let idle = if moved { 0 } else { self.idle_tests.load(Relaxed) + 1 };
+        self.idle_tests.store(idle, Relaxed);
+        idle > self.spins().max(TESTS_PER_YIELD) && self.yield_between_tests()
+    }
+
+    #[cold]
+    fn yield_between_tests(&self) -> bool {
+        // On an oversubscribed node it must not keep the core.
+        if self.try_yield().is_none() && self.is_oversubscribed {
             std::thread::yield_now();
         }
+        let yields = (self.fruitless_yields.load(Relaxed) + 1) % FRUITLESS_YIELDS;
+        self.fruitless_yields.store(yields, Relaxed);
+        self.idle_tests.store(0, Relaxed);
+        yields == 0
     }
 
     /// Yields, unless that is unwise. Returns when it began.
-    pub fn give_way(&self) -> Option<Instant> {
+    fn try_yield(&self) -> Option<Instant> {
         if let Some(rest) = self.yields_to_skip.load(Relaxed).checked_sub(1) {
             self.yields_to_skip.store(rest, Relaxed);
             return None;
@@ -84,7 +107,8 @@ impl Company {
         let hogged = took > self.brief_yield;
         let bare = if took <= BARE_YIELD { self.bare_yields.load(Relaxed) + 1 } else { 0 };
         self.bare_yields.store(bare.min(CONVINCING_YIELDS), Relaxed);
-        let spins = if self.crowded { bare >= CONVINCING_YIELDS } else { bare > 0 || hogged };
+        let spins =
+            if self.is_oversubscribed { bare >= CONVINCING_YIELDS } else { bare > 0 || hogged };
         self.spins.store(if spins { SPINS } else { 0 }, Relaxed);
         self.yields_to_skip.store(if hogged { penalty } else { 0 }, Relaxed);
         let penalty = if hogged { 2 * penalty } else { penalty - penalty / 8 };
@@ -101,19 +125,19 @@ pub enum Next {
 
 /// One stretch of waiting in which nothing moves.
 #[derive(Default)]
-pub struct Patience {
+pub struct Backoff {
     spins: u32,
     first_yield: Option<Instant>,
 }
 
-impl Patience {
+impl Backoff {
     #[inline(always)]
-    pub fn pause(&mut self, company: &Company) -> Next {
-        if self.spins >= company.spins() {
-            return self.stop_spinning(company);
+    pub fn pause(&mut self, contention: &Contention) -> Next {
+        if self.spins >= contention.spins() {
+            return self.stop_spinning(contention);
         }
         self.spins += 1;
-        if self.spins > KEEN_SPINS {
+        if self.spins > SPINS_WITHOUT_PAUSE {
             std::hint::spin_loop();
         }
         Next::Spin
@@ -126,10 +150,10 @@ impl Patience {
     }
 
     #[cold]
-    fn stop_spinning(&mut self, company: &Company) -> Next {
+    fn stop_spinning(&mut self, contention: &Contention) -> Next {
         self.spins = 0;
-        match company.give_way() {
-            Some(now) if now - *self.first_yield.get_or_insert(now) < company.until_sleep => {
+        match contention.try_yield() {
+            Some(now) if now - *self.first_yield.get_or_insert(now) < contention.until_sleep => {
                 Next::Yielded
             }
             _ => Next::Sleep,

@@ -1,0 +1,190 @@
+//! Which jobs we want links to, and the service thread that makes them.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use ferrule_base::{JobId, ProcessId};
+use ferrule_transports::{TransportId, Transports};
+
+use super::state::Endpoint;
+use super::table::Endpoints;
+use crate::connect::{Established, Event, Serial, Service};
+use crate::error::{Error, explain};
+use crate::ids::{EndpointId, SELF};
+use crate::members::Job;
+
+/// A dial whose card has to come from the launcher. That may block, so no lock may be held.
+pub struct Lookup {
+    process: ProcessId,
+    job: Arc<Job>,
+    avoid: Option<TransportId>,
+}
+
+impl Lookup {
+    pub fn dial(self, service: &Service) -> Result<(), (ProcessId, Error)> {
+        let card = self.job.card(self.process.rank).map_err(|error| (self.process, error))?;
+        service.dial(self.process, card, self.avoid);
+        Ok(())
+    }
+}
+
+/// What a process that leaves has to wait for.
+pub struct Leaving {
+    is_collective: bool,
+    /// Other jobs that we were still connected to. They end with us, so their links must close.
+    connected: Vec<JobId>,
+}
+
+pub struct Links {
+    service: Arc<Service>,
+    own_job: JobId,
+    /// How many contexts name each other job.
+    used_jobs: HashMap<JobId, u32>,
+    /// We are finalizing, and want no link any more.
+    is_leaving: bool,
+    lookups: Vec<Lookup>,
+}
+
+impl Links {
+    pub fn new(service: Arc<Service>, own_job: JobId) -> Self {
+        let (used_jobs, is_leaving, lookups) = Default::default();
+        Self { service, own_job, used_jobs, is_leaving, lookups }
+    }
+
+    /// Whether a context names another job.
+    pub fn is_named(&self, job: JobId) -> bool {
+        self.used_jobs.contains_key(&job)
+    }
+
+    /// Whether links to the job's processes stay open when they are idle.
+    pub fn uses(&self, job: JobId) -> bool {
+        !self.is_leaving && (job == self.own_job || self.is_named(job))
+    }
+
+    pub fn start_using(&mut self, job: JobId, endpoints: &mut Endpoints) {
+        if job != self.own_job {
+            let contexts = self.used_jobs.entry(job).or_default();
+            *contexts += 1;
+            if *contexts == 1 {
+                endpoints.update(|it| it.process().job == job, |_| {});
+            }
+        }
+    }
+
+    pub fn stop_using(&mut self, job: JobId, endpoints: &mut Endpoints) {
+        if let Entry::Occupied(mut contexts) = self.used_jobs.entry(job) {
+            *contexts.get_mut() -= 1;
+            if *contexts.get() == 0 {
+                contexts.remove();
+                endpoints.update(|it| it.process().job == job, |_| {});
+            }
+        }
+    }
+
+    pub fn dial(&mut self, endpoint: &mut Endpoint) {
+        let (avoid, process) = (endpoint.start_dialing(), endpoint.process());
+        let job = endpoint.job().expect("only a known peer is dialed");
+        match job.known_card(process.rank) {
+            Some(card) => self.service.dial(process, card, avoid),
+            None => self.lookups.push(Lookup { process, job: job.clone(), avoid }),
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_lookups(&self) -> bool {
+        !self.lookups.is_empty()
+    }
+
+    pub fn take_lookups(&mut self) -> Vec<Lookup> {
+        std::mem::take(&mut self.lookups)
+    }
+
+    pub fn hang_up(&self, serial: Option<Serial>) {
+        serial.into_iter().for_each(|serial| self.service.close(serial));
+    }
+
+    #[inline(always)]
+    pub fn has_events(&self) -> bool {
+        self.service.has_events()
+    }
+
+    /// Applies the service thread's next event, and returns the endpoint that it has changed. That
+    /// must take its steps before the next event, which may be about its next link.
+    pub fn take_event(
+        &mut self,
+        endpoints: &mut Endpoints,
+        transports: &mut Transports,
+    ) -> Option<EndpointId> {
+        std::iter::from_fn(|| self.service.next_event()).find_map(|event| match event {
+            Event::Connected(established) => self.attach(*established, endpoints, transports),
+            Event::Unreachable(process, cause) => {
+                let id = endpoints.find(process).filter(|&id| endpoints[id].is_dialing())?;
+                let endpoint = endpoints.add_to_backlog(id);
+                endpoint.start_failing(endpoint.loss(cause));
+                Some(id)
+            }
+            Event::HungUp(process, serial, cause) => {
+                let id = endpoints.find(process).filter(|&id| endpoints[id].is_on(serial))?;
+                endpoints.add_to_backlog(id).break_link(cause);
+                Some(id)
+            }
+        })
+    }
+
+    fn attach(
+        &self,
+        Established { peer, host, serial, socket, connection }: Established,
+        endpoints: &mut Endpoints,
+        transports: &mut Transports,
+    ) -> Option<EndpointId> {
+        let id = endpoints.find_or_add(peer);
+        let endpoint = endpoints.add_to_backlog(id);
+        if id == SELF || !endpoint.can_take_link() {
+            self.service.close(serial);
+            return None;
+        }
+        endpoint.set_host(host);
+        match transports.attach(id, connection, socket) {
+            Ok(link) => endpoint.open_link(link, serial, transports),
+            Err(error) => {
+                self.service.close(serial);
+                endpoint.start_failing(endpoint.loss(explain(&error)));
+            }
+        }
+        Some(id)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving
+    }
+
+    /// Gives up every link. `is_collective` says that all connected processes do so.
+    pub fn start_leaving(&mut self, is_collective: bool, endpoints: &mut Endpoints) -> Leaving {
+        self.is_leaving = true;
+        endpoints.update(|_| true, |_| {});
+        let connected = self.used_jobs.keys().copied().filter(|_| is_collective).collect();
+        Leaving { is_collective, connected }
+    }
+
+    pub fn resume(&mut self, endpoints: &mut Endpoints) {
+        if std::mem::take(&mut self.is_leaving) {
+            endpoints.update(|_| true, |_| {});
+        }
+    }
+
+    /// Whether the process may exit, or has resumed.
+    pub fn has_left(
+        &self,
+        Leaving { is_collective, connected }: &Leaving,
+        endpoints: &Endpoints,
+        transports: &mut Transports,
+    ) -> bool {
+        !self.is_leaving
+            || endpoints.iter().all(|(_, endpoint)| {
+                let job = endpoint.process().job;
+                let leaves_with_us = *is_collective && job == self.own_job;
+                endpoint.allows_exit(leaves_with_us, connected.contains(&job), transports)
+            })
+    }
+}

@@ -1,0 +1,15 @@
+//! What we keep for each process that we talk to, whatever its job.
+//!
+//! An *endpoint* is one ordered stream of frames each way. Its *link* carries them, and may be
+//! closed and replaced; its *paths* move data from buffer to buffer beside the link.
+
+mod closing;
+mod links;
+mod queue;
+mod state;
+mod table;
+
+pub use self::links::{Leaving, Links};
+pub use self::queue::{Message, Outgoing, SendMode};
+pub use self::state::{Endpoint, LinkEnd, Status, Step};
+pub use self::table::Endpoints;

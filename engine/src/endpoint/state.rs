@@ -1,0 +1,492 @@
+//! One endpoint, and the life of its links.
+//!
+//! A link is wanted while a context names the peer's job, or while something is under way on it.
+//! [`Endpoint::next_step`] decides what to do about that, and its caller does it.
+//!
+//! To replace a link, each end finishes its stalled frame and its transfers, and sends `Switch`.
+//! Once it has the peer's too, it closes the link and dials another transport. The queue, the
+//! requests and a message that is half sent or received stay as they are.
+
+use std::io;
+use std::sync::Arc;
+
+use ferrule_base::ProcessId;
+use ferrule_transports::{Link, Path, TransportId, Transports};
+use smallvec::SmallVec;
+
+use super::closing::Closing;
+use super::queue::{Message, Outgoing, Scope, SendQueue};
+use crate::connect::Serial;
+use crate::error::{Error, Loss};
+use crate::ids::RequestId;
+use crate::members::Job;
+use crate::packet::{Close, Control};
+use crate::request::Requests;
+
+/// A sender that never has to wait still polls after this many bytes, a cache line for each
+/// message included, to hear whether it is throttled.
+const POLL_PERIOD: usize = 1 << 20;
+const PER_MESSAGE: usize = 64;
+
+enum State {
+    Idle,
+    Dialing,
+    Open(Open),
+    /// The peer is lost, but that is not to be reported yet. Its socket stays open until then.
+    Failing(Option<Serial>, Error),
+    Failed(Error),
+}
+
+struct Open {
+    link: Link,
+    serial: Serial,
+    paths: SmallVec<[Path; 2]>,
+    /// Gets, puts and flushes of ours that have not completed.
+    transfers: u32,
+    switch: Option<Switch>,
+    /// Why the link has ended, until it is drained.
+    broken: Option<io::Error>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Switch {
+    queued: bool,
+    received: bool,
+}
+
+/// What an endpoint's users may know of its state.
+pub enum Status<'a> {
+    Unconnected,
+    /// A link is opening, closing or being replaced.
+    Changing,
+    Open(Link),
+    Failed(&'a Error),
+}
+
+/// What an endpoint needs next.
+pub enum Step {
+    /// Nothing, until something changes.
+    Rest,
+    /// Another look in the next pass.
+    Wait,
+    Flush,
+    Dial,
+    /// To have its link closed, as soon as that is flushed.
+    Close(Link),
+    /// To have its broken link drained and closed.
+    Drain(Link),
+    /// To have its loss reported.
+    Report,
+}
+
+/// What the end of a link means.
+pub enum LinkEnd {
+    Orderly,
+    /// The peer has left as it may, while we had something under way with it.
+    CutShort(Error),
+    /// The peer is lost, and the endpoint will ask to have that reported.
+    Failure,
+}
+
+pub struct Endpoint {
+    /// The transport that a short message may go straight into, because nothing is ahead of it.
+    direct: Option<TransportId>,
+    until_poll: usize,
+    process: ProcessId,
+    /// Where its card is. Unknown for a peer that called us and that we have not sent to.
+    job: Option<Arc<Job>>,
+    host: Option<String>,
+    state: State,
+    queue: SendQueue,
+    closing: Closing,
+    /// Contexts that have a route to it.
+    routes: u32,
+    /// Rendezvous and RMA requests, and unexpected RTSs.
+    holds: u32,
+    /// It should have a link even with nothing to send.
+    needs_link: bool,
+    /// The transport of its last link, until the replacement opens.
+    replaced: Option<TransportId>,
+    /// The peer has asked us to send nothing eagerly.
+    is_throttled: bool,
+    /// We have asked that of the peer.
+    is_throttling: bool,
+}
+
+impl Endpoint {
+    pub fn new(process: ProcessId) -> Self {
+        Self {
+            direct: None,
+            until_poll: 0,
+            process,
+            job: None,
+            host: None,
+            state: State::Idle,
+            queue: SendQueue::default(),
+            closing: Closing::default(),
+            routes: 0,
+            holds: 0,
+            needs_link: false,
+            replaced: None,
+            is_throttled: false,
+            is_throttling: false,
+        }
+    }
+
+    pub fn process(&self) -> ProcessId {
+        self.process
+    }
+
+    pub fn job(&self) -> Option<&Arc<Job>> {
+        self.job.as_ref()
+    }
+
+    pub fn set_job(&mut self, job: Arc<Job>) {
+        self.job = Some(job);
+    }
+
+    pub fn add_route(&mut self) {
+        self.routes += 1;
+    }
+
+    /// Whether that was the last.
+    pub fn remove_route(&mut self) -> bool {
+        self.routes -= 1;
+        self.routes == 0
+    }
+
+    /// Keeps the endpoint and a link, for something that the peer has to answer.
+    pub fn hold(&mut self) {
+        self.holds += 1;
+    }
+
+    pub fn release(&mut self) {
+        self.holds -= 1;
+    }
+
+    pub fn holds(&self) -> u32 {
+        self.holds
+    }
+
+    /// Whether the entry can go.
+    pub fn is_unneeded(&self) -> bool {
+        (self.routes, self.holds, self.replaced) == (0, 0, None)
+            && matches!(self.state, State::Idle | State::Failed(_))
+    }
+
+    pub fn status(&self) -> Status<'_> {
+        match &self.state {
+            State::Idle if self.replaced.is_none() => Status::Unconnected,
+            State::Open(open) if open.switch.is_none() && !self.closing.has_proposed() => {
+                Status::Open(open.link)
+            }
+            State::Failed(loss) => Status::Failed(loss),
+            _ => Status::Changing,
+        }
+    }
+
+    /// Its link, even one that is closing.
+    pub fn link(&self) -> Option<Link> {
+        self.open().map(|open| open.link)
+    }
+
+    pub fn is_on(&self, serial: Serial) -> bool {
+        self.open().is_some_and(|open| open.serial == serial)
+    }
+
+    /// Those on which a transfer may start now, best first.
+    pub fn paths(&self) -> &[Path] {
+        self.open().filter(|open| open.switch.is_none()).map_or(&[], |open| &open.paths)
+    }
+
+    pub fn transfer_started(&mut self) {
+        self.open_mut().expect("a path has a link").transfers += 1;
+    }
+
+    pub fn transfer_ended(&mut self) {
+        self.open_mut().expect("a detached link reports nothing").transfers -= 1;
+    }
+
+    fn open(&self) -> Option<&Open> {
+        if let State::Open(open) = &self.state { Some(open) } else { None }
+    }
+
+    fn open_mut(&mut self) -> Option<&mut Open> {
+        if let State::Open(open) = &mut self.state { Some(open) } else { None }
+    }
+
+    pub fn loss(&self, cause: String) -> Error {
+        Error::PeerLost(Arc::new(Loss { peer: self.process, host: self.host.clone(), cause }))
+    }
+}
+
+/// Sending.
+impl Endpoint {
+    #[inline(always)]
+    pub fn direct(&self) -> Option<TransportId> {
+        self.direct
+    }
+
+    /// [`Self::direct`], for a message of `len` bytes that is about to be sent.
+    #[inline(always)]
+    pub fn direct_for(&mut self, len: usize) -> Option<TransportId> {
+        let transport = self.direct?;
+        self.until_poll = self.until_poll.checked_sub(len + PER_MESSAGE)?;
+        Some(transport)
+    }
+
+    /// Closes the direct way until the next [`Self::next_step`].
+    pub fn stop_direct(&mut self) {
+        self.direct = None;
+    }
+
+    /// Counts a message that goes through the queue, and says whether it is time to poll.
+    pub fn is_due_to_poll(&mut self, len: usize) -> bool {
+        self.until_poll = self.until_poll.saturating_sub(len + PER_MESSAGE);
+        let is_due = self.until_poll == 0;
+        if is_due {
+            self.until_poll = POLL_PERIOD;
+        }
+        is_due
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.is_throttled
+    }
+
+    pub fn set_throttled(&mut self, is_throttled: bool) {
+        self.is_throttled = is_throttled;
+    }
+
+    pub fn is_throttling(&self) -> bool {
+        self.is_throttling
+    }
+
+    /// Tells the peer whether to send nothing eagerly.
+    pub fn throttle(&mut self, on: bool) {
+        if self.open().is_some() || self.replaced.is_some() {
+            self.is_throttling = on;
+            self.reply(Control::Throttle(on), None);
+        }
+    }
+
+    /// Queues something behind all messages.
+    pub fn push_back(&mut self, item: impl Into<Outgoing>) {
+        self.queue.push_back(item.into());
+    }
+
+    /// Puts back what has become of the message from [`Self::next_message`], last frame first.
+    pub fn push_front(&mut self, item: impl Into<Outgoing>) {
+        self.queue.push_front(item.into());
+    }
+
+    /// Queues a frame that may overtake messages. See [`Outgoing::Control`].
+    pub fn reply(&mut self, control: Control, settles: Option<(RequestId, usize)>) {
+        self.queue.push_reply(Outgoing::Control { control, settles });
+    }
+
+    /// Whether the send was still waiting for its turn.
+    pub fn unqueue(&mut self, send: RequestId) -> bool {
+        self.queue.remove(send)
+    }
+
+    fn scope(&self, open: &Open) -> Scope {
+        match open.switch {
+            Some(_) => Scope::Stalled,
+            None if self.closing.has_proposed() => Scope::Replies,
+            None => Scope::Everything,
+        }
+    }
+
+    /// Sends until the link is full, or a message needs a protocol. Whether anything went out.
+    pub fn flush(&mut self, transports: &mut Transports, requests: &mut Requests) -> bool {
+        let Some(open) = self.open() else { return false };
+        self.queue.flush(self.scope(open), open.link, transports, requests)
+    }
+
+    /// The message that a flush has stopped at.
+    pub fn next_message(&mut self) -> Option<(Link, Message)> {
+        let open = self.open().filter(|open| self.scope(open) == Scope::Everything)?;
+        Some((open.link, self.queue.take_message()?))
+    }
+}
+
+/// Opening and closing.
+impl Endpoint {
+    /// `is_used` says that a context names the peer's job, and `is_leaving` that we are finalizing.
+    pub fn next_step(&mut self, is_used: bool, is_leaving: bool) -> Step {
+        let is_stalled = !self.queue.is_empty(Scope::Stalled);
+        let open = match &mut self.state {
+            State::Open(open) => open,
+            State::Idle
+                if self.job.is_some()
+                    && (self.needs_link
+                        || self.replaced.is_some()
+                        || self.queue.has_messages()) =>
+            {
+                return Step::Dial;
+            }
+            State::Failing(..) => return Step::Report,
+            State::Idle | State::Dialing | State::Failed(_) => return Step::Rest,
+        };
+        if open.broken.is_some() {
+            return Step::Drain(open.link);
+        }
+        match &mut open.switch {
+            None => {}
+            Some(_) if is_stalled || open.transfers > 0 => return Step::Wait,
+            Some(Switch { queued: true, received: true }) => return Step::Close(open.link),
+            Some(Switch { queued: true, .. }) => return Step::Rest,
+            Some(Switch { queued, .. }) => {
+                *queued = true;
+                self.queue.push_urgent(Control::Switch);
+                return Step::Flush;
+            }
+        }
+        // A stalled proposal is no reason to withdraw it.
+        let is_sending = self.queue.has_messages() || is_stalled && !self.closing.has_proposed();
+        let is_wanted = is_used || is_sending || self.holds > 0;
+        let exit = is_leaving.then(|| self.closing.announce_exit()).flatten();
+        if let Some(message) = exit.or_else(|| self.closing.next_message(is_wanted)) {
+            self.reply(Control::Close(message), None);
+            return Step::Flush;
+        }
+        if self.closing.is_complete() && self.queue.is_empty(Scope::Replies) {
+            return Step::Close(open.link);
+        }
+        let has_proposed = self.closing.has_proposed();
+        if !self.queue.is_empty(Scope::Everything) || !is_used && !has_proposed {
+            return Step::Wait;
+        }
+        self.direct = (!self.is_throttled && !has_proposed).then_some(open.link.transport());
+        Step::Rest
+    }
+
+    /// Has a link opened even with nothing to send, if there is none.
+    pub fn require_link(&mut self) {
+        self.needs_link = self.open().is_none();
+    }
+
+    /// Returns the transport that the dial must avoid.
+    pub fn start_dialing(&mut self) -> Option<TransportId> {
+        self.state = State::Dialing;
+        self.replaced
+    }
+
+    pub fn is_dialing(&self) -> bool {
+        matches!(self.state, State::Dialing)
+    }
+
+    pub fn can_take_link(&self) -> bool {
+        matches!(self.state, State::Idle | State::Dialing)
+    }
+
+    pub fn set_host(&mut self, host: String) {
+        self.host = Some(host);
+    }
+
+    pub fn open_link(&mut self, link: Link, serial: Serial, transports: &mut Transports) {
+        tracing::info!(peer = %self.process, transport = %link.transport(), "link open");
+        let paths = transports.paths(link).into_iter().collect();
+        (self.needs_link, self.replaced) = (false, None);
+        self.state =
+            State::Open(Open { link, serial, paths, transfers: 0, switch: None, broken: None });
+    }
+
+    pub fn receive_close(&mut self, message: Close) {
+        self.closing.receive(message);
+    }
+
+    /// Starts to replace the link, unless it is changing already.
+    pub fn start_switch(&mut self) {
+        if let (false, State::Open(open)) = (self.closing.has_proposed(), &mut self.state) {
+            open.switch.get_or_insert_default();
+        }
+    }
+
+    pub fn receive_switch(&mut self) {
+        if let Some(open) = self.open_mut() {
+            open.switch.get_or_insert_default().received = true;
+        }
+    }
+
+    /// Notes that the link has ended. It may still hold frames.
+    pub fn break_link(&mut self, cause: io::Error) {
+        if let Some(open) = self.open_mut() {
+            open.broken.get_or_insert(cause);
+        }
+    }
+
+    /// Detaches a link that is flushed or drained. Returns its socket, if that is to close now.
+    pub fn close_link(
+        &mut self,
+        is_used: bool,
+        transports: &mut Transports,
+    ) -> (LinkEnd, Option<Serial>) {
+        let State::Open(open) = std::mem::replace(&mut self.state, State::Idle) else {
+            unreachable!("only an open link is closed")
+        };
+        tracing::info!(peer = %self.process, "link closed");
+        transports.detach(open.link);
+        let is_stalled = !self.queue.is_empty(Scope::Stalled);
+        if open.switch.is_some_and(|it| it.queued && it.received && !is_stalled) {
+            self.replaced = Some(open.link.transport());
+            return (LinkEnd::Orderly, Some(open.serial));
+        }
+        let closing = std::mem::take(&mut self.closing);
+        (self.is_throttled, self.is_throttling) = (false, false);
+        self.queue.clear_replies();
+        let end = match open.broken {
+            Some(cause) if !closing.peer_may_leave(is_used) => {
+                // A peer that lives learns no cause from our hanging up, so it must hear it last.
+                let loss = self.loss(crate::error::explain(&cause));
+                self.state = State::Failing(Some(open.serial), loss);
+                return (LinkEnd::Failure, None);
+            }
+            Some(_)
+                if !closing.has_proposed()
+                    && (self.holds > 0 || is_stalled || self.queue.has_messages()) =>
+            {
+                LinkEnd::CutShort(self.loss("it has finalized or disconnected".to_owned()))
+            }
+            _ => LinkEnd::Orderly,
+        };
+        (end, Some(open.serial))
+    }
+
+    /// For a peer that no link could be opened to.
+    pub fn start_failing(&mut self, loss: Error) {
+        self.state = State::Failing(None, loss);
+    }
+
+    /// The loss that [`Step::Report`] is about, and the socket to close.
+    pub fn failure(&self) -> (Error, Option<Serial>) {
+        let State::Failing(serial, loss) = &self.state else { unreachable!("it is failing") };
+        (loss.clone(), *serial)
+    }
+
+    /// It must have no link.
+    pub fn fail(&mut self, loss: Error) {
+        (self.state, self.replaced) = (State::Failed(loss), None);
+        self.queue = SendQueue::default();
+    }
+
+    /// Whether we may exit, as far as this peer goes. Most peers only have to get our frames: they
+    /// may never call MPI again, or go on with a session.
+    pub fn allows_exit(
+        &self,
+        leaves_with_us: bool,
+        must_close: bool,
+        transports: &mut Transports,
+    ) -> bool {
+        match self.open() {
+            // It has left before us, and no longer makes room for frames.
+            Some(_) if leaves_with_us && self.closing.peer_may_leave(true) => true,
+            _ if !self.queue.is_empty(Scope::Everything) => false,
+            Some(open) => {
+                !must_close && self.closing.is_ready_to_exit() && transports.is_flushed(open.link)
+            }
+            None => self.replaced.is_none(),
+        }
+    }
+}

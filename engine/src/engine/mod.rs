@@ -1,0 +1,356 @@
+//! The engine's interface, and the state behind its lock.
+//!
+//! Each part of that state belongs to a module below this one, and the files here only pass the
+//! parts to each other. This one has the calls on contexts and links, `transfer` those that move
+//! data, and `wait` those that wait. `sink` takes what arrives, and `worker` makes a pass.
+
+mod sink;
+mod transfer;
+mod wait;
+mod worker;
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use ferrule_base::ProcessId;
+use ferrule_base::counters::{Counter, Counters};
+use ferrule_base::hang::Pending;
+use ferrule_base::settings::engine::{SECOND_LOOK, UNEXPECTED_LIMIT};
+use ferrule_transports::{Connector, Doorbell, Presence, TransportId, Transports};
+
+use crate::connect::{Listener, Service};
+use crate::endpoint::{Endpoints, Leaving, Links, Status};
+use crate::error::{Error, explain};
+use crate::fault::Faults;
+use crate::ids::{ContextId, EndpointId, SELF};
+use crate::lock::Lock;
+use crate::members::{Job, Members};
+use crate::operation::{Scheduler, Waker};
+use crate::progress::{Background, Contention, Sleepers, Wakeup};
+use crate::rendezvous::Rendezvous;
+use crate::request::{Requests, Stage};
+use crate::stall::{self, StallHook};
+use crate::tag::{Binding, Route, Tags};
+
+/// The default follows the user's settings.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub unexpected_limit: usize,
+    /// Whether a sleeper looks at its condition now and then, although nothing has woken it.
+    pub second_look: bool,
+    pub on_stall: StallHook,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (unexpected_limit, second_look) = (UNEXPECTED_LIMIT.get().0, *SECOND_LOOK.get());
+        Self { unexpected_limit, second_look, on_stall: |_| {} }
+    }
+}
+
+/// One process's share of message passing. Ranks are indices into a context's peers, and must be
+/// in range.
+pub struct Engine {
+    /// Nothing blocks or sleeps while it holds this.
+    worker: Lock<Worker>,
+    service: Arc<Service>,
+    contention: Contention,
+    presence: Presence,
+    wakeup: Wakeup,
+    /// Made for the first operation that runs in the background.
+    background: OnceLock<Option<Background>>,
+    /// The program has made a pass since the service thread last looked.
+    has_polled: AtomicBool,
+    me: ProcessId,
+    world: Arc<Job>,
+    options: Options,
+}
+
+struct Worker {
+    transports: Transports,
+    protocols: Protocols,
+    links: Links,
+    scheduler: Scheduler,
+    sleepers: Sleepers,
+    /// Counts receives that might be direct.
+    receives: u8,
+    descriptors: Vec<Descriptor>,
+}
+
+/// What the transports deliver frames to.
+struct Protocols {
+    endpoints: Endpoints,
+    requests: Requests,
+    tags: Tags,
+    rendezvous: Rendezvous,
+    faults: Faults,
+}
+
+/// One that a neighbour has sent, and that is not received yet. It is closed with its context.
+struct Descriptor {
+    context: ContextId,
+    from: EndpointId,
+    number: u64,
+    descriptor: OwnedFd,
+}
+
+impl Engine {
+    pub fn start(
+        listener: Listener,
+        connector: Connector,
+        world: Arc<Job>,
+        rank: u32,
+        options: Options,
+    ) -> Result<Self, Error> {
+        let me = ProcessId { job: world.id(), rank };
+        world.remember(rank, listener.card());
+        let start = || {
+            let (transports, wakeup) = (Transports::new(&connector)?, Wakeup::new()?);
+            let contention = Contention::new(connector.options().ranks_per_core);
+            let presence = connector.presence();
+            let service =
+                Arc::new(Service::start(listener, me, connector, wakeup.event().clone())?);
+            let (requests, rendezvous, faults) = Default::default();
+            let (endpoints, tags) = (Endpoints::new(me), Tags::new(options.unexpected_limit));
+            let (scheduler, sleepers, receives, descriptors) = Default::default();
+            let worker = Lock::new(Worker {
+                transports,
+                protocols: Protocols { endpoints, requests, tags, rendezvous, faults },
+                links: Links::new(service.clone(), me.job),
+                scheduler,
+                sleepers,
+                receives,
+                descriptors,
+            });
+            let (background, has_polled) = Default::default();
+            Ok(Self {
+                worker,
+                service,
+                contention,
+                presence,
+                wakeup,
+                background,
+                has_polled,
+                me,
+                world,
+                options,
+            })
+        };
+        start().map_err(|error| Error::system(format!("cannot start: {}", explain(&error))))
+    }
+
+    /// Finishes all sends, closes the links to every process that we are still connected to, and stops.
+    pub fn finalize(&self) {
+        self.finish_leaving(&self.start_leaving(true));
+        self.stop();
+    }
+
+    /// Starts to tell every peer that this process may exit. `is_collective` says that our whole job
+    /// does so and has met since its last message; then every bound context ends too.
+    pub fn start_leaving(&self, is_collective: bool) -> Leaving {
+        self.update(|worker| {
+            let Protocols { endpoints, requests, tags, .. } = &mut worker.protocols;
+            let leaving = worker.links.start_leaving(is_collective, endpoints);
+            if is_collective {
+                for receive in requests.find_all(|stage| matches!(stage, Stage::Posted(..))) {
+                    tags.unpost(receive, requests);
+                    requests.complete_as_cancelled(receive);
+                }
+                let bound = tags.contexts().iter().filter(|it| it.peers().is_some());
+                for id in Vec::from_iter(bound.map(|context| context.id())) {
+                    worker.close_context(id);
+                }
+            }
+            leaving
+        })
+    }
+
+    /// Returns once the process may exit, or another thread has called [`Self::resume`].
+    pub fn finish_leaving(&self, leaving: &Leaving) {
+        self.pass();
+        let has_left = |Worker { links, protocols, transports, .. }: &mut Worker| {
+            links.has_left(leaving, &protocols.endpoints, transports)
+        };
+        self.wait_until(|| self.with(has_left).then_some(()));
+    }
+
+    /// Takes [`Self::start_leaving`] back.
+    pub fn resume(&self) {
+        self.update(|worker| worker.links.resume(&mut worker.protocols.endpoints));
+    }
+
+    /// Stops answering calls, for good.
+    pub fn stop(&self) {
+        self.service.stop();
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.me
+    }
+
+    /// The thread that answers calls to this process and to its ports.
+    pub fn service(&self) -> &Service {
+        &self.service
+    }
+
+    /// Neighbours can end this process's sleep by it.
+    pub fn doorbell(&self) -> Result<Arc<Doorbell>, Error> {
+        let refused = |error| Error::system(format!("cannot open a socket: {}", explain(&error)));
+        self.with(|worker| worker.transports.doorbell()).map_err(refused)
+    }
+
+    pub fn counters(&self) -> Counters {
+        let (worker, mut counters) = (self.worker.lock(), Counters::default());
+        worker.transports.count(&mut counters);
+        counters[Counter::UnexpectedMessages] = worker.protocols.tags.unexpected_total();
+        counters
+    }
+
+    /// The requests under way, oldest slot first. `probing` adds the last probe that failed.
+    pub fn pending(&self, probing: bool) -> Vec<Pending> {
+        let Protocols { tags, requests, endpoints, .. } = &self.worker.lock().protocols;
+        stall::pending(probing, tags, requests, endpoints)
+    }
+
+    /// The reverse of [`Members::encode`].
+    pub fn decode_members(&self, bytes: &[u8]) -> Result<Members, Error> {
+        Members::decode(bytes, &self.world)
+    }
+
+    /// Messages may arrive from now on. The first contexts are 0, 1, 2 and so on.
+    pub fn open_context(&self) -> ContextId {
+        self.worker.lock().protocols.tags.contexts_mut().open()
+    }
+
+    pub fn bind_context(&self, id: ContextId, binding: Binding) {
+        self.update(|Worker { protocols, links, .. }| {
+            for (job, _) in binding.peers.jobs() {
+                links.start_using(job, &mut protocols.endpoints);
+                protocols.faults.bind(id, job);
+            }
+            protocols.tags.contexts_mut()[id].bind(binding);
+        });
+    }
+
+    /// Gives a context a name for reports.
+    pub fn name_context(&self, id: ContextId, name: &str) {
+        self.worker.lock().protocols.tags.contexts_mut()[id].set_name(name);
+    }
+
+    /// From now on, an unexpected message in the context, or a loss that breaks it, wakes `waker`.
+    pub fn wake_on_arrival(&self, id: ContextId, waker: Option<Waker>) {
+        self.worker.lock().protocols.tags.contexts_mut()[id].set_waker(waker);
+    }
+
+    /// Has each of two bound contexts fail when the other loses a member. Then nobody is left
+    /// waiting, in one, for a process that has given up in the other.
+    pub fn tie_contexts(&self, pair: [ContextId; 2]) {
+        self.worker.lock().protocols.faults.tie(pair);
+    }
+
+    /// Says that a context carries only the library's own messages, as negative tags do in any.
+    /// Those fail once any member is lost, since a live peer may then have given up its part.
+    pub fn make_internal(&self, id: ContextId) {
+        self.worker.lock().protocols.faults.make_internal(id);
+    }
+
+    /// The first loss of a member of the context.
+    pub fn loss(&self, id: ContextId) -> Option<Error> {
+        self.worker.lock().protocols.faults.loss_in(id).cloned()
+    }
+
+    /// The loss of a rank or of its job, as far as we have heard.
+    pub fn loss_of(&self, id: ContextId, rank: u32) -> Option<Error> {
+        let protocols = &mut self.worker.lock().protocols;
+        protocols.faults.loss_in(id)?;
+        let endpoint = protocols.route(id, rank).endpoint;
+        protocols.faults.loss_of(endpoint, &protocols.endpoints).cloned()
+    }
+
+    /// Requests that are under way still finish.
+    pub fn close_context(&self, id: ContextId) {
+        self.update(|worker| {
+            worker.close_context(id);
+            worker.attend();
+        });
+    }
+
+    /// Waits for the requests of a context that were detached.
+    pub fn finish_detached(&self, id: ContextId) {
+        self.wait_until(|| (!self.has_detached(id)).then_some(()));
+    }
+
+    /// It may count another context's request, but only one that ends by itself.
+    pub fn has_detached(&self, id: ContextId) -> bool {
+        let Protocols { requests, tags, .. } = &self.worker.lock().protocols;
+        let routes = || tags.contexts()[id].routes();
+        requests.detached().any(|stage| match stage {
+            Stage::Posted(context, _) => context == id,
+            Stage::RtsSent(endpoint, context, _) => {
+                routes().any(|route| route == Route { endpoint, context })
+            }
+            Stage::Eager(endpoint) => routes().any(|route| route.endpoint == endpoint),
+            Stage::RtsMatched(_) | Stage::Rma(_) => true,
+            Stage::Done => false,
+        })
+    }
+
+    /// Connects to one member of each other job in a context, so that the job's death fails our
+    /// requests. A barrier must follow, lest that member leave first.
+    pub fn watch(&self, id: ContextId) -> Result<(), Error> {
+        let jobs = self.worker.lock().protocols.tags.contexts()[id].peers().map(Members::jobs);
+        let others = jobs.into_iter().flatten().filter(|(job, _)| *job != self.me.job);
+        // Spread over the members, so that none is called by everyone.
+        let mut ranks = others.map(|(_, it)| it.start + self.me.rank % (it.end - it.start));
+        ranks.try_for_each(|rank| self.connect(id, rank).map(drop))
+    }
+
+    /// Waits for a link to a peer, and says which transport it has: `None` for ourselves.
+    pub fn connect(&self, id: ContextId, rank: u32) -> Result<Option<TransportId>, Error> {
+        self.when_connected(id, rank, |worker, id| match worker.protocols.endpoints[id].status() {
+            Status::Open(link) => Ok(Some(link.transport())),
+            Status::Failed(loss) => Err(loss.clone()),
+            _ => Ok(None),
+        })
+    }
+
+    /// Starts to close the link to a peer in good order, and to go on by another transport. Whatever
+    /// is under way carries on. If no other transport joins the two, the peer is lost.
+    pub fn replace_link(&self, id: ContextId, rank: u32) {
+        self.when_connected(id, rank, |worker, id| {
+            worker.protocols.endpoints.add_to_backlog(id).start_switch();
+            worker.sleepers.note(true);
+        });
+    }
+
+    /// Runs `action` once the rank's endpoint is open, has failed, or is our own.
+    fn when_connected<T>(
+        &self,
+        id: ContextId,
+        rank: u32,
+        mut action: impl FnMut(&mut Worker, EndpointId) -> T,
+    ) -> T {
+        self.wait_until(|| {
+            self.with(|worker| {
+                let id = worker.protocols.route(id, rank).endpoint;
+                match worker.protocols.endpoints[id].status() {
+                    Status::Unconnected if id != SELF => {
+                        worker.protocols.endpoints.add_to_backlog(id).require_link();
+                        worker.sleepers.note(true);
+                        None
+                    }
+                    Status::Changing => None,
+                    _ => Some(action(worker, id)),
+                }
+            })
+        })
+    }
+}
+
+impl Drop for Engine {
+    /// Without `finalize`, peers take this for a crash.
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,116 @@
+//! Hands each frame that arrives to the protocol that it belongs to.
+
+use std::io;
+use std::ops::ControlFlow;
+
+use ferrule_transports::{Header, Sink};
+
+use super::Protocols;
+use crate::ids::{ContextId, EndpointId};
+use crate::packet::{Address, CONTROL, Control, EAGER, FRAGMENT};
+use crate::rendezvous;
+use crate::request::{Deferred, Stage};
+use crate::rma::Token;
+use crate::tag::Route;
+
+impl Protocols {
+    #[inline]
+    pub(super) fn route(&mut self, id: ContextId, rank: u32) -> Route {
+        self.tags.contexts_mut()[id].route(rank, &mut self.endpoints)
+    }
+
+    #[inline(never)]
+    fn keep_whole(&mut self, from: EndpointId, header: Header, payload: &[u8]) -> ControlFlow<()> {
+        let origin = (from, Address::of(header));
+        self.tags.keep_whole(origin, payload, &mut self.requests, &mut self.endpoints);
+        ControlFlow::Continue(())
+    }
+
+    /// `None` if the peer has broken the protocol.
+    #[inline(never)]
+    fn control(&mut self, from: EndpointId, payload: &[u8]) -> Option<()> {
+        let Self { endpoints, requests, tags, rendezvous, .. } = self;
+        match Control::decode(payload)? {
+            Control::Eager(address, len) => (len <= Header::MAX_LEN)
+                .then(|| tags.begin_eager((from, address), len, requests, endpoints))?,
+            Control::Rts(address, rts) => {
+                tags.receive_rts((from, address), rts, requests, endpoints);
+            }
+            Control::Data(part) => {
+                requests.holds(part.receive, from, part).then(|| tags.begin_part(from, part))?;
+            }
+            Control::Fin(request, len) => (requests.is_rendezvous_with(request, from))
+                .then(|| rendezvous.receive_fin(request, len, requests))?,
+            Control::Cancel(context, send) => {
+                if tags.take_back(from, context, send, endpoints) {
+                    endpoints.add_to_backlog(from).reply(Control::Cancelled(send), None);
+                    endpoints.release(from);
+                }
+            }
+            Control::Cancelled(send) => (requests.is_rendezvous_with(send, from))
+                .then(|| requests.complete_as_cancelled(send))?,
+            Control::Throttle(on) => endpoints.add_to_backlog(from).set_throttled(on),
+            Control::Close(message) => endpoints.add_to_backlog(from).receive_close(message),
+            control => requests.defer(Deferred::Control(from, control)),
+        }
+        Some(())
+    }
+
+    #[cold]
+    pub(super) fn nonsense_from(&mut self, from: EndpointId) {
+        self.failed(from, io::Error::other("it sent a frame that makes no sense"));
+    }
+}
+
+impl Sink for Protocols {
+    #[inline(always)]
+    fn frame(&mut self, from: EndpointId, header: Header, payload: &[u8]) -> ControlFlow<()> {
+        match header.kind() {
+            EAGER => {
+                let flow = self.tags.fill_receive(Address::of(header), payload, &mut self.requests);
+                return flow.unwrap_or_else(|| self.keep_whole(from, header, payload));
+            }
+            FRAGMENT => self.piece(from, payload),
+            CONTROL if self.control(from, payload).is_some() => {}
+            _ => self.nonsense_from(from),
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn begin(&mut self, from: EndpointId, header: Header) {
+        let (origin, len) = ((from, Address::of(header)), header.payload_len());
+        match header.kind() {
+            EAGER => self.tags.begin_eager(origin, len, &mut self.requests, &mut self.endpoints),
+            FRAGMENT => {}
+            _ => self.nonsense_from(from),
+        }
+    }
+
+    #[inline(never)]
+    fn piece(&mut self, from: EndpointId, bytes: &[u8]) {
+        if self.tags.receive_fragment(from, bytes, &mut self.requests).is_none() {
+            self.nonsense_from(from);
+        }
+    }
+
+    fn landing(&mut self, from: EndpointId) -> Option<&mut [u8]> {
+        self.tags.landing(from, &mut self.requests)
+    }
+
+    fn landed(&mut self, from: EndpointId, len: usize) {
+        self.tags.landed(from, len, &mut self.requests);
+    }
+
+    fn transferred(&mut self, peer: EndpointId, token: u64, len: usize) {
+        let Token { ours, theirs } = Token::from_bits(token);
+        self.endpoints[peer].transfer_ended();
+        match self.requests.stage(ours) {
+            Stage::Rma(_) => self.requests.complete(ours),
+            _ => rendezvous::send_fin(self.endpoints.add_to_backlog(peer), ours, theirs, len),
+        }
+    }
+
+    fn failed(&mut self, peer: EndpointId, cause: io::Error) {
+        self.endpoints.add_to_backlog(peer).break_link(cause);
+    }
+}

@@ -1,0 +1,214 @@
+//! One pass over the state behind the engine's lock.
+
+use std::time::Instant;
+
+use ferrule_transports::Link;
+
+use super::{Descriptor, Protocols, Worker};
+use crate::endpoint::{LinkEnd, Step};
+use crate::error::Error;
+use crate::ids::{ContextId, EndpointId};
+use crate::packet::Control;
+use crate::request::Deferred;
+use crate::{fault, send};
+
+impl Worker {
+    /// Whether anything moved.
+    #[inline(always)]
+    pub(super) fn poll(&mut self) -> bool {
+        let mut moved = self.transports.poll(&mut self.protocols);
+        if self.has_work() | self.links.has_events() {
+            moved |= self.attend();
+        }
+        self.sleepers.note(moved);
+        moved
+    }
+
+    #[inline(always)]
+    pub(super) fn has_work(&self) -> bool {
+        self.protocols.requests.has_deferred() | self.protocols.endpoints.has_backlog()
+    }
+
+    /// Gets going what the caller has just started, without polling.
+    #[inline(always)]
+    pub(super) fn attend_to_deferred(&mut self) {
+        if self.protocols.requests.has_deferred() {
+            self.attend();
+            self.sleepers.note(true);
+        }
+    }
+
+    /// When a sleeper must make a pass, at the latest.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.scheduler.deadline().into_iter().chain(self.protocols.faults.deadline()).min()
+    }
+
+    /// All of a pass but its poll. Whether anything moved.
+    #[inline(never)]
+    pub(super) fn attend(&mut self) -> bool {
+        let mut moved = self.run_deferred();
+        while self.links.has_events()
+            && let Some(id) =
+                self.links.take_event(&mut self.protocols.endpoints, &mut self.transports)
+        {
+            self.advance(id, &mut moved);
+            moved = true;
+        }
+        let mut position = 0;
+        while let Some(id) = self.protocols.endpoints.in_backlog(position) {
+            if self.advance(id, &mut moved) {
+                self.protocols.endpoints.leave_backlog(position);
+                moved = true;
+            } else {
+                position += 1;
+            }
+        }
+        moved
+    }
+
+    /// Sends what an endpoint of the backlog has queued, and moves it towards the link that it
+    /// should have. Returns whether it can rest.
+    pub(super) fn advance(&mut self, id: EndpointId, moved: &mut bool) -> bool {
+        loop {
+            let Protocols { endpoints, requests, rendezvous, faults, .. } = &mut self.protocols;
+            let endpoint = &mut endpoints[id];
+            *moved |=
+                send::flush((id, endpoint), rendezvous, faults, requests, &mut self.transports);
+            if requests.has_deferred() {
+                *moved |= self.run_deferred();
+                continue;
+            }
+            let job = endpoint.process().job;
+            match endpoint.next_step(self.links.uses(job), self.links.is_leaving()) {
+                Step::Rest => return true,
+                Step::Wait => return false,
+                Step::Flush => {}
+                Step::Dial => match faults.loss_of_job(job).cloned() {
+                    Some(loss) => self.fail_endpoint(id, &loss),
+                    None => self.links.dial(endpoint),
+                },
+                Step::Close(link) if !self.transports.is_flushed(link) => return false,
+                Step::Close(_) => self.close_link(id),
+                Step::Drain(link) => self.drain(link),
+                Step::Report => {
+                    let is_ours = job == endpoints.me().job;
+                    if is_ours && !self.links.is_leaving() && faults.must_withhold() {
+                        return false;
+                    }
+                    self.report_loss(id);
+                }
+            }
+            *moved = true;
+        }
+    }
+
+    fn drain(&mut self, link: Link) {
+        self.transports.drain(link, &mut self.protocols);
+        self.run_deferred();
+        self.close_link(link.id());
+    }
+
+    fn close_link(&mut self, id: EndpointId) {
+        let endpoint = &mut self.protocols.endpoints[id];
+        let is_used = self.links.uses(endpoint.process().job);
+        let (end, socket) = endpoint.close_link(is_used, &mut self.transports);
+        self.links.hang_up(socket);
+        if let LinkEnd::CutShort(loss) = end {
+            self.fail_endpoint(id, &loss);
+        }
+    }
+
+    fn fail_endpoint(&mut self, id: EndpointId, loss: &Error) {
+        let Protocols { endpoints, requests, tags, .. } = &mut self.protocols;
+        fault::fail_endpoint(id, loss, tags, requests, endpoints);
+    }
+
+    fn report_loss(&mut self, id: EndpointId) {
+        let Protocols { endpoints, requests, tags, faults, .. } = &mut self.protocols;
+        let (loss, socket) = endpoints[id].failure();
+        self.links.hang_up(socket);
+        let job_is_named = self.links.is_named(endpoints[id].process().job);
+        faults.lose((id, job_is_named), &loss, tags, requests, endpoints);
+    }
+
+    pub(super) fn close_context(&mut self, id: ContextId) {
+        let Protocols { endpoints, requests, tags, faults, .. } = &mut self.protocols;
+        let Some(context) = tags.close(id, requests, endpoints) else { return };
+        self.descriptors.retain(|it| it.context != id);
+        faults.forget_context(id);
+        for (job, _) in context.peers().iter().flat_map(|peers| peers.jobs()) {
+            self.links.stop_using(job, endpoints);
+            if !self.links.is_named(job) {
+                faults.forget_job(job);
+            }
+        }
+    }
+
+    /// Whether there was anything to do.
+    pub(super) fn run_deferred(&mut self) -> bool {
+        let any = self.protocols.requests.has_deferred();
+        while let Some(work) = self.protocols.requests.next_deferred() {
+            let Protocols { endpoints, requests, rendezvous, .. } = &mut self.protocols;
+            match work {
+                Deferred::Wake(waker) => self.scheduler.wake(waker),
+                Deferred::Fetch(receive, rts) => {
+                    let id = requests.stage(receive).endpoint().expect("losses come afterwards");
+                    let endpoint = (id, endpoints.add_to_backlog(id));
+                    rendezvous.with(endpoint, requests, &mut self.transports).fetch(receive, rts);
+                }
+                Deferred::Control(from, control) => {
+                    if self.answer(from, control).is_none() {
+                        self.protocols.nonsense_from(from);
+                    }
+                }
+                Deferred::Release(request, id) => {
+                    rendezvous.release(request, id, &mut self.transports);
+                    endpoints.release(id);
+                }
+                Deferred::FreeContext(id) => self.close_context(id),
+            }
+        }
+        any
+    }
+
+    /// `None` if the peer has broken the protocol.
+    fn answer(&mut self, from: EndpointId, control: Control) -> Option<()> {
+        let Protocols { endpoints, requests, rendezvous, tags, .. } = &mut self.protocols;
+        let is_sound = match control {
+            Control::Cts(part, _) | Control::KeyRequest(part) => {
+                requests.holds(part.send, from, part)
+            }
+            Control::Key(part, _) => requests.holds(part.receive, from, part),
+            _ => true,
+        };
+        let endpoint = is_sound.then(|| endpoints.add_to_backlog(from))?;
+        match control {
+            Control::Switch => {
+                endpoint.receive_switch();
+                // With its card we dial too, and so learn if it dies between the two links.
+                let mut groups = tags.contexts().iter().filter_map(|context| context.peers());
+                let process = endpoint.process();
+                if let Some(job) = groups.find_map(|it| Some(it.locate(it.position(process)?).0)) {
+                    endpoint.set_job(job.clone());
+                }
+            }
+            Control::Descriptor(context, number) => {
+                if let Some(descriptor) = self.transports.take_descriptor(endpoint.link()?, number)
+                    && tags.contexts_mut().get(context).is_some()
+                {
+                    self.descriptors.push(Descriptor { context, from, number, descriptor });
+                }
+            }
+            control => {
+                let mut steps = rendezvous.with((from, endpoint), requests, &mut self.transports);
+                match control {
+                    Control::Cts(part, key) => steps.answer_cts(part, key),
+                    Control::KeyRequest(part) => steps.answer_key_request(part),
+                    Control::Key(part, key) => steps.get(part, key),
+                    _ => unreachable!("the sink has dealt with it"),
+                }
+            }
+        }
+        Some(())
+    }
+}
