@@ -4,11 +4,10 @@
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ferrule_engine::fuzzing::Control;
-use ferrule_transports::tcp::Tcp;
-use ferrule_transports::{Header, LinkId, Sink};
+use ferrule_transports::{Connector, Header, LinkId, Options, Sink, Transports};
 
 /// The frames that were delivered, joined up again.
 #[derive(Default)]
@@ -45,13 +44,22 @@ impl Sink for Received {
     fn landed(&mut self, _: LinkId, _: usize) {}
 }
 
+static CONNECTOR: LazyLock<Connector> = LazyLock::new(|| {
+    let options = Options { transports: vec!["tcp".parse().unwrap()], ..Options::default() };
+    Connector::new().unwrap().with_options(options)
+});
+
 fn receive(stream: &[u8], step: usize) -> Vec<u8> {
+    let (offer, descriptors) = CONNECTOR.offer(true, &[]).unwrap();
+    let (_, answer, descriptors) = CONNECTOR.answer(offer, descriptors).unwrap();
+    let (connection, _) = CONNECTOR.confirm(answer, descriptors).unwrap();
     let (mut theirs, ours) = UnixStream::pair().unwrap();
-    let (mut tcp, mut received) = (Tcp::new().unwrap(), Received::default());
-    tcp.attach(LinkId(0), Arc::new(ours.into())).unwrap();
+    let (mut transports, mut received) =
+        (Transports::new(&CONNECTOR).unwrap(), Received::default());
+    transports.attach(LinkId(0), connection, Arc::new(ours.into())).unwrap();
     for chunk in stream.chunks(step) {
         theirs.write_all(chunk).unwrap();
-        while tcp.poll(&mut received) {}
+        while transports.poll(&mut received) {}
     }
     received.0
 }

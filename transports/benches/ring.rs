@@ -8,10 +8,7 @@ use std::sync::Arc;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use ferrule_datatype::Buffer;
-use ferrule_transports::shm::{Connector, Shm};
-use ferrule_transports::{Header, LinkId, Sink};
-
-const LINK: LinkId = LinkId(0);
+use ferrule_transports::{Connector, Header, Link, LinkId, Options, Sink, Transports};
 
 struct Landing(Vec<u8>);
 
@@ -42,20 +39,25 @@ impl Sink for Landing {
     }
 }
 
-fn pair() -> io::Result<(Shm, Shm)> {
-    let (left, right) = (Connector::new()?, Connector::new()?);
-    let asymmetric = left.has_membarrier();
-    let mut made = left.create(right.bell().try_clone_to_owned()?, asymmetric)?;
-    let segment = made.segment().descriptor().expect("it is new").try_clone_to_owned()?;
-    let joined = right.join(segment, left.bell().try_clone_to_owned()?, asymmetric)?;
-    let (mut left, mut right, sockets) = (Shm::new(left)?, Shm::new(right)?, UnixStream::pair()?);
-    left.attach(LINK, made, Arc::new(sockets.0.into()))?;
-    right.attach(LINK, joined, Arc::new(sockets.1.into()))?;
-    Ok((left, right))
+fn pair() -> io::Result<[(Transports, Link); 2]> {
+    let options = Options { transports: vec!["shm".parse().unwrap()], ..Options::default() };
+    let caller = Connector::new()?.with_options(options.clone());
+    let callee = Connector::new()?.with_options(options);
+    let (offer, descriptors) = caller.offer(true, &[]).unwrap();
+    let (pending, answer, descriptors) = callee.answer(offer, descriptors).unwrap();
+    let (callers, confirmation) = caller.confirm(answer, descriptors).unwrap();
+    let callees = callee.finish(pending, confirmation).unwrap();
+    let attach = |connector, connection, socket: UnixStream| {
+        let mut transports = Transports::new(connector)?;
+        let link = transports.attach(LinkId(0), connection, Arc::new(socket.into()))?;
+        io::Result::Ok((transports, link))
+    };
+    let sockets = UnixStream::pair()?;
+    Ok([attach(&caller, callers, sockets.0)?, attach(&callee, callees, sockets.1)?])
 }
 
 fn ring(criterion: &mut Criterion) {
-    let (mut writer, mut reader) = pair().expect("the machine has shared memory");
+    let [(mut writer, link), (mut reader, _)] = pair().expect("the machine has shared memory");
     let mut group = criterion.benchmark_group("ring");
     for len in [8, 256, 4 << 10, 32 << 10] {
         let (mut bytes, mut landing) = (vec![1; len], Landing(vec![0; len]));
@@ -64,9 +66,7 @@ fn ring(criterion: &mut Criterion) {
         group.throughput(Throughput::Bytes(len as u64));
         group.bench_function(BenchmarkId::from_parameter(len), |bencher| {
             bencher.iter(|| {
-                writer
-                    .try_send(LINK, Header::new(0, [0; 3], len), &message, 0)
-                    .expect("it is empty");
+                writer.send(link, Header::new(0, [0; 3], len), &message, 0).expect("it is empty");
                 reader.poll(&mut landing)
             });
         });

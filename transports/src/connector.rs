@@ -40,7 +40,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let transports = TRANSPORTS.get().iter().filter_map(|it| format!("{it:?}").parse().ok());
+        let transports = TRANSPORTS.get().iter().filter_map(|name| name.parse().ok());
         let (transports, kernel_copy) = (transports.collect(), *KERNEL_COPY.get());
         Self { transports, kernel_copy, ranks_per_core: 1, job: None }
     }
@@ -86,8 +86,8 @@ impl Connection {
         self.0
     }
 
-    /// Whether the callee says "ready" after [`Connector::finish`]. The caller must hear that before
-    /// it attaches its end.
+    /// Whether the callee says "ready" after [`Connector::finish`]. The caller must hear that
+    /// before it attaches its end.
     pub fn needs_ready(&self) -> bool {
         self.0.properties().needs_ready
     }

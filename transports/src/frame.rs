@@ -86,11 +86,9 @@ pub trait Sink {
     fn failed(&mut self, link: LinkId, cause: io::Error);
 }
 
-/// Payload bytes that one transport moved.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
+/// Payload bytes that were moved in one way.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traffic {
     pub sent: u64,
     pub received: u64,
-    /// Those of the above that went through a buffer of ours.
-    pub copied: u64,
 }

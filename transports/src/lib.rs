@@ -17,20 +17,23 @@ mod link_map;
 mod list;
 mod path;
 pub mod race;
-pub mod shm;
+mod settings;
+mod shm;
 mod stress;
-pub mod tcp;
+mod tcp;
 mod transport;
 mod transports;
-pub mod verbs;
+mod verbs;
 
 pub use connector::{
     Answer, Confirmation, Connection, Connector, Failure, Offer, Options, Pending,
 };
-pub use frame::{Header, LinkId, Retry, Sink, Traffic};
+pub use frame::{Header, LinkId, Retry, Sink};
 pub use list::TransportId;
 pub use path::{Access, Exposure, Key, PathCapabilities, Registration, Transfer};
+pub use settings::{change_setting, check_settings};
 pub use shm::{Doorbell, Presence, Segment, Stores, barrier, passing};
 pub use tcp::silence;
 pub use transport::{Armed, Capabilities, DIRECT, Limits, SHORT};
 pub use transports::{Link, Path, Transports};
+pub use verbs::diagnostics;

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::{fmt, io};
 
-use ferrule_base::settings;
+use ferrule_base::settings::{self, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::Options;
@@ -131,5 +131,11 @@ impl FromStr for TransportId {
         let listed =
             Self::ALL.iter().filter(|id| !id.properties().is_for_tests || id.name() == name);
         settings::choose(name, &Vec::from_iter(listed.map(|&id| (id.name(), id))))
+    }
+}
+
+impl Value for TransportId {
+    fn parse(name: &str) -> Result<Self, String> {
+        name.parse()
     }
 }

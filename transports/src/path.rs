@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::TransportId;
 
-/// A key holds this many remote keys at most, one for each of its owner's ports.
+/// A key holds this many remote keys at most, one for each of its owner's ports. Further ports are
+/// not used.
 pub const MAX_RAILS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +51,8 @@ pub struct Exposure {
     pub(crate) transport: TransportId,
     pub(crate) access: Access,
     pub(crate) key: Key,
-    pub(crate) lease: Option<crate::verbs::Lease>,
+    /// What the transport needs to retire it.
+    pub(crate) handle: usize,
 }
 
 impl Exposure {

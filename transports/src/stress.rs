@@ -109,12 +109,12 @@ impl Transport for Stress {
 
     fn attach(&mut self, id: LinkId, (): (), socket: Arc<OwnedFd>) -> io::Result<()> {
         if self.0.is_none() {
-            let tcp = Transport::new(&tcp::Connector, &Options::default())?;
+            let tcp = Tcp::new(&tcp::Connector, &Options::default())?;
             let (rng, (held, delay, refused, unflushed)) =
                 (Rng::with_seed(SEED), Default::default());
             self.0 = Some(Box::new(Active { tcp, rng, held, delay, refused, unflushed }));
         }
-        Transport::attach(&mut self.active().tcp, id, (), socket)
+        self.active().tcp.attach(id, (), socket)
     }
 
     fn detach(&mut self, id: LinkId) {
@@ -148,7 +148,7 @@ impl Transport for Stress {
             return Err(Retry);
         }
         active.unflushed.insert(id);
-        Transport::send(&mut active.tcp, id, header, message, offset)
+        active.tcp.send(id, header, message, offset)
     }
 
     #[cold]
@@ -182,7 +182,7 @@ impl Transport for Stress {
             return false;
         }
         active.unflushed.remove(&id);
-        Transport::is_flushed(&mut active.tcp, id)
+        active.tcp.is_flushed(id)
     }
 
     fn arm(&mut self, armed: &mut Armed) -> bool {
@@ -190,7 +190,7 @@ impl Transport for Stress {
         if !active.held.0.is_empty() || !active.refused.is_empty() {
             armed.wake_by(Some(Instant::now()));
         }
-        Transport::arm(&mut active.tcp, armed)
+        active.tcp.arm(armed)
     }
 
     fn count(&self, counters: &mut Counters) {

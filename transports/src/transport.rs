@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Access, Exposure, Header, Key, LinkId, Options, PathCapabilities, Registration, Retry, Sink,
-    Transfer, TransportId,
+    Transfer,
 };
 
 /// The longest payload of a short send. This much shares a cache line with its header.
@@ -55,8 +55,8 @@ impl Armed {
         self.deadline = self.deadline.into_iter().chain(deadline).min();
     }
 
-    /// For a change that cannot wake a sleeper, and has been awaited since `start`. Each sleep is as
-    /// long as the wait so far, so a long wait takes few wake-ups.
+    /// For a change that cannot wake a sleeper, and has been awaited since `start`. Each sleep is
+    /// as long as the wait so far, so a long wait takes few wake-ups.
     pub(crate) fn back_off(&mut self, start: Instant, longest: Duration) {
         let now = Instant::now();
         self.wake_by(Some(now + (now - start).clamp(SHORTEST_SLEEP, longest)));
@@ -211,13 +211,8 @@ pub(crate) trait Rma {
         false
     }
 
-    fn expose(
-        &mut self,
-        _: TransportId,
-        _: LinkId,
-        _: Range<usize>,
-        _: Access,
-    ) -> Option<Exposure> {
+    /// Returns the key, and a handle for `retire`.
+    fn expose(&mut self, _: LinkId, _: Range<usize>, _: Access) -> Option<(Key, usize)> {
         None
     }
 

@@ -95,14 +95,14 @@ impl Transports {
 
     /// From now on the sink hears nothing of the link, and its transfers touch no memory.
     pub fn detach(&mut self, link: Link) {
-        dispatch!(&mut self.all, link.transport, |it| Transport::detach(it, link.id));
+        dispatch!(&mut self.all, link.transport, |it| it.detach(link.id));
         self.note_activity();
     }
 
     fn note_activity(&mut self) {
         self.has_network = false;
         for_each!(&mut self.all, |it, properties| {
-            self.has_network |= properties.poll_cost != PollCost::Loads && Transport::is_active(it)
+            self.has_network |= properties.poll_cost != PollCost::Loads && it.is_active()
         });
     }
 
@@ -124,18 +124,14 @@ impl Transports {
         header: Header,
         bytes: &[u8],
     ) -> Result<(), Retry> {
-        dispatch!(&mut self.all, link.transport, |it| {
-            Transport::try_send_short(it, link.id, header, bytes)
-        })
+        dispatch!(&mut self.all, link.transport, |it| it.try_send_short(link.id, header, bytes))
     }
 
     /// Sends a message of at most [`DIRECT`](crate::DIRECT) bytes in one frame, whole or not at
     /// all. It may always refuse.
     #[inline]
     pub fn try_send(&mut self, link: Link, header: Header, message: &Buffer) -> Result<(), Retry> {
-        dispatch!(&mut self.all, link.transport, |it| {
-            Transport::try_send(it, link.id, header, message)
-        })
+        dispatch!(&mut self.all, link.transport, |it| it.try_send(link.id, header, message))
     }
 
     /// Sends the payload at `offset` in `message`, within the link's [`Limits`].
@@ -154,9 +150,7 @@ impl Transports {
         if link.transport.properties().poll_cost == PollCost::SystemCall {
             self.poll_everything_next();
         }
-        dispatch!(&mut self.all, link.transport, |it| {
-            Transport::send(it, link.id, header, message, offset)
-        })
+        dispatch!(&mut self.all, link.transport, |it| it.send(link.id, header, message, offset))
     }
 
     /// Copies the link's next frame to the start of `room`, if it comes within the time of so many
@@ -169,9 +163,8 @@ impl Transports {
         room: &mut [u8],
         wanted: impl FnOnce(Header) -> bool,
     ) -> Option<Header> {
-        dispatch!(&mut self.all, link.transport, |it| {
-            it.receive_direct(link.id, spins, room, wanted)
-        })
+        dispatch!(&mut self.all, link.transport, |it| it
+            .receive_direct(link.id, spins, room, wanted))
     }
 
     /// One pass. Returns whether anything moved.
@@ -179,7 +172,7 @@ impl Transports {
     pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut moved = false;
         for_each!(&mut self.all, |it, properties| {
-            moved |= properties.poll_cost == PollCost::Loads && Transport::poll(it, sink)
+            moved |= properties.poll_cost == PollCost::Loads && it.poll(sink)
         });
         self.passes = self.passes.wrapping_add(1);
         if self.has_network {
@@ -194,18 +187,16 @@ impl Transports {
     #[inline(never)]
     fn poll_network(&mut self, mut moved: bool, sink: &mut impl Sink) -> bool {
         for_each!(&mut self.all, |it, properties| {
-            moved |= properties.poll_cost == PollCost::Call
-                && Transport::is_active(it)
-                && Transport::poll(it, sink)
+            moved |= properties.poll_cost == PollCost::Call && it.is_active() && it.poll(sink)
         });
         if moved {
             self.skipped_passes = SKIPPED_PASSES;
         }
         for_each!(&mut self.all, |it, properties| {
             if properties.poll_cost == PollCost::SystemCall
-                && Transport::is_active(it)
+                && it.is_active()
                 && self.passes & self.skipped_passes == 0
-                && Transport::poll(it, sink)
+                && it.poll(sink)
             {
                 (moved, self.skipped_passes) = (true, 0);
             }
@@ -215,7 +206,7 @@ impl Transports {
 
     #[cold]
     fn sweep(&mut self) {
-        for_each!(&mut self.all, |it, _| Transport::sweep(it));
+        for_each!(&mut self.all, |it, _| it.sweep());
     }
 
     /// Has the next pass that finds nothing else poll the sockets too.
@@ -226,13 +217,13 @@ impl Transports {
 
     /// Delivers all that a peer sent before it left.
     pub fn drain(&mut self, link: Link, sink: &mut impl Sink) {
-        dispatch!(&mut self.all, link.transport, |it| Transport::drain(it, link.id, sink));
+        dispatch!(&mut self.all, link.transport, |it| it.drain(link.id, sink));
     }
 
     /// Whether all that we sent will arrive even if we close the link now. After false, the change
     /// wakes a sleeper that arms afterwards, or [`Self::arm`] names a deadline.
     pub fn is_flushed(&mut self, link: Link) -> bool {
-        dispatch!(&mut self.all, link.transport, |it| Transport::is_flushed(it, link.id))
+        dispatch!(&mut self.all, link.transport, |it| it.is_flushed(link.id))
     }
 
     /// Prepares to sleep; `None` if there is work already. After `Some`, the caller polls, retries
@@ -244,14 +235,14 @@ impl Transports {
     pub fn arm(&mut self) -> Option<Armed> {
         self.poll_everything_next();
         let (mut armed, mut is_idle) = (Armed::default(), true);
-        for_each!(&mut self.all, |it, _| is_idle &= Transport::arm(it, &mut armed));
+        for_each!(&mut self.all, |it, _| is_idle &= it.arm(&mut armed));
         is_idle.then_some(armed)
     }
 
     /// Ends a sleep. Until it is called, a descriptor that was readable may stay so.
     pub fn disarm(&mut self) {
         self.poll_everything_next();
-        for_each!(&mut self.all, |it, _| Transport::disarm(it));
+        for_each!(&mut self.all, |it, _| it.disarm());
     }
 
     /// A link's paths, the best first. [`Self::accepts`] finds out whether one works.
@@ -272,14 +263,14 @@ impl Transports {
         assert!(range.start <= range.end && range.end <= buffer.len());
         let base = buffer.as_contiguous()?.expose_provenance();
         let memory = base + range.start..base + range.end;
-        dispatch!(&mut self.all, link.transport, |it| {
-            Rma::expose(it, link.transport, link.id, memory, access)
-        })
+        let (key, handle) =
+            dispatch!(&mut self.all, link.transport, |it| it.expose(link.id, memory, access))?;
+        Some(Exposure { transport: link.transport, access, key, handle })
     }
 
     /// Ends an exposure, even after its link has gone. The peer has read or written `moved` bytes.
     pub fn retire(&mut self, exposure: Exposure, moved: usize) {
-        dispatch!(&mut self.all, exposure.transport, |it| Rma::retire(it, exposure, moved));
+        dispatch!(&mut self.all, exposure.transport, |it| it.retire(exposure, moved));
     }
 
     /// Whether the key is of this path's kind, and the path works.
@@ -309,8 +300,8 @@ impl Transports {
         dispatch!(&mut self.all, link.transport, |it| it.put(link.id, key, from, token))
     }
 
-    /// Completes once all earlier puts are in the peer's memory. `key` is any byte that the peer has
-    /// registered. The length that the sink hears means nothing.
+    /// Completes once all earlier puts are in the peer's memory. `key` is any byte that the peer
+    /// has registered. The length that the sink hears means nothing.
     pub fn flush(&mut self, Path(link): Path, key: Key, token: u64) -> Transfer {
         dispatch!(&mut self.all, link.transport, |it| it.flush(link.id, key, token))
     }
@@ -320,8 +311,8 @@ impl Transports {
         dispatch!(&self.all, link.transport, |it| it.peer_is_polling(link.id))
     }
 
-    /// Lets every peer that has an RDMA path read and write `memory`. `None` if no allowed transport
-    /// has RDMA, or the memory cannot be registered; the cause is logged.
+    /// Lets every peer that has an RDMA path read and write `memory`. `None` if no allowed
+    /// transport has RDMA, or the memory cannot be registered; the cause is logged.
     ///
     /// # Safety
     ///
@@ -335,9 +326,7 @@ impl Transports {
 
     /// Returns the number, from one up, by which the peer can take the descriptor.
     pub fn send_descriptor(&mut self, link: Link, descriptor: BorrowedFd) -> io::Result<u64> {
-        dispatch!(&mut self.all, link.transport, |it| {
-            Transport::send_descriptor(it, link.id, descriptor)
-        })
+        dispatch!(&mut self.all, link.transport, |it| it.send_descriptor(link.id, descriptor))
     }
 
     /// `None` if it was lost to our descriptor limit, or the link passes none.

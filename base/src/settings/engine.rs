@@ -4,12 +4,11 @@ use std::ops::RangeInclusive;
 
 use tracing::level_filters::LevelFilter;
 
-use super::value::choose;
 use super::{Bytes, Value};
 
 settings! {
     /// The transports that may be used. Each peer gets the fastest one that reaches it.
-    TRANSPORTS: Vec<Transport> = "shm,verbs,tcp";
+    TRANSPORTS: Vec<String> = "shm,verbs,tcp";
     /// Print each rank's bytes per transport, bytes copied and cache hits at `MPI_Finalize`.
     STATS: bool = "0";
     /// Trace connections and protocol choices on standard error: `off`, `info` or `debug`.
@@ -26,20 +25,6 @@ settings! {
     KERNEL_COPY: bool = "1";
     /// Have a sleeping rank look for work now and then, as a guard against a lost wake-up.
     SECOND_LOOK: bool = "1";
-}
-
-/// In order of preference.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Transport {
-    Shm,
-    Verbs,
-    Tcp,
-}
-
-impl Value for Transport {
-    fn parse(text: &str) -> Result<Self, String> {
-        choose(text, &[("shm", Self::Shm), ("verbs", Self::Verbs), ("tcp", Self::Tcp)])
-    }
 }
 
 impl Value for RangeInclusive<u16> {

@@ -50,6 +50,12 @@ impl<T: Value> Setting<T> {
         self.value.get_or_init(|| self.parse())
     }
 
+    /// Refuses a text that is no `U`. It is for a setting whose choices another crate knows.
+    pub fn check_as<U: Value>(&self) -> Result<(), InvalidSetting> {
+        let (name, text) = (self.name, self.text());
+        U::parse(&text).map(drop).map_err(|expected| InvalidSetting { name, text, expected })
+    }
+
     fn parse(&self) -> T {
         T::parse(&self.text()).or_else(|_| T::parse(self.default)).expect("defaults parse")
     }

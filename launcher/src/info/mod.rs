@@ -41,7 +41,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let prefix = executable.ancestors().nth(2).context("this program is in no install")?;
     let (report, is_well) = match &options.program {
         Some(program) => program::examine(program, &prefix.join("lib"))?,
-        None if options.settings => (describe_settings(), settings::check().is_ok()),
+        None if options.settings => {
+            (describe_settings(), ferrule_transports::check_settings().is_ok())
+        }
         None if options.check => check::run(),
         None if options.missing => (missing(prefix)?, true),
         None => (overview(prefix), true),
@@ -79,7 +81,7 @@ fn describe_settings() -> String {
 }
 
 fn warnings() -> String {
-    let invalid = settings::check().err().map(|invalid| invalid.to_string());
+    let invalid = ferrule_transports::check_settings().err().map(|invalid| invalid.to_string());
     invalid
         .into_iter()
         .chain(settings::misspelt())

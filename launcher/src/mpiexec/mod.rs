@@ -24,7 +24,6 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use ferrule_base::settings;
 use ferrule_pmi::spawn::SERVE_FLAG;
 
 use self::options::Invocation;
@@ -54,7 +53,7 @@ fn run(args: Vec<OsString>) -> Result<u8> {
     match options::parse(args)? {
         Invocation::Print(text) => print(&text).map(|()| 0).context("cannot write standard output"),
         Invocation::Run(options) => {
-            settings::check()?;
+            ferrule_transports::check_settings()?;
             if !options.ignored.is_empty() {
                 tell(format_args!("ignoring {}", options.ignored.join(", ")));
             }

@@ -52,7 +52,7 @@ impl Process {
         let launcher = LAUNCHER.get_or_init(|| launcher);
         let rank = launcher.rank();
         log::start(rank);
-        settings::check().map_err(|invalid| error!(Other, "{invalid}"))?;
+        ferrule_transports::check_settings().map_err(|invalid| error!(Other, "{invalid}"))?;
         ferrule_collectives::Tuning::get()?;
         if rank == 0 {
             settings::misspelt().for_each(log::tell);

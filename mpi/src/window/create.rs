@@ -5,7 +5,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrule_base::settings::engine::{TRANSPORTS, Transport};
 use ferrule_engine::{Key, Lock, Registration};
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +26,7 @@ struct PartSpec {
     size: usize,
     unit: usize,
     need: Need,
-    uses_shm: bool,
+    shares_memory: bool,
 }
 
 /// How the others can reach a rank's part.
@@ -119,8 +118,9 @@ impl Window {
     ) -> Result<Self> {
         // It is not internal, so its messages between live ranks outlast the loss of a third.
         let comm = comm.twin()?;
-        let uses_shm = TRANSPORTS.get().contains(&Transport::Shm);
-        let spec = need(flavor, size, info).map(|need| PartSpec { size, unit, need, uses_shm });
+        let shares_memory = ferrule_transports::Options::default().may_share_memory();
+        let spec =
+            need(flavor, size, info).map(|need| PartSpec { size, unit, need, shares_memory });
         let specs = agreement::gather(&comm, spec)?;
         let leaders = leaders(&comm, flavor, &specs)?;
 
@@ -171,10 +171,11 @@ fn need(flavor: Flavor, size: usize, info: &Info) -> Result<Need> {
 /// For each rank, the first of the ranks that it can share memory with.
 fn leaders(comm: &Comm, flavor: Flavor, specs: &[PartSpec]) -> Result<Vec<u32>> {
     let mut firsts = HashMap::new();
-    let leader = |(rank, spec): (u32, &PartSpec)| match spec.uses_shm || flavor == Flavor::Shared {
-        true => Ok(*firsts.entry(comm.members().node(rank)?).or_insert(rank)),
-        false => Ok(rank),
-    };
+    let leader =
+        |(rank, spec): (u32, &PartSpec)| match spec.shares_memory || flavor == Flavor::Shared {
+            true => Ok(*firsts.entry(comm.members().node(rank)?).or_insert(rank)),
+            false => Ok(rank),
+        };
     (0..).zip(specs).map(leader).collect()
 }
 
@@ -205,7 +206,7 @@ impl Memory {
             );
         }
         let shared = match flavor {
-            Flavor::Shared if specs.iter().any(|spec| !spec.uses_shm) => {
+            Flavor::Shared if specs.iter().any(|spec| !spec.shares_memory) => {
                 WindowSegment::share_by_path(comm, &neighbours)?
             }
             Flavor::Shared | Flavor::Allocate => WindowSegment::share(comm, &neighbours)?,

@@ -16,6 +16,7 @@ mod p2p;
 mod packaging;
 mod runtime;
 mod soak;
+mod stress;
 mod supervision;
 mod verbs;
 mod window;

@@ -1,19 +1,21 @@
 //! Sets up the memory that two neighbours share: signals, a ring each way, and bounce buffers.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
-use ferrule_base::Nonce;
+use ferrule_base::{Nonce, explain, host_name};
 use ferrule_datatype::memory::STAGING_SKEW;
 
 use super::bell::{Bell, WaitFlag};
 use super::bounce::{self, BounceBuffers};
 use super::ring::{Place, Ring};
 use super::{Segment, barrier};
+use crate::Options;
+use crate::transport::{Connect, Terms};
 
 /// The start of a pair's segment. Index 0 is the end that made it. Written only to park.
 #[repr(C, align(128))]
@@ -104,45 +106,80 @@ pub struct Connector {
     pub(super) bell: Arc<SharedBell>,
 }
 
-impl Connector {
-    /// Best called before the process starts any thread.
-    pub fn new() -> io::Result<Self> {
+fn cannot_share(error: io::Error) -> String {
+    format!("cannot share memory on {}: {}", host_name(), explain(&error))
+}
+
+/// The terms are one byte, which says whether to use `membarrier`. The caller sends its bell, and
+/// the callee the pair's segment and its own bell.
+impl Connect for Connector {
+    type Pending = Connection;
+    type Connection = Connection;
+
+    fn new() -> io::Result<Self> {
         barrier::register();
         Ok(Self { bell: Arc::new(SharedBell(Segment::create(size_of::<Status>())?)) })
     }
 
-    /// Whether this process can spare its neighbours a fence on every send.
-    pub fn has_membarrier(&self) -> bool {
-        barrier::register()
+    fn offer(&self, options: &Options) -> Result<Terms, String> {
+        let bell = self.bell().map_err(cannot_share)?;
+        Ok(Terms { bytes: vec![wants_membarrier(options).into()], descriptors: vec![bell] })
     }
 
+    fn answer(
+        &self,
+        options: &Options,
+        mut offer: Terms,
+    ) -> Result<Option<(Connection, Terms)>, String> {
+        let Some(bell) = offer.descriptors.pop() else { return Ok(None) };
+        let asymmetric = offer.bytes == [1] && wants_membarrier(options);
+        let answer = || {
+            let mut connection = self.create(bell, asymmetric)?;
+            let segment = connection.segment.descriptor().expect("it is new");
+            let segment = segment.try_clone_to_owned()?;
+            connection.segment.close_descriptor();
+            let descriptors = vec![segment, self.bell()?];
+            Ok(Some((connection, Terms { bytes: vec![asymmetric.into()], descriptors })))
+        };
+        answer().map_err(cannot_share)
+    }
+
+    fn confirm(&self, answer: Terms) -> Result<(Connection, Vec<u8>), String> {
+        let [segment, bell] = <[OwnedFd; 2]>::try_from(answer.descriptors)
+            .map_err(|_| "its shared memory did not arrive")?;
+        let connection = Segment::map(segment)
+            .and_then(|segment| self.connection(segment, 1, bell, answer.bytes == [1]));
+        Ok((connection.map_err(cannot_share)?, Vec::new()))
+    }
+
+    fn finish(connection: Connection, _: &[u8]) -> Result<Connection, String> {
+        Ok(connection)
+    }
+}
+
+/// Ranks that share cores sleep often, and `membarrier` would interrupt those at work.
+fn wants_membarrier(options: &Options) -> bool {
+    barrier::register() && options.ranks_per_core <= 1
+}
+
+impl Connector {
     pub fn presence(&self) -> Presence {
         Presence(self.bell.clone())
     }
 
     /// Goes to every neighbour.
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.bell.0.descriptor().expect("our own bell stays open")
+    fn bell(&self) -> io::Result<OwnedFd> {
+        self.bell.0.descriptor().expect("our own bell stays open").try_clone_to_owned()
     }
 
     /// Makes the pair's segment. `asymmetric` says that both ends use `membarrier`.
-    pub fn create(&self, peer_bell: OwnedFd, asymmetric: bool) -> io::Result<Connection> {
+    fn create(&self, peer_bell: OwnedFd, asymmetric: bool) -> io::Result<Connection> {
         // Every connection holds a clone of our bell.
         let neighbours = Arc::strong_count(&self.bell);
         let segment = Segment::create(FIRST_AREA + AREAS * bulk_len(neighbours))?;
         // SAFETY: the segment starts with a `Head`, which nobody else can see yet.
         unsafe { (*segment.as_ptr().cast::<Head>()).signals.nonce = Nonce::random().0 };
         self.connection(segment, 0, peer_bell, asymmetric)
-    }
-
-    /// Maps the segment that the other end made.
-    pub fn join(
-        &self,
-        segment: OwnedFd,
-        peer_bell: OwnedFd,
-        asymmetric: bool,
-    ) -> io::Result<Connection> {
-        self.connection(Segment::map(segment)?, 1, peer_bell, asymmetric)
     }
 
     fn connection(
@@ -179,10 +216,6 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn segment(&mut self) -> &mut Segment {
-        &mut self.segment
-    }
-
     #[inline]
     pub(super) fn signals(&self) -> &Signals {
         // SAFETY: the segment starts with `Signals`, whose one plain field is never written again.

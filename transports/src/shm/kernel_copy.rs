@@ -1,11 +1,31 @@
 //! Copies between two processes' own buffers, made by the kernel.
 
 use std::io::{self, IoSlice, IoSliceMut};
+use std::ops::Range;
 use std::os::fd::AsFd;
 
+use ferrule_datatype::{Buffer, MemoryKind};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
+
+use super::Shm;
+use crate::transport::Rma;
+use crate::{Access, Exposure, Key, LinkId, PathCapabilities, Transfer};
+
+/// Below this, a system call costs more than a second copy.
+const WORTH_A_CALL: usize = 32 << 10;
+
+/// About a microsecond. A peer's frame can be here before the peer has begun to wait for the
+/// answer.
+const LOOKS_FOR_PRESENCE: u32 = 2048;
+
+pub const CAPABILITIES: PathCapabilities = PathCapabilities {
+    memory: MemoryKind::Host,
+    min_len: WORTH_A_CALL,
+    segment: usize::MAX,
+    uses_cpu: true,
+};
 
 /// A neighbour's address space. The kernel may still refuse any one copy.
 #[derive(Clone, Copy, Debug)]
@@ -50,4 +70,54 @@ fn in_full(
         }
     }
     Ok(())
+}
+
+impl Rma for Shm {
+    fn has_path(&self, _: LinkId) -> bool {
+        self.kernel_copy
+    }
+
+    fn expose(&mut self, _: LinkId, memory: Range<usize>, _: Access) -> Option<(Key, usize)> {
+        Some((Key { address: memory.start as u64, remote_keys: None }, 0))
+    }
+
+    fn retire(&mut self, exposure: Exposure, moved: usize) {
+        match exposure.access {
+            Access::Read => self.by_kernel.sent += moved as u64,
+            Access::Write => self.by_kernel.received += moved as u64,
+        }
+    }
+
+    fn accepts(&self, id: LinkId, key: &Key) -> bool {
+        key.remote_keys.is_none() && self.links[id].neighbour().is_some()
+    }
+
+    fn get(&mut self, id: LinkId, key: Key, into: (Buffer, Range<usize>), _: u64) -> Transfer {
+        let (mut buffer, range) = into;
+        if let (None, Some(bytes)) = (key.remote_keys, buffer.bytes_mut())
+            && let Some(neighbour) = self.links[id].neighbour()
+            && neighbour.read(key.address, &mut bytes[range.clone()]).is_ok()
+        {
+            self.by_kernel.received += range.len() as u64;
+            return Transfer::Done;
+        }
+        Transfer::Refused
+    }
+
+    fn put(&mut self, id: LinkId, key: Key, from: (Buffer, Range<usize>), _: u64) -> Transfer {
+        let (buffer, range) = from;
+        if let (None, Some(bytes)) = (key.remote_keys, buffer.bytes())
+            && let Some(neighbour) = self.links[id].neighbour()
+            && neighbour.write(key.address, &bytes[range.clone()]).is_ok()
+        {
+            self.by_kernel.sent += range.len() as u64;
+            return Transfer::Done;
+        }
+        Transfer::Refused
+    }
+
+    fn peer_is_polling(&self, id: LinkId) -> bool {
+        let connection = &self.links[id].connection;
+        (0..LOOKS_FOR_PRESENCE).any(|_| connection.peer_is_present())
+    }
 }

@@ -11,8 +11,9 @@ use ferrule_datatype::{Buffer, memory};
 
 use super::bell::WaitFlag;
 use super::bounce::BounceBuffers;
+use super::kernel_copy::Neighbour;
 use super::ring::{INLINE, Reader, Writer};
-use super::{Connection, Header, Neighbour, Retry, Stores, barrier, passing};
+use super::{Connection, Header, Retry, Stores, barrier, passing};
 
 /// Claiming more would push the program's data out of the nearest cache.
 const MOST_CLAIMED: usize = 8 << 10;
@@ -143,7 +144,7 @@ impl Link {
     }
 
     #[inline(always)]
-    pub fn nudge(&self) {
+    fn nudge(&self) {
         self.signal(&self.connection.signals().for_frame);
     }
 

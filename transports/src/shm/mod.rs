@@ -12,29 +12,29 @@ mod kernel_copy;
 mod link;
 pub mod passing;
 mod ring;
-mod seam;
 mod segment;
 mod stores;
 mod sync;
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use ferrule_datatype::Buffer;
+use ferrule_base::counters::{Counter, Counters};
+use ferrule_datatype::{Buffer, memory};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 pub use self::connection::{Connection, Connector, Presence};
 pub use self::doorbell::Doorbell;
-pub use self::kernel_copy::Neighbour;
 use self::link::Link;
-pub use self::ring::INLINE;
 pub use self::segment::Segment;
 pub use self::stores::Stores;
+use crate::frame::Traffic;
 use crate::link_map::LinkMap;
-use crate::transport::SHORTEST_SLEEP;
-use crate::{Armed, Header, LinkId, Retry, Sink, Traffic};
+use crate::transport::{PollCost, Properties, SHORTEST_SLEEP, SocketKind, Transport};
+use crate::{Armed, Capabilities, Header, Limits, LinkId, Options, Retry, Sink};
 
 /// Frames taken from one ring in one pass, so that a flood cannot starve the other links.
 const BATCH: usize = 64;
@@ -45,13 +45,24 @@ const PREFETCHED: usize = 3;
 /// This many links are polled for less than it costs to park one.
 const ALWAYS_WATCHED: usize = 4;
 
-/// About a microsecond. A peer's frame can be here before the peer has begun to wait for the answer.
-const LOOKS_FOR_PRESENCE: u32 = 2048;
+/// Long enough to spread the cost of a frame, short enough for both ends to copy at once.
+/// Packing is slower than copying, so it gains more from an early start of the reader.
+const FRAMES: Range<usize> = 32 << 10..64 << 10;
+const PACKED_FRAMES: Range<usize> = 8 << 10..32 << 10;
+
+/// Beyond this, the round trip of a rendezvous costs less than a third copy might.
+const EAGER: usize = 256 << 10;
+
+/// A look at one ring costs a fraction of a pass, so a direct receive takes this many for each pass
+/// that a waiter would spin.
+const LOOKS_PER_SPIN: u32 = 2;
 
 /// Stands for the doorbell among the links' sockets.
 const DOORBELL: u64 = u64::MAX;
 
-pub struct Shm {
+const _: () = assert!(crate::SHORT == ring::INLINE);
+
+pub(crate) struct Shm {
     links: LinkMap<Link>,
     watched: Vec<LinkId>,
     parked: Vec<LinkId>,
@@ -70,22 +81,35 @@ fn bell_bit(id: LinkId) -> u64 {
     1 << (id.0 % 64)
 }
 
-impl Shm {
-    pub fn new(connector: Connector) -> io::Result<Self> {
+impl Transport for Shm {
+    type Connector = Connector;
+
+    const PROPERTIES: Properties = Properties {
+        title: "shared memory",
+        capabilities: Capabilities { shares_memory: true },
+        path: Some(kernel_copy::CAPABILITIES),
+        poll_cost: PollCost::Loads,
+        socket: SocketKind::Unix,
+        needs_ready: false,
+        falls_back: false,
+        is_for_tests: false,
+    };
+
+    fn new(connector: &Connector, options: &Options) -> io::Result<Self> {
         Ok(Self {
             links: LinkMap::new(),
             watched: Vec::new(),
             parked: Vec::new(),
-            connector,
+            connector: connector.clone(),
             sockets: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             doorbell: Weak::new(),
-            kernel_copy: true,
+            kernel_copy: options.kernel_copy,
             traffic: Traffic::default(),
             by_kernel: Traffic::default(),
         })
     }
 
-    pub fn attach(
+    fn attach(
         &mut self,
         id: LinkId,
         connection: Connection,
@@ -97,33 +121,38 @@ impl Shm {
         Ok(())
     }
 
-    pub fn detach(&mut self, id: LinkId) {
+    fn detach(&mut self, id: LinkId) {
         self.sockets.delete(&self.links.remove(id).socket).expect("attach added the socket");
         self.watched.retain(|&other| other != id);
         self.parked.retain(|&other| other != id);
     }
 
-    /// Leaves room for the writer to fill one frame while the reader empties another.
-    #[inline]
-    pub fn max_payload(&self, id: LinkId) -> usize {
-        self.links[id].connection.bulk_len as usize / 4
+    fn is_active(&self) -> bool {
+        true
     }
 
-    /// For at most [`INLINE`] bytes.
+    #[inline]
+    fn limits(&self, id: LinkId, message: &Buffer) -> Limits {
+        let frames = if message.as_contiguous().is_some() { FRAMES } else { PACKED_FRAMES };
+        let frame = (message.len() / 4).clamp(frames.start, frames.end);
+        // The writer has room to fill one frame while the reader empties another.
+        let most = self.links[id].connection.bulk_len as usize / 4;
+        Limits { frame: frame.min(most), eager: most.min(EAGER) }
+    }
+
     #[inline(always)]
-    pub fn try_send_short(
-        &mut self,
-        id: LinkId,
-        header: Header,
-        bytes: &[u8],
-    ) -> Result<(), Retry> {
+    fn try_send_short(&mut self, id: LinkId, header: Header, bytes: &[u8]) -> Result<(), Retry> {
         self.links[id].try_send_short(header, bytes)?;
         self.traffic.sent += bytes.len() as u64;
         Ok(())
     }
 
-    /// The payload is at `offset` in `message`.
-    pub fn try_send(
+    #[inline]
+    fn try_send(&mut self, id: LinkId, header: Header, message: &Buffer) -> Result<(), Retry> {
+        self.send(id, header, message, 0)
+    }
+
+    fn send(
         &mut self,
         id: LinkId,
         header: Header,
@@ -135,34 +164,35 @@ impl Shm {
         Ok(())
     }
 
-    /// The header of a link's next frame, if that comes within so many further looks.
     #[inline(always)]
-    pub fn await_header(&self, id: LinkId, looks: u32) -> Option<Header> {
-        let link = &self.links[id];
-        (0..=looks).find_map(
+    fn receive_direct(
+        &mut self,
+        id: LinkId,
+        spins: u32,
+        room: &mut [u8],
+        wanted: impl FnOnce(Header) -> bool,
+    ) -> Option<Header> {
+        let link = &mut self.links[id];
+        let header = (0..=spins * LOOKS_PER_SPIN).find_map(
             #[inline(always)]
             |_| link.peek(),
-        )
-    }
-
-    /// Takes the frame that [`Self::await_header`] found.
-    #[inline(always)]
-    pub fn receive_one(&mut self, id: LinkId, take: impl FnOnce(&[u8])) {
-        let link = &mut self.links[id];
+        )?;
+        let is_wanted = wanted(header);
+        let room = room.get_mut(..header.payload_len()).filter(|_| is_wanted)?;
         link.try_receive(
             #[inline(always)]
             |_, payload| {
                 self.traffic.received += payload.len() as u64;
-                take(payload);
+                memory::copy_slice(payload, room);
             },
         );
         link.was_active = true;
         link.made_room();
+        Some(header)
     }
 
-    /// Whether any frame arrived.
     #[inline(always)]
-    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
         if self.connector.bell.get().is_rung() {
             self.answer_bell();
         }
@@ -177,24 +207,8 @@ impl Shm {
         found
     }
 
-    /// Delivers all that a peer wrote before it left.
-    pub fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {
-        while self.links[id].has_frame() {
-            self.traffic.received += receive_batch(id, &mut self.links[id], sink);
-        }
-    }
-
-    #[cold]
-    fn answer_bell(&mut self) {
-        let rung = self.connector.bell.get().answer();
-        let rang = |&mut id: &mut LinkId| {
-            bell_bit(id) & rung != 0 && !self.links[id].frame_flag().is_set()
-        };
-        self.watched.extend(self.parked.extract_if(.., rang));
-    }
-
     /// Parks the links that were silent since the last call.
-    pub fn sweep(&mut self) {
+    fn sweep(&mut self) {
         if self.watched.len() <= ALWAYS_WATCHED {
             return;
         }
@@ -212,17 +226,17 @@ impl Shm {
         }
     }
 
-    /// After true, a frame that the caller does not find on these links will ring the bell.
-    fn park(&self, ids: &[LinkId]) -> bool {
-        for &id in ids {
-            self.links[id].frame_flag().park(bell_bit(id));
+    fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {
+        while self.links[id].has_frame() {
+            self.traffic.received += receive_batch(id, &mut self.links[id], sink);
         }
-        barrier::heavy(ids.iter().any(|&id| self.links[id].connection.asymmetric))
     }
 
-    /// Prepares to sleep. After true, whatever one more poll or send does not find makes
-    /// [`Self::descriptor`] readable.
-    pub fn arm(&mut self, armed: &mut Armed) -> bool {
+    fn is_flushed(&mut self, _: LinkId) -> bool {
+        true
+    }
+
+    fn arm(&mut self, armed: &mut Armed) -> bool {
         // The barrier covers only watched links, and we may be waiting for room on a parked one.
         let waits_for_room =
             |&mut id: &mut LinkId| self.links[id].is_blocked() || self.links[id].socket_was_full;
@@ -239,12 +253,12 @@ impl Shm {
         bell.set_asleep(true);
         // Without the barrier, a neighbour may miss that we have parked.
         needs_deadline |= !self.park(&self.watched);
-        armed.descriptors.push(self.descriptor().as_raw_fd());
+        armed.descriptors.push(self.sockets.0.as_raw_fd());
         armed.wake_by(needs_deadline.then(|| Instant::now() + SHORTEST_SLEEP));
         !bell.is_rung()
     }
 
-    pub fn disarm(&mut self) {
+    fn disarm(&mut self) {
         self.connector.bell.get().set_asleep(false);
         for &id in &self.watched {
             self.links[id].frame_flag().clear();
@@ -260,6 +274,22 @@ impl Shm {
         }
     }
 
+    fn send_descriptor(&mut self, id: LinkId, descriptor: BorrowedFd) -> io::Result<u64> {
+        self.links[id].send_descriptor(descriptor)
+    }
+
+    fn take_descriptor(&mut self, id: LinkId, number: u64) -> Option<OwnedFd> {
+        self.links[id].take_descriptor(number)
+    }
+
+    fn count(&self, counters: &mut Counters) {
+        counters[Counter::ShmSent] += self.traffic.sent + self.by_kernel.sent;
+        counters[Counter::ShmReceived] += self.traffic.received + self.by_kernel.received;
+        counters[Counter::ShmCopied] += self.traffic.sent + self.traffic.received;
+    }
+}
+
+impl Shm {
     /// The process's one doorbell, which is open while anyone holds it.
     pub fn doorbell(&mut self) -> io::Result<Arc<Doorbell>> {
         if let Some(doorbell) = self.doorbell.upgrade() {
@@ -273,40 +303,21 @@ impl Shm {
         Ok(doorbell)
     }
 
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.sockets.0.as_fd()
+    #[cold]
+    fn answer_bell(&mut self) {
+        let rung = self.connector.bell.get().answer();
+        let rang = |&mut id: &mut LinkId| {
+            bell_bit(id) & rung != 0 && !self.links[id].frame_flag().is_set()
+        };
+        self.watched.extend(self.parked.extract_if(.., rang));
     }
 
-    /// Wakes the peer, as a frame would, after a store to other memory that it shares with us.
-    #[inline]
-    pub fn nudge(&self, id: LinkId) {
-        self.links[id].nudge();
-    }
-
-    /// Whether the peer spins in the library, and so would answer at once.
-    pub fn is_present(&self, id: LinkId) -> bool {
-        let connection = &self.links[id].connection;
-        (0..LOOKS_FOR_PRESENCE).any(|_| connection.peer_is_present())
-    }
-
-    /// The peer's address space, if the kernel lets us into it.
-    pub fn neighbour(&self, id: LinkId) -> Option<Neighbour> {
-        self.links[id].neighbour()
-    }
-
-    /// Returns the number by which the peer can take the descriptor.
-    pub fn send_descriptor(&mut self, id: LinkId, descriptor: BorrowedFd) -> io::Result<u64> {
-        self.links[id].send_descriptor(descriptor)
-    }
-
-    /// `None` if it was lost to our descriptor limit.
-    pub fn take_descriptor(&mut self, id: LinkId, number: u64) -> Option<OwnedFd> {
-        self.links[id].take_descriptor(number)
-    }
-
-    /// What went through the rings, all of it copied.
-    pub fn traffic(&self) -> Traffic {
-        Traffic { copied: self.traffic.sent + self.traffic.received, ..self.traffic }
+    /// After true, a frame that the caller does not find on these links will ring the bell.
+    fn park(&self, ids: &[LinkId]) -> bool {
+        for &id in ids {
+            self.links[id].frame_flag().park(bell_bit(id));
+        }
+        barrier::heavy(ids.iter().any(|&id| self.links[id].connection.asymmetric))
     }
 }
 

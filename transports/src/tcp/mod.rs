@@ -3,25 +3,29 @@
 //! Large payloads are written from the sender's buffer and read into the receiver's, so a link
 //! keeps no more than the start of one short frame.
 
-mod seam;
+mod connector;
 pub mod silence;
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ferrule_base::counters::{Counter, Counters};
+use ferrule_datatype::Buffer;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{self, MsgFlags};
 
-pub use self::seam::Connector;
+pub use self::connector::Connector;
 use self::silence::Timer;
+use crate::frame::Traffic;
 use crate::link_map::LinkMap;
-use crate::{Armed, Header, LinkId, Retry, Sink, Traffic};
+use crate::transport::{PollCost, Properties, Rma, SocketKind, Transport};
+use crate::{Armed, Capabilities, Header, Limits, LinkId, Options, Retry, Sink};
 
 /// Payloads up to this long always reach [`Sink::frame`] in one piece.
-pub const ALWAYS_WHOLE: usize = 1 << 10;
+const ALWAYS_WHOLE: usize = 1 << 10;
 
 /// How far a read goes past the current frame, which bounds what is copied of a large payload.
 const READ_AHEAD: usize = 8 << 10;
@@ -33,6 +37,10 @@ const READ_BLINDLY: usize = 2;
 
 /// No event says that a link has become flushed, so a sleeper looks at least this often.
 const LONGEST_FLUSH_SLEEP: Duration = Duration::from_millis(128);
+
+/// These bound how long a control frame waits behind data, and the memory for packing a frame.
+const FRAME: usize = 8 << 20;
+const PACKED_FRAME: usize = 128 << 10;
 
 struct Link {
     socket: Arc<OwnedFd>,
@@ -56,15 +64,31 @@ pub struct Tcp {
     silence_check: Timer,
     /// The links that `is_flushed` last found unflushed, and since when.
     flushing: Vec<(LinkId, Instant)>,
+    /// Readable when a poll would find something, or a link that was full has room.
     epoll: Epoll,
     scratch: Vec<u8>,
     /// A socket is written from memory, so what is not contiguous is packed here first.
     staging: Vec<u8>,
     traffic: Traffic,
+    /// Bytes that went through `scratch` or `staging`.
+    copied: u64,
 }
 
-impl Tcp {
-    pub fn new() -> io::Result<Self> {
+impl Transport for Tcp {
+    type Connector = Connector;
+
+    const PROPERTIES: Properties = Properties {
+        title: "TCP",
+        capabilities: Capabilities { shares_memory: false },
+        path: None,
+        poll_cost: PollCost::SystemCall,
+        socket: SocketKind::Any,
+        needs_ready: false,
+        falls_back: false,
+        is_for_tests: false,
+    };
+
+    fn new(_: &Connector, _: &Options) -> io::Result<Self> {
         Ok(Self {
             links: LinkMap::new(),
             ids: Vec::new(),
@@ -75,15 +99,16 @@ impl Tcp {
             scratch: Vec::new(),
             staging: Vec::new(),
             traffic: Traffic::default(),
+            copied: 0,
         })
     }
 
     #[inline]
-    pub fn is_active(&self) -> bool {
+    fn is_active(&self) -> bool {
         !self.ids.is_empty()
     }
 
-    pub fn attach(&mut self, id: LinkId, socket: Arc<OwnedFd>) -> io::Result<()> {
+    fn attach(&mut self, id: LinkId, (): (), socket: Arc<OwnedFd>) -> io::Result<()> {
         self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id.0.into()))?;
         self.scratch.resize(SCRATCH, 0);
         let partial = Vec::new();
@@ -94,15 +119,99 @@ impl Tcp {
         Ok(())
     }
 
-    pub fn detach(&mut self, id: LinkId) {
+    fn detach(&mut self, id: LinkId) {
         self.epoll.delete(&self.links.remove(id).socket).expect("attach added the socket");
         self.ids.retain(|&other| other != id);
         self.unacknowledged.retain(|&other| other != id);
         self.flushing.retain(|&(other, _)| other != id);
     }
 
+    fn limits(&self, _: LinkId, message: &Buffer) -> Limits {
+        let frame = if message.as_contiguous().is_some() { FRAME } else { PACKED_FRAME };
+        Limits { frame, eager: PACKED_FRAME }
+    }
+
+    fn send(
+        &mut self,
+        id: LinkId,
+        header: Header,
+        message: &Buffer,
+        offset: usize,
+    ) -> Result<(), Retry> {
+        let len = header.payload_len();
+        if let Some(bytes) = message.bytes() {
+            return self.write(id, header, &bytes[offset..offset + len]);
+        }
+        let mut staging = std::mem::take(&mut self.staging);
+        staging.resize(len, 0);
+        message.pack(offset, &mut staging);
+        self.copied += len as u64;
+        let written = self.write(id, header, &staging);
+        self.staging = staging;
+        written
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut moved = self.silence_check.is_due() && self.report_silent(sink);
+        if self.ids.len() <= READ_BLINDLY {
+            for index in 0..self.ids.len() {
+                moved |= self.receive(self.ids[index], sink);
+            }
+            return moved;
+        }
+        let mut events = [EpollEvent::empty(); 32];
+        let ready = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        for event in events[..ready].iter().filter(|event| event.events() != EpollFlags::EPOLLOUT) {
+            moved |= self.receive(LinkId(event.data() as u32), sink);
+        }
+        moved
+    }
+
+    fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {
+        while let Ok(true) = self.read(id, sink) {}
+    }
+
+    fn is_flushed(&mut self, id: LinkId) -> bool {
+        let is_flushed = self.links[id].is_acknowledged();
+        if is_flushed {
+            self.flushing.retain(|&(other, _)| other != id);
+        } else if self.flushing.iter().all(|&(other, _)| other != id) {
+            self.flushing.push((id, Instant::now()));
+        }
+        is_flushed
+    }
+
+    /// No event announces an acknowledgement or the lack of one, so those need deadlines.
+    fn arm(&mut self, armed: &mut Armed) -> bool {
+        armed.descriptors.push(self.epoll.0.as_raw_fd());
+        // One link with data in flight is enough to need the deadline, so the rest are not asked.
+        while let Some(id) = self.unacknowledged.pop_if(|&mut id| self.links[id].is_acknowledged())
+        {
+            self.links[id].has_sent = false;
+        }
+        if self.unacknowledged.is_empty() {
+            self.silence_check = Timer::default();
+        }
+        armed.wake_by(self.silence_check.deadline());
+        self.flushing.retain(|&(id, _)| !self.links[id].is_acknowledged());
+        if let Some(&(_, since)) = self.flushing.last() {
+            armed.back_off(since, LONGEST_FLUSH_SLEEP);
+        }
+        true
+    }
+
+    fn count(&self, counters: &mut Counters) {
+        counters[Counter::TcpSent] += self.traffic.sent;
+        counters[Counter::TcpReceived] += self.traffic.received;
+        counters[Counter::TcpCopied] += self.copied;
+    }
+}
+
+impl Rma for Tcp {}
+
+impl Tcp {
     /// After `Retry` a part may have gone out, so the caller must come back with the same frame.
-    pub fn send(&mut self, id: LinkId, header: Header, payload: &[u8]) -> Result<(), Retry> {
+    fn write(&mut self, id: LinkId, header: Header, payload: &[u8]) -> Result<(), Retry> {
         let link = &mut self.links[id];
         if !std::mem::replace(&mut link.has_sent, true) {
             self.unacknowledged.push(id);
@@ -133,76 +242,6 @@ impl Tcp {
         Ok(())
     }
 
-    /// Whether the peer's kernel has all that we sent, so that closing cannot lose any of it.
-    pub fn is_flushed(&mut self, id: LinkId) -> bool {
-        let is_flushed = self.links[id].is_acknowledged();
-        if is_flushed {
-            self.flushing.retain(|&(other, _)| other != id);
-        } else if self.flushing.iter().all(|&(other, _)| other != id) {
-            self.flushing.push((id, Instant::now()));
-        }
-        is_flushed
-    }
-
-    /// Reports the links whose node has vanished with data on its way. Whether there were any.
-    #[cold]
-    fn report_silent(&mut self, sink: &mut impl Sink) -> bool {
-        let mut found = false;
-        self.unacknowledged.retain(|&id| {
-            let link = &mut self.links[id];
-            if silence::is_unanswered(link.socket.as_fd()) {
-                sink.failed(id, silence::error());
-                found = true;
-            }
-            link.has_sent = !link.is_acknowledged();
-            link.has_sent
-        });
-        self.silence_check = Timer::default();
-        if !self.unacknowledged.is_empty() {
-            self.silence_check.start();
-        }
-        found
-    }
-
-    /// Names the deadlines for what no event announces: an acknowledgement, and the lack of one.
-    fn set_deadlines(&mut self, armed: &mut Armed) {
-        // One link with data in flight is enough to need the deadline, so the rest are not asked.
-        while let Some(id) = self.unacknowledged.pop_if(|&mut id| self.links[id].is_acknowledged())
-        {
-            self.links[id].has_sent = false;
-        }
-        if self.unacknowledged.is_empty() {
-            self.silence_check = Timer::default();
-        }
-        armed.wake_by(self.silence_check.deadline());
-        self.flushing.retain(|&(id, _)| !self.links[id].is_acknowledged());
-        if let Some(&(_, since)) = self.flushing.last() {
-            armed.back_off(since, LONGEST_FLUSH_SLEEP);
-        }
-    }
-
-    /// Whether any byte moved.
-    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let mut moved = self.silence_check.is_due() && self.report_silent(sink);
-        if self.ids.len() <= READ_BLINDLY {
-            for index in 0..self.ids.len() {
-                moved |= self.receive(self.ids[index], sink);
-            }
-            return moved;
-        }
-        let mut events = [EpollEvent::empty(); 32];
-        let ready = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
-        for event in events[..ready].iter().filter(|event| event.events() != EpollFlags::EPOLLOUT) {
-            moved |= self.receive(LinkId(event.data() as u32), sink);
-        }
-        moved
-    }
-
-    /// Delivers all that a peer wrote before it left.
-    pub fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {
-        while let Ok(true) = self.read(id, sink) {}
-    }
-
     fn receive(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
         self.read(id, sink).unwrap_or_else(|cause| {
             sink.failed(id, cause);
@@ -230,20 +269,31 @@ impl Tcp {
                 self.scratch[..kept].copy_from_slice(&link.partial);
                 let delivered = link.deliver(id, &self.scratch[..kept + len], sink);
                 self.traffic.received += delivered;
-                self.traffic.copied += delivered;
+                self.copied += delivered;
             }
             moved = true;
         }
         Ok(moved)
     }
 
-    /// Readable when a poll would find something, or a link that was full has room.
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.epoll.0.as_fd()
-    }
-
-    pub fn traffic(&self) -> Traffic {
-        self.traffic
+    /// Reports the links whose node has vanished with data on its way. Whether there were any.
+    #[cold]
+    fn report_silent(&mut self, sink: &mut impl Sink) -> bool {
+        let mut found = false;
+        self.unacknowledged.retain(|&id| {
+            let link = &mut self.links[id];
+            if silence::is_unanswered(link.socket.as_fd()) {
+                sink.failed(id, silence::error());
+                found = true;
+            }
+            link.has_sent = !link.is_acknowledged();
+            link.has_sent
+        });
+        self.silence_check = Timer::default();
+        if !self.unacknowledged.is_empty() {
+            self.silence_check.start();
+        }
+        found
     }
 }
 

@@ -188,15 +188,6 @@ impl<D: Device> Connector<D> {
         Ok((pending.connect(&terms)?, ours))
     }
 
-    /// A queue pair on the first port that is connected to itself.
-    pub fn loopback(&self) -> Result<Connection<D>, Error> {
-        let ports = self.ports()?;
-        let first = &ports[..ports.len().min(1)];
-        let pending = self.prepare(&route::routes([first, first], 0), ports.clone())?;
-        let terms = pending.terms();
-        pending.connect(&terms)
-    }
-
     fn prepare(&self, routes: &[Route], peer_ports: Vec<Port>) -> Result<Pending<D>, Error> {
         let interfaces = self.interfaces()?;
         if !(1..=MAX_RAILS).contains(&routes.len()) || peer_ports.len() > MAX_RAILS {

@@ -74,19 +74,11 @@ impl RemoteAddress {
     }
 }
 
-/// An access to a peer's memory. The atomic ones fetch the eight bytes that were there.
+/// An access to a peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RemoteOp {
     Read,
     Write,
-    FetchAdd(u64),
-    CompareSwap { expected: u64, new: u64 },
-}
-
-impl RemoteOp {
-    pub fn is_atomic(self) -> bool {
-        !matches!(self, Self::Read | Self::Write)
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +106,7 @@ pub struct Completion(ibv_wc);
 
 impl Completion {
     /// `status` is an `ibv_wc_status`.
+    #[cfg(test)]
     pub fn new(id: u64, queue: u32, len: u32, status: u32) -> Self {
         // SAFETY: every field is an integer.
         let blank = unsafe { std::mem::zeroed() };

@@ -9,25 +9,26 @@
 mod adapter;
 mod cache;
 mod connect;
-pub mod device;
+mod device;
+pub mod diagnostics;
 mod error;
 mod events;
 mod grants;
 mod interface;
-pub mod memlock;
+mod memlock;
 mod packet;
 mod pinned;
 mod queue_pair;
 mod rail;
 mod receive;
-mod remote;
 mod ring;
-pub mod route;
-mod seam;
+mod rma;
+mod route;
 mod send;
 #[cfg(test)]
 pub mod tests;
 mod transfer;
+mod transport;
 
 use std::collections::VecDeque;
 use std::io;
@@ -35,9 +36,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::adapter::{Adapter, installed_ports};
 use self::cache::Cache;
-pub(crate) use self::cache::Lease;
 pub use self::connect::{Connection, Connector, Options, Pending};
-pub use self::device::RemoteOp;
 use self::device::{Device, Queue, RemoteAddress};
 pub use self::error::Error;
 use self::grants::{Grant, Streak};
@@ -45,13 +44,11 @@ pub use self::interface::MAX_PAYLOAD;
 use self::packet::Signal;
 use self::queue_pair::{QueuePair, Scratch};
 use self::rail::Rail;
-pub use self::remote::{Exposure, PortSet, Published, Remote};
 use self::transfer::Transfers;
+use crate::LinkId;
+use crate::frame::Traffic;
 use crate::link_map::LinkMap;
-use crate::{LinkId, Traffic};
-
-/// Further ports are not used.
-pub const MAX_RAILS: usize = crate::path::MAX_RAILS;
+use crate::path::MAX_RAILS;
 
 /// Why registrations cannot be cached in this process, if so.
 pub fn can_watch_memory() -> io::Result<()> {
@@ -122,6 +119,7 @@ impl<D: Device> Verbs<D> {
         !self.rails.is_empty()
     }
 
+    #[cfg(test)]
     pub fn connector(&self) -> &Connector<D> {
         &self.connector
     }
@@ -170,26 +168,5 @@ impl<D: Device> Verbs<D> {
         self.transfers.forget(id, &mut self.cache);
         // Before a new queue pair can get one of the old numbers.
         self.reap_all();
-    }
-
-    pub fn traffic(&self) -> Traffic {
-        let Counts { frames, direct, .. } = self.counts;
-        Traffic {
-            sent: frames.sent + direct.sent,
-            received: frames.received + direct.received,
-            copied: frames.sent + frames.received,
-        }
-    }
-
-    pub fn counters(&self) -> [(&'static str, u64); 6] {
-        let sum = |count: fn(&Rail<D>) -> u64| self.rails.iter().map(count).sum();
-        [
-            ("verbs_work_requests", sum(|rail| rail.posts)),
-            ("verbs_send_completions", sum(|rail| rail.send_completions)),
-            ("verbs_ring_messages", self.counts.ring_packets),
-            ("cache_registrations", self.cache.counts.registrations),
-            ("cache_hits", self.cache.counts.hits),
-            ("cache_invalidations", self.cache.counts.invalidations),
-        ]
     }
 }

@@ -30,7 +30,7 @@ impl Default for Scratch {
     }
 }
 
-/// What is known of the writes and atomics of a queue pair's transfers.
+/// What is known of the writes of a queue pair's transfers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Writes {
     Unknown,

@@ -131,7 +131,8 @@ impl<D: Device> Reader<D> {
         let words = usize::from(Prefix::from_bits(load(&slot[0])).words);
         let found = load(slot.get(words).filter(|_| words != 0)?);
         (found == trailer(self.in_order, slot[..words].iter().map(load))).then(|| {
-            // SAFETY: these words have landed, and the credit keeps the writer off them until `pop`.
+            // SAFETY: these words have landed, and the credit keeps the writer off them until
+            // `pop`.
             unsafe { std::slice::from_raw_parts(slot.as_ptr().cast(), words * WORD) }
         })
     }

@@ -16,9 +16,8 @@ pub struct Port {
     pub mtu: u16,
     pub gigabits: u32,
     pub max_message: u32,
-    /// Reads and atomics that a queue pair can have under way, in each direction.
+    /// Reads that a queue pair can have under way, in each direction.
     pub max_reads: u8,
-    pub atomics: bool,
     /// On the same socket as the process, as far as we know.
     pub near: bool,
 }
@@ -231,7 +230,6 @@ mod tests {
             gigabits,
             max_message: 1 << 30,
             max_reads: 16,
-            atomics: true,
             near: true,
         }
     }

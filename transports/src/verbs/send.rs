@@ -15,7 +15,7 @@ use crate::{Header, LinkId, Retry};
 impl<D: Device> Verbs<D> {
     /// `fill` writes the payload, which is at most [`MAX_PAYLOAD`](super::MAX_PAYLOAD) long.
     #[inline(never)]
-    pub fn try_send(
+    pub fn send_with(
         &mut self,
         id: LinkId,
         header: Header,

@@ -1,11 +1,11 @@
-//! Reads, writes and atomics on a peer's memory.
+//! Reads and writes of a peer's memory.
 //!
 //! A *transfer* is cut into *fragments*, each one work request on the link's least loaded queue
 //! pair. If the local memory can be registered, the device uses it directly. If it is short,
 //! scattered or beyond the limit for pinning, the fragments pass through send buffers, so a
 //! transfer never fails for want of memory.
 //!
-//! A write or an atomic is complete once it is acknowledged. Only a flush, which is a transfer of
+//! A write is complete once it is acknowledged. Only a flush, which is a transfer of
 //! one fragment for each queue pair that was written, proves that it is in the peer's memory.
 
 use std::ops::Range;
@@ -13,13 +13,12 @@ use std::ops::Range;
 use ferrule_datatype::Buffer;
 use slab::Slab;
 
-use super::Verbs;
 use super::cache::{Cache, Lease};
-use super::device::{Access, Device, Local, RemoteOp, Verb};
+use super::device::{Access, Device, Local, RemoteAddress, RemoteOp, Verb};
 use super::interface::{Interface, MAX_PAYLOAD};
 use super::queue_pair::QueuePair;
-use super::remote::{ATOMIC_RAIL, Remote};
-use crate::{LinkId, Sink};
+use super::{MAX_RAILS, Verbs};
+use crate::{Key, LinkId, Sink};
 
 /// Long enough for full bandwidth, and short enough for rails to share the load and for a lost
 /// packet to cost little.
@@ -27,6 +26,20 @@ const FRAGMENT: Range<usize> = 32 << 10..1 << 20;
 
 /// More than this under way on one queue pair only delays the messages behind it.
 const MOST_LOAD: usize = 4 << 20;
+
+/// A [`Key`] that has a remote key for each of its owner's ports.
+#[derive(Clone, Copy)]
+pub struct Remote(u64, [u32; MAX_RAILS]);
+
+impl Remote {
+    pub fn new(key: Key) -> Option<Self> {
+        Some(Self(key.address, key.remote_keys?))
+    }
+
+    fn on(&self, peer_rail: usize) -> RemoteAddress {
+        RemoteAddress { address: self.0, key: self.1[peer_rail] }
+    }
+}
 
 struct Transfer {
     link: LinkId,
@@ -124,8 +137,6 @@ impl Transfers {
 impl<D: Device> Verbs<D> {
     /// Starts `op` between `range` of `buffer` and as many bytes at `remote`. The buffer is in use
     /// until the sink hears of `token`, or the link is detached.
-    ///
-    /// An atomic takes eight bytes, and a link that [`Self::can_do_atomics`].
     pub fn start(
         &mut self,
         id: LinkId,
@@ -135,7 +146,6 @@ impl<D: Device> Verbs<D> {
         token: u64,
     ) {
         assert!(range.end <= buffer.len());
-        assert!(!op.is_atomic() || range.len() == size_of::<u64>() && self.can_do_atomics(id));
         if range.is_empty() {
             return self.transfers.done.push((id, token, 0));
         }
@@ -150,9 +160,9 @@ impl<D: Device> Verbs<D> {
         self.enqueue(Transfer { op, buffer, range, lease, ..Transfer::empty(id, remote, token) });
     }
 
-    /// The sink hears of `token` once the writes and atomics that were started before are in the
-    /// peer's memory. `published` is any byte that the peer has published.
-    pub fn start_flush(&mut self, id: LinkId, published: Remote, token: u64) {
+    /// The sink hears of `token` once the writes that were started before are in the
+    /// peer's memory. `registered` is any byte that the peer has registered.
+    pub fn start_flush(&mut self, id: LinkId, registered: Remote, token: u64) {
         let link = &self.links[id];
         // A fragment that is still to be posted may take any queue pair.
         let needs_flush =
@@ -163,7 +173,7 @@ impl<D: Device> Verbs<D> {
             return self.transfers.done.push((id, token, 0));
         }
         let range = 0..qps_to_flush.count_ones() as usize;
-        self.enqueue(Transfer { range, qps_to_flush, ..Transfer::empty(id, published, token) });
+        self.enqueue(Transfer { range, qps_to_flush, ..Transfer::empty(id, registered, token) });
     }
 
     fn enqueue(&mut self, transfer: Transfer) {
@@ -230,9 +240,7 @@ impl<D: Device> Verbs<D> {
         };
         let usable = qps.iter_mut().filter(|qp| {
             let rail = &self.rails[qp.rail];
-            (qp.has_room(rail) && qp.load < MOST_LOAD)
-                && (lease.is_some() || qp.has_buffer(rail))
-                && (!op.is_atomic() || qp.peer_rail == ATOMIC_RAIL)
+            (qp.has_room(rail) && qp.load < MOST_LOAD) && (lease.is_some() || qp.has_buffer(rail))
         });
         let Some(qp) = usable.min_by_key(|qp| qp.load) else { return false };
         let rail = &mut self.rails[qp.rail];
@@ -257,7 +265,7 @@ impl<D: Device> Verbs<D> {
             unsafe { qp.post(rail, verb, local, false, fragment, true) };
         }
         entry.insert(Fragment { transfer: index, offset, len, landing });
-        if op != RemoteOp::Read {
+        if op == RemoteOp::Write {
             qp.note_write();
         }
         qp.load += len;

@@ -109,5 +109,5 @@ pub fn write(handle: usize, buffer: Address) -> Result<()> {
     if runtime::has_started() {
         return Err(Refusal::TooLateToSet);
     }
-    setting.set(&text).map_err(|_| Refusal::Invalid)
+    ferrule_transports::change_setting(setting, &text).map_err(|_| Refusal::Invalid)
 }

@@ -3,34 +3,12 @@
 //! It runs as an MPI program. The first rank of each node examines that node and takes part in the
 //! transfers, and rank 0 prints what all of them found.
 
-mod node;
 mod pairs;
-
-use std::fmt::Display;
 
 use ferrule::comm::Comm;
 use ferrule::error::Result;
 use ferrule_base::host_name;
-use serde::{Deserialize, Serialize};
-
-/// Lines for the user.
-#[derive(Default, Serialize, Deserialize)]
-struct Findings {
-    lines: Vec<String>,
-    problems: usize,
-}
-
-impl Findings {
-    fn note(&mut self, line: impl Display) {
-        self.lines.push(line.to_string());
-    }
-
-    /// The line must name the fix.
-    fn problem(&mut self, line: impl Display) {
-        self.note(format_args!("PROBLEM: {line}"));
-        self.problems += 1;
-    }
-}
+use ferrule_transports::diagnostics::{self, Findings, Ports};
 
 /// The report, and whether all is well. Other ranks than 0 have nothing to say.
 pub fn run() -> (String, bool) {
@@ -44,7 +22,7 @@ fn report(world: &Comm) -> Result<(String, bool)> {
     let leads = leaders.contains(&(world.rank() as usize));
 
     let mut findings = Findings::default();
-    let ports = if leads { node::examine(&mut findings) } else { Vec::new() };
+    let ports = if leads { diagnostics::examine(&mut findings) } else { Ports::default() };
     let ports = world.allgather_value(&ports)?;
     if leads {
         let node = |&rank: &usize| pairs::Node {

@@ -5,9 +5,7 @@ use std::time::Instant;
 use ferrule::error::Result;
 use ferrule::p2p::scope;
 use ferrule::runtime::{engine, world};
-use ferrule_transports::verbs::route::{self, Port};
-
-use super::Findings;
+use ferrule_transports::diagnostics::{Findings, Ports};
 
 /// Long enough to go by RDMA on every rail.
 const LEN: u32 = 1 << 20;
@@ -18,7 +16,7 @@ const MOST_LISTED: usize = 8;
 pub struct Node<'a> {
     pub rank: u32,
     pub host: &'a str,
-    pub ports: &'a [Port],
+    pub ports: &'a Ports,
 }
 
 fn pattern(rank: u32) -> Vec<u8> {
@@ -34,7 +32,7 @@ pub fn examine(nodes: &[Node], findings: &mut Findings) -> Result<()> {
     for distance in 1..count {
         let (to, from) =
             (&nodes[(place + distance) % count], &nodes[(place + count - distance) % count]);
-        let on_verbs = engine().connect(world.context(), from.rank)? == "verbs".parse().ok();
+        let transport = engine().connect(world.context(), from.rank)?;
         let (mut theirs, start) = (vec![0_u8; LEN as usize], Instant::now());
         scope(|scope| {
             scope.receive(world, &mut theirs, from.rank, 0)?;
@@ -44,17 +42,15 @@ pub fn examine(nodes: &[Node], findings: &mut Findings) -> Result<()> {
         if theirs != pattern(from.rank) {
             findings
                 .problem(format_args!("wrong bytes came from {host}; try FERRULE_VERBS_CACHE=off"));
-        } else if !(on_verbs || me.ports.is_empty() && from.ports.is_empty()) {
-            findings.problem(format_args!(
-                "{host} is not reached by RDMA. Both need a working port on one fabric or IP \
-                 network; FERRULE_VERBS_DEVICES and FERRULE_VERBS_GID_INDEX choose among them"
-            ));
-        } else {
-            passed += 1;
-            if count <= MOST_LISTED {
-                let way = if on_verbs { "verbs" } else { "TCP" };
-                findings.note(format_args!("from {host}: 1 MiB arrived by {way} in {took:.1?}"));
-                list_routes(me.ports, from.ports, findings);
+            continue;
+        }
+        let way = me.ports.judge_link((host, from.ports), transport);
+        let Ok(way) = way.inspect_err(|problem| findings.problem(problem)) else { continue };
+        passed += 1;
+        if count <= MOST_LISTED {
+            findings.note(format_args!("from {host}: 1 MiB arrived by {way} in {took:.1?}"));
+            for [here, there] in me.ports.rails(from.ports) {
+                findings.note(format_args!("  {here} <- {there}"));
             }
         }
     }
@@ -62,12 +58,4 @@ pub fn examine(nodes: &[Node], findings: &mut Findings) -> Result<()> {
         findings.note(format_args!("transfers from {passed} of {} other nodes passed", count - 1));
     }
     Ok(())
-}
-
-fn list_routes(ours: &[Port], theirs: &[Port], findings: &mut Findings) {
-    for [here, there] in route::routes([ours, theirs], 0) {
-        let (here, there) =
-            (ours[here.port].narrowed_to(here), theirs[there.port].narrowed_to(there));
-        findings.note(format_args!("  {here} <- {there}"));
-    }
 }

@@ -88,7 +88,7 @@ pub fn parse(args: Vec<OsString>) -> Result<Invocation> {
     if let Some(text) = variable("I_MPI_PERHOST") {
         mapping::per_host(&mut options, &text.to_string_lossy()).context("I_MPI_PERHOST")?;
     }
-    mca::choose_network(&mut options, || !ferrule_transports::verbs::installed_ports().is_empty());
+    mca::choose_network(&mut options, ferrule_transports::diagnostics::has_rdma_device);
     Ok(Invocation::Run(Box::new(options)))
 }
 

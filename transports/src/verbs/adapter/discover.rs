@@ -149,7 +149,6 @@ fn open(installed: &InstalledPort) -> Result<Adapter, Error> {
         gigabits: installed.gigabits,
         max_message: port.max_msg_sz,
         max_reads: limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom).min(MOST_READS) as u8,
-        atomics: limits.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
         near: installed.near,
     };
     Adapter::new(library, context, (number, partition), description, &limits)

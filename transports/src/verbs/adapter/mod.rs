@@ -34,17 +34,12 @@ struct Objects {
     number: u8,
     /// The index of our partition key.
     partition: u16,
-    atomics: bool,
 }
 
-impl Objects {
-    /// What peers may do to shared memory. A device without atomics refuses the flag for them.
-    fn remote_access(&self) -> ibv_access_flags {
-        let plain =
-            ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
-        if self.atomics { plain | ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC } else { plain }
-    }
-}
+/// What peers may do to shared memory.
+const REMOTE_ACCESS: ibv_access_flags = ibv_access_flags(
+    ibv_access_flags::IBV_ACCESS_REMOTE_READ.0 | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0,
+);
 
 pub struct Adapter {
     objects: Arc<Objects>,
@@ -104,18 +99,7 @@ impl Adapter {
             let completions = [queue(depths.send_completions)?, queue(depths.receives)?];
             let receives = (library.ibv_create_srq)(domain.raw, &mut shared);
             let receives = Owned::new(receives, library.ibv_destroy_srq)?;
-            let atomics = port.atomics;
-            Objects {
-                receives,
-                completions,
-                channel,
-                domain,
-                context,
-                library,
-                number,
-                partition,
-                atomics,
-            }
+            Objects { receives, completions, channel, domain, context, library, number, partition }
         };
         let adapter = Self { objects: Arc::new(objects), port, depths };
         for descriptor in adapter.descriptors() {
@@ -176,7 +160,7 @@ impl Device for Adapter {
             Access::OnDemand => {
                 source | Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_ON_DEMAND
             }
-            Access::Shared => self.objects.remote_access() | Flags::IBV_ACCESS_LOCAL_WRITE,
+            Access::Shared => REMOTE_ACCESS | Flags::IBV_ACCESS_LOCAL_WRITE,
         };
         let Objects { library, domain, .. } = &*self.objects;
         let (start, len) = (ptr::with_exposed_provenance_mut(memory.start), memory.len());

@@ -9,8 +9,8 @@ use ferrule_base::settings::verbs::{VERBS_ACK_TIMEOUT, VERBS_SERVICE_LEVEL, VERB
 use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
 use rdma_mummy_sys::*;
 
-use super::Objects;
 use super::library::{Blank, Owned, check};
+use super::{Objects, REMOTE_ACCESS};
 use crate::verbs::device::{Local, Queue, RemoteOp, Side, Verb, Work};
 use crate::verbs::route::PathRecord;
 
@@ -101,7 +101,7 @@ impl Queue for RcQueue {
         let mut attributes = ibv_qp_attr {
             port_num: self.objects.number,
             pkey_index: self.objects.partition,
-            qp_access_flags: self.objects.remote_access().0,
+            qp_access_flags: REMOTE_ACCESS.0,
             path_mtu: (path.mtu / 128).max(2).ilog2(),
             dest_qp_num: path.queue,
             rq_psn: path.first_received,
@@ -161,19 +161,11 @@ impl Queue for RcQueue {
                 | flag(work.signalled, ibv_send_flags::IBV_SEND_SIGNALED),
             ..Blank::blank()
         };
-        if let Verb::Remote(op, target) = work.verb {
-            let (remote_addr, rkey) = (target.address, target.key);
-            let plain = wr_t { rdma: rdma_t { remote_addr, rkey } };
-            let atomic = |compare_add, swap| wr_t {
-                atomic: atomic_t { remote_addr, compare_add, swap, rkey },
-            };
-            (request.opcode, request.wr) = match op {
-                RemoteOp::Read => (IBV_WR_RDMA_READ, plain),
-                RemoteOp::Write => (IBV_WR_RDMA_WRITE, plain),
-                RemoteOp::FetchAdd(add) => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(add, 0)),
-                RemoteOp::CompareSwap { expected, new } => {
-                    (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(expected, new))
-                }
+        if let Verb::Remote(op, remote) = work.verb {
+            request.wr = wr_t { rdma: rdma_t { remote_addr: remote.address, rkey: remote.key } };
+            request.opcode = match op {
+                RemoteOp::Read => IBV_WR_RDMA_READ,
+                RemoteOp::Write => IBV_WR_RDMA_WRITE,
             };
         }
         // SAFETY: the request lives during the call, and the caller vouches for its memory.

@@ -31,8 +31,7 @@ type Devices<'a, D> = [Option<&'a D>; MAX_RAILS];
 
 /// A hold on an entry, to be given back by `release`.
 #[must_use]
-#[derive(Debug)]
-pub struct Lease(usize);
+pub struct Lease(pub usize);
 
 struct Entry<D: Device> {
     pages: Range<usize>,

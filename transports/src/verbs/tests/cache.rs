@@ -7,8 +7,11 @@ use crate::verbs::{Options, can_watch_memory};
 use ferrule_base::settings::verbs::CacheMode;
 use memmap2::{Advice, MmapMut, UncheckedAdvice};
 
-use super::cluster::{Cluster, OPTIONS, link};
+use ferrule_base::counters::Counter;
+
+use super::cluster::{Cluster, OPTIONS};
 use super::fabric::Model;
+use crate::transport::Rma;
 
 const MIB: usize = 1 << 20;
 
@@ -21,10 +24,10 @@ fn cluster(options: Options) -> Option<Cluster> {
 /// Whether it took a new registration.
 fn registers(cluster: &mut Cluster, bytes: &[u8]) -> bool {
     let process = &mut cluster.processes[0];
-    let before = process.counter("cache_registrations");
-    let exposure = process.verbs.expose(link(1), bytes).unwrap();
-    process.verbs.retire(exposure);
-    process.counter("cache_registrations") > before
+    let before = process.counter(Counter::CacheRegistrations);
+    let exposure = process.expose(bytes).unwrap();
+    process.verbs.retire(exposure, 0);
+    process.counter(Counter::CacheRegistrations) > before
 }
 
 /// Other tests unmap memory meanwhile, and a hit is passed over while such a change is pending.
@@ -126,7 +129,7 @@ fn it_stays_within_its_own_limit_and_the_one_for_pinning() {
             assert!(is_cached(&mut cluster, part) && pinned(&cluster) <= 4 * MIB);
         }
         assert!(registers(&mut cluster, &map[..MIB]));
-        let exposure = cluster.processes[0].verbs.expose(link(1), &map);
+        let exposure = cluster.processes[0].expose(&map);
         assert_eq!(exposure.is_some(), (options.memlock)().is_none());
     }
 }

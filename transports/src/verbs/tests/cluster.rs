@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::ControlFlow;
 
+use crate::list::Kind;
+use crate::transport::{Rma, Transport};
 use crate::verbs::{Connection, Connector, Options, Verbs};
-use crate::{Armed, Header, LinkId, Sink};
+use crate::{Access, Armed, Exposure, Header, LinkId, Sink, TransportId};
 use fastrand::Rng;
+use ferrule_base::counters::{Counter, Counters};
 use ferrule_base::settings::verbs::CacheMode;
 
 use super::device::{Shared, Simulated};
@@ -81,7 +84,7 @@ impl Process {
         let number = heap::uncounted(|| self.sent.entry(to).or_default());
         let fill = |room: &mut [u8]| (0..len).for_each(|index| room[index] = byte(*number, index));
         let header = Header::new(0, [*number, len as u32, 0], len);
-        self.verbs.try_send(link(to), header, fill).map(|()| *number += 1).is_ok()
+        self.verbs.send_with(link(to), header, fill).map(|()| *number += 1).is_ok()
     }
 
     pub fn poll(&mut self) -> bool {
@@ -100,8 +103,17 @@ impl Process {
         self.inbox.frames.get(&link(from)).copied().unwrap_or(0)
     }
 
-    pub fn counter(&self, name: &str) -> u64 {
-        self.verbs.counters().iter().find(|counter| counter.0 == name).unwrap().1
+    pub fn counter(&self, counter: Counter) -> u64 {
+        let mut counters = Counters::default();
+        self.verbs.count(&mut counters);
+        counters[counter]
+    }
+
+    /// Lets process 1 read `bytes`.
+    pub fn expose(&mut self, bytes: &[u8]) -> Option<Exposure> {
+        let (start, access) = (bytes.as_ptr().expose_provenance(), Access::Read);
+        let (key, handle) = self.verbs.expose(link(1), start..start + bytes.len(), access)?;
+        Some(Exposure { transport: TransportId(Kind::simulated), access, key, handle })
     }
 
     /// Arms, and polls until nothing moves.

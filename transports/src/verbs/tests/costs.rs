@@ -2,6 +2,8 @@
 
 use crate::verbs::Options;
 
+use ferrule_base::counters::Counter;
+
 use super::cluster::{Cluster, OPTIONS};
 use super::fabric::Model;
 use super::heap;
@@ -18,7 +20,7 @@ fn a_small_message_costs_one_work_request_few_completions_and_no_allocation() {
                 cluster.settle();
             }
             let counter = |name| cluster.processes[0].counter(name);
-            (counter("verbs_work_requests"), counter("verbs_send_completions"))
+            (counter(Counter::VerbsWorkRequests), counter(Counter::VerbsSendCompletions))
         };
         let (before, mut after) = (ping_pong(256), (0, 0));
         assert_eq!(heap::measure(|| after = ping_pong(MESSAGES)).allocations, 0);

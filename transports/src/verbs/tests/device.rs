@@ -60,7 +60,6 @@ impl Simulated {
             gigabits: 100,
             max_message: model.max_message,
             max_reads: 4 << (nic % 3),
-            atomics: true,
             near: true,
         };
         fabric.with(|fabric| {

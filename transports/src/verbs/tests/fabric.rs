@@ -113,11 +113,11 @@ impl Nic {
         pointer(local.address)
     }
 
-    fn remote(&self, target: RemoteAddress, len: usize, op: RemoteOp) -> Result<*mut u8, u32> {
-        match self.access(target.key, target.address as usize, len) {
-            Some(Access::Shared) => Ok(pointer(target.address as usize)),
+    fn remote(&self, remote: RemoteAddress, len: usize, op: RemoteOp) -> Result<*mut u8, u32> {
+        match self.access(remote.key, remote.address as usize, len) {
+            Some(Access::Shared) => Ok(pointer(remote.address as usize)),
             Some(Access::Source | Access::Payload) if op == RemoteOp::Read => {
-                Ok(pointer(target.address as usize))
+                Ok(pointer(remote.address as usize))
             }
             _ => Err(REMOTE_ACCESS_ERROR),
         }
@@ -218,14 +218,14 @@ impl Fabric {
         let Pair { nic: here, work, unplaced, .. } = self.pairs.get_mut(&number).unwrap();
         let Posted { work: Work { verb, local, inline, .. }, inline_bytes, .. } = &mut work[0];
         let len = local.len as usize;
-        let fetches = matches!(verb, Verb::Remote(op, _) if *op != RemoteOp::Write);
+        let fetches = matches!(verb, Verb::Remote(RemoteOp::Read, _));
         let ours = match *inline || len == 0 {
             true => inline_bytes.as_mut_ptr(),
             false => self.nics[*here].local(*local, fetches),
         };
         let (op, theirs) = match *verb {
             Verb::Remote(..) if len == 0 => return Ok(true),
-            Verb::Remote(op, target) => (op, self.nics[there].remote(target, len, op)?),
+            Verb::Remote(op, remote) => (op, self.nics[there].remote(remote, len, op)?),
             Verb::Send => {
                 let nic = &mut self.nics[there];
                 let Some((id, room)) = nic.receives.pop_front() else {
@@ -251,24 +251,14 @@ impl Fabric {
             self.nics[there].land_all();
         }
         let (nic, address) = (&mut self.nics[there], theirs.expose_provenance());
-        assert!(!op.is_atomic() || len == 8 && theirs.addr().is_multiple_of(8));
-        // SAFETY: both are within regions that are registered, and an atomic's word is aligned.
+        // SAFETY: both are within regions that are registered.
         unsafe {
-            let mut update = |change: &dyn Fn(u64) -> u64| {
-                let old = theirs.cast::<u64>().read();
-                nic.store(Store::Bytes(address, change(old).to_ne_bytes().to_vec()));
-                ours.cast::<u64>().write_unaligned(old);
-            };
             match op {
                 RemoteOp::Read => copy_nonoverlapping(theirs, ours, len),
                 RemoteOp::Write => {
                     let part = unplaced.pop().unwrap();
                     let bytes = std::slice::from_raw_parts(ours.add(part.start), part.len());
                     nic.store(Store::Bytes(address + part.start, bytes.to_vec()));
-                }
-                RemoteOp::FetchAdd(add) => update(&|old| old.wrapping_add(add)),
-                RemoteOp::CompareSwap { expected, new } => {
-                    update(&|old| if old == expected { new } else { old });
                 }
             }
         }

@@ -6,13 +6,15 @@ use crate::Armed;
 use crate::verbs::device::{Depths, Event};
 use crate::verbs::{MAX_PAYLOAD, Options};
 
+use ferrule_base::counters::Counter;
+
 use super::cluster::{Cluster, OPTIONS, link};
 use super::fabric::{Model, RETRIES_EXCEEDED};
 
 const SHALLOW: Depths = Depths { receives: 16, sends: 8, send_completions: 64 };
 
 fn warm_ring(cluster: &mut Cluster, from: usize, to: usize) {
-    let count = |cluster: &Cluster| cluster.processes[from].counter("verbs_ring_messages");
+    let count = |cluster: &Cluster| cluster.processes[from].counter(Counter::VerbsRingMessages);
     let before = count(cluster);
     cluster.run_until(|cluster| cluster.processes[from].try_send(to, 8) && count(cluster) > before);
     cluster.settle();
@@ -49,7 +51,7 @@ fn random_traffic_survives_every_kind_of_device() {
         }
         cluster.settle();
         let by_ring: u64 =
-            cluster.processes.iter().map(|it| it.counter("verbs_ring_messages")).sum();
+            cluster.processes.iter().map(|it| it.counter(Counter::VerbsRingMessages)).sum();
         assert_eq!(by_ring > 0, options.rings > 0, "seed {seed}");
         assert!(cluster.processes.iter().all(|it| it.inbox.failures.is_empty()), "seed {seed}");
         cluster.run_until(|it| it.processes[0].verbs.is_flushed(link(1)));
@@ -78,7 +80,7 @@ fn sequence_numbers_and_credits_wrap_around() {
     let mut cluster = Cluster::star(1, 1, 1, Model::default(), OPTIONS);
     (0..70_000).for_each(|index| cluster.send(1, 0, if index % 1000 == 0 { 300 } else { 8 }));
     cluster.settle();
-    assert!(cluster.processes[1].counter("verbs_ring_messages") > 20_000);
+    assert!(cluster.processes[1].counter(Counter::VerbsRingMessages) > 20_000);
 }
 
 #[test]

@@ -3,8 +3,9 @@
 use crate::verbs::Options;
 use std::time::Instant;
 
-use super::cluster::{Cluster, OPTIONS, link};
+use super::cluster::{Cluster, OPTIONS};
 use super::fabric::Model;
+use crate::transport::Rma;
 
 const ROUNDS: u32 = 100_000;
 const BUFFER: usize = 64 << 10;
@@ -18,12 +19,12 @@ fn registration() {
         [("hit", 1, OPTIONS), ("hit among 1000", 1000, OPTIONS), ("miss", 1, forgetful)]
     {
         let mut cluster = Cluster::star(0, 1, 1, Model::default(), options);
-        let verbs = &mut cluster.processes[0].verbs;
+        let process = &mut cluster.processes[0];
         let mut buffers = memory.chunks(BUFFER).take(buffers).cycle();
         let start = Instant::now();
         for _ in 0..ROUNDS {
-            let exposure = verbs.expose(link(1), buffers.next().unwrap());
-            verbs.retire(exposure.unwrap());
+            let exposure = process.expose(buffers.next().unwrap());
+            process.verbs.retire(exposure.unwrap(), 0);
         }
         println!("{name}: {:?}", start.elapsed() / ROUNDS);
     }

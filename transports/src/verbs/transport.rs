@@ -1,24 +1,17 @@
-//! Verbs as a transport, with RDMA as its path.
+//! Verbs behind the traits that every transport implements.
 
 use std::io;
-use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use ferrule_base::counters::{Counter, Counters};
 use ferrule_base::host_name;
-use ferrule_datatype::{Buffer, MemoryKind, memory};
+use ferrule_datatype::{Buffer, memory};
 
-use super::device::{self, Device};
-use super::{Connection, Connector, Error, MAX_PAYLOAD, Pending, Remote, RemoteOp, Verbs};
-use crate::transport::{Connect, PollCost, Properties, Rma, SocketKind, Terms, Transport};
-use crate::{
-    Access, Armed, Capabilities, Exposure, Header, Key, Limits, LinkId, Options, PathCapabilities,
-    Registration, Retry, Sink, Transfer, TransportId,
-};
-
-/// Reading one segment takes much longer than asking for the next.
-const SEGMENT: usize = 8 << 20;
+use super::device::Device;
+use super::{Connection, Connector, Counts, Error, MAX_PAYLOAD, Pending, Verbs};
+use crate::transport::{Connect, PollCost, Properties, SocketKind, Terms, Transport};
+use crate::{Armed, Capabilities, Header, Limits, LinkId, Options, Retry, Sink};
 
 /// A look at a ring also polls the queue. This leaves time for a round trip on a network.
 const SPINS_PER_LOOK: u32 = 4;
@@ -69,13 +62,7 @@ where
     const PROPERTIES: Properties = Properties {
         title: "RDMA",
         capabilities: Capabilities { shares_memory: false },
-        path: Some(PathCapabilities {
-            memory: MemoryKind::Host,
-            // One frame is cheaper to copy than to register.
-            min_len: MAX_PAYLOAD + 1,
-            segment: SEGMENT,
-            uses_cpu: false,
-        }),
+        path: Some(super::rma::CAPABILITIES),
         poll_cost: PollCost::Call,
         socket: SocketKind::Network,
         needs_ready: true,
@@ -109,7 +96,7 @@ where
     /// It is out of line, so that the path through shared memory saves no registers for it.
     #[inline(never)]
     fn try_send_short(&mut self, id: LinkId, header: Header, bytes: &[u8]) -> Result<(), Retry> {
-        self.try_send(
+        self.send_with(
             id,
             header,
             #[inline(always)]
@@ -130,7 +117,7 @@ where
         message: &Buffer,
         offset: usize,
     ) -> Result<(), Retry> {
-        self.try_send(id, header, |room| message.pack(offset, room))
+        self.send_with(id, header, |room| message.pack(offset, room))
     }
 
     #[inline(never)]
@@ -162,20 +149,18 @@ where
     }
 
     fn arm(&mut self, armed: &mut Armed) -> bool {
-        !self.is_active() || self.arm(armed)
+        self.arm(armed)
     }
 
     fn disarm(&mut self) {
-        if self.is_active() {
-            self.disarm();
-        }
+        self.disarm();
     }
 
     fn count(&self, counters: &mut Counters) {
-        let traffic = self.traffic();
-        counters[Counter::VerbsSent] += traffic.sent;
-        counters[Counter::VerbsReceived] += traffic.received;
-        counters[Counter::VerbsCopied] += traffic.copied;
+        let Counts { frames, direct, .. } = self.counts;
+        counters[Counter::VerbsSent] += frames.sent + direct.sent;
+        counters[Counter::VerbsReceived] += frames.received + direct.received;
+        counters[Counter::VerbsCopied] += frames.sent + frames.received;
         for rail in &self.rails {
             counters[Counter::VerbsWorkRequests] += rail.posts;
             counters[Counter::VerbsSendCompletions] += rail.send_completions;
@@ -184,64 +169,5 @@ where
         counters[Counter::CacheRegistrations] += self.cache.counts.registrations;
         counters[Counter::CacheHits] += self.cache.counts.hits;
         counters[Counter::CacheInvalidations] += self.cache.counts.invalidations;
-    }
-}
-
-impl<D: Device> Rma for Verbs<D> {
-    fn has_path(&self, _: LinkId) -> bool {
-        true
-    }
-
-    fn expose(
-        &mut self,
-        transport: TransportId,
-        id: LinkId,
-        memory: Range<usize>,
-        access: Access,
-    ) -> Option<Exposure> {
-        // The cache's registrations outlive a transfer, so peers must not be able to write to them.
-        if access == Access::Write || memory.is_empty() {
-            return None;
-        }
-        let address = memory.start as u64;
-        let lease = self.lease(id, memory, device::Access::Source)?;
-        let remote_keys = Some(std::array::from_fn(|rail| self.cache.keys(&lease, rail).remote));
-        Some(Exposure { transport, access, key: Key { address, remote_keys }, lease: Some(lease) })
-    }
-
-    fn retire(&mut self, exposure: Exposure, moved: usize) {
-        self.counts.direct.sent += moved as u64;
-        exposure.lease.into_iter().for_each(|lease| self.cache.release(lease));
-    }
-
-    fn accepts(&self, _: LinkId, key: &Key) -> bool {
-        key.remote_keys.is_some()
-    }
-
-    fn get(&mut self, id: LinkId, key: Key, into: (Buffer, Range<usize>), token: u64) -> Transfer {
-        let Some(remote) = Remote::of(key) else { return Transfer::Refused };
-        self.start(id, RemoteOp::Read, into, remote, token);
-        Transfer::Started
-    }
-
-    fn put(&mut self, id: LinkId, key: Key, from: (Buffer, Range<usize>), token: u64) -> Transfer {
-        let Some(remote) = Remote::of(key) else { return Transfer::Refused };
-        self.start(id, RemoteOp::Write, from, remote, token);
-        Transfer::Started
-    }
-
-    fn flush(&mut self, id: LinkId, key: Key, token: u64) -> Transfer {
-        let Some(remote) = Remote::of(key) else { return Transfer::Refused };
-        self.start_flush(id, remote, token);
-        Transfer::Started
-    }
-
-    unsafe fn register(&mut self, memory: Range<usize>) -> Option<Registration> {
-        // SAFETY: the caller's promise.
-        let published = unsafe { self.publish(memory) };
-        let published = published
-            .inspect_err(|error| tracing::info!(%error, "memory stays private"))
-            .ok()??;
-        Some(Registration::new(published.remote().key(), published))
     }
 }

@@ -1,0 +1,103 @@
+//! RDMA as a path: memory that peers may use, and the keys by which they do.
+
+use std::ops::Range;
+
+use ferrule_datatype::{Buffer, MemoryKind};
+
+use super::cache::Lease;
+use super::device::{self, Device, Region, RemoteOp};
+use super::transfer::Remote;
+use super::{Error, MAX_PAYLOAD, MAX_RAILS, Verbs};
+use crate::transport::Rma;
+use crate::{Access, Exposure, Key, LinkId, PathCapabilities, Registration, Transfer};
+
+/// Reading one segment takes much longer than asking for the next.
+const SEGMENT: usize = 8 << 20;
+
+pub const CAPABILITIES: PathCapabilities = PathCapabilities {
+    memory: MemoryKind::Host,
+    // One frame is cheaper to copy than to register.
+    min_len: MAX_PAYLOAD + 1,
+    segment: SEGMENT,
+    uses_cpu: false,
+};
+
+impl<D: Device> Rma for Verbs<D> {
+    fn has_path(&self, _: LinkId) -> bool {
+        true
+    }
+
+    fn expose(&mut self, id: LinkId, memory: Range<usize>, access: Access) -> Option<(Key, usize)> {
+        // The cache's registrations outlive a transfer, so peers must not be able to write to them.
+        if access == Access::Write || memory.is_empty() {
+            return None;
+        }
+        let address = memory.start as u64;
+        let lease = self.lease(id, memory, device::Access::Source)?;
+        let remote_keys = Some(std::array::from_fn(|rail| self.cache.keys(&lease, rail).remote));
+        Some((Key { address, remote_keys }, lease.0))
+    }
+
+    fn retire(&mut self, exposure: Exposure, moved: usize) {
+        self.counts.direct.sent += moved as u64;
+        self.cache.release(Lease(exposure.handle));
+    }
+
+    fn accepts(&self, _: LinkId, key: &Key) -> bool {
+        key.remote_keys.is_some()
+    }
+
+    fn get(&mut self, id: LinkId, key: Key, into: (Buffer, Range<usize>), token: u64) -> Transfer {
+        let Some(remote) = Remote::new(key) else { return Transfer::Refused };
+        self.start(id, RemoteOp::Read, into, remote, token);
+        Transfer::Started
+    }
+
+    fn put(&mut self, id: LinkId, key: Key, from: (Buffer, Range<usize>), token: u64) -> Transfer {
+        let Some(remote) = Remote::new(key) else { return Transfer::Refused };
+        self.start(id, RemoteOp::Write, from, remote, token);
+        Transfer::Started
+    }
+
+    fn flush(&mut self, id: LinkId, key: Key, token: u64) -> Transfer {
+        let Some(remote) = Remote::new(key) else { return Transfer::Refused };
+        self.start_flush(id, remote, token);
+        Transfer::Started
+    }
+
+    unsafe fn register(&mut self, memory: Range<usize>) -> Option<Registration> {
+        let log = |error: &Error| tracing::info!(%error, "memory stays private");
+        let interfaces = self.connector.interfaces().inspect_err(log).ok()?;
+        interfaces.first()?;
+        let (mut regions, mut keys) = (Vec::new(), [0; MAX_RAILS]);
+        // Verbs refuses to register nothing.
+        for (interface, key) in interfaces.iter().zip(&mut keys).filter(|_| !memory.is_empty()) {
+            let device = &interface.device;
+            // SAFETY: the caller's promise.
+            let register = || unsafe { device.register(memory.clone(), device::Access::Shared) };
+            let region = self.cache.retry_when_empty(register);
+            let region = region.map_err(Error::on(&device.port().name, "register memory"));
+            let region = region.inspect_err(log).ok()?;
+            *key = region.keys().remote;
+            regions.push(region);
+        }
+        let key = Key { address: memory.start as u64, remote_keys: Some(keys) };
+        Some(Registration::new(key, regions))
+    }
+}
+
+impl<D: Device> Verbs<D> {
+    /// A registration on each of a link's rails.
+    pub(super) fn lease(
+        &mut self,
+        id: LinkId,
+        memory: Range<usize>,
+        least: device::Access,
+    ) -> Option<Lease> {
+        let mut devices = [None; MAX_RAILS];
+        for qp in &self.links[id].qps {
+            devices[qp.rail] = Some(&self.rails[qp.rail].interface.device);
+        }
+        self.cache.lease(devices, memory, least)
+    }
+}
