@@ -51,9 +51,10 @@ impl Events {
         self.has_any.load(Relaxed)
     }
 
+    /// [`Self::has_any`] stays true until this returns `None`, since more events may be queued.
     pub fn pop(&self) -> Option<Event> {
         self.has_any.store(false, SeqCst);
-        self.queue.pop()
+        self.queue.pop().inspect(|_| self.has_any.store(true, SeqCst))
     }
 
     pub fn promise<T>(&self) -> (Promise<T>, Reply<T>) {
