@@ -39,6 +39,11 @@ fn background_progress_serves_a_target_that_is_outside_mpi() {
 }
 
 #[test]
+fn a_target_that_computes_serves_its_origins_and_an_idle_one_never_wakes() {
+    on_both_transports(3, "window/computing_target.c");
+}
+
+#[test]
 fn a_rank_that_polls_in_any_way_serves_the_others() {
     on_both_transports(3, "window/polling.c");
 }

@@ -163,6 +163,7 @@ fn four_nodes_with_two_rails() {
 fn windows_on_two_rails() {
     let sources = [
         ("absent_target", "window/absent_target.c"),
+        ("computing_target", "window/computing_target.c"),
         ("flushes", "window/flushes.c"),
         ("lost_client", "window/lost_client.c"),
         ("mixed_routes", "window/mixed_routes.c"),
@@ -189,6 +190,7 @@ fn windows_on_two_rails() {
                 "absent-target",
                 r#"FERRULE_BACKGROUND_PROGRESS=1 mpiexec -hosts node0,node1 -ppn 2 -n 4 "$absent_target""#,
             ),
+            ("computing", r#"$pair "$computing_target""#),
             ("polling", r#"$pair "$polling""#),
             ("flushes", r#"FERRULE_VERBS_RINGS=0 $pair "$flushes" 25"#),
             (
@@ -208,7 +210,9 @@ fn windows_on_two_rails() {
             ("two-adapters", &with_settings([first_rail, second_rail, first_rail])),
         ],
     );
-    for name in ["suite", "suite-with-neighbours", "absent-target", "polling", "lost-clients"] {
+    for name in
+        ["suite", "suite-with-neighbours", "absent-target", "computing", "polling", "lost-clients"]
+    {
         cases[name].succeeds_on_verbs().says("ok");
     }
     // Soft-RoCE never acknowledges early, so this counts the flushes.
