@@ -336,8 +336,8 @@ impl Transports {
         ))
     }
 
-    /// The process's one doorbell, which is open while anyone holds it.
-    pub fn doorbell(&mut self) -> io::Result<Arc<Doorbell>> {
+    /// Neighbours end this process's sleep by it.
+    pub fn doorbell(&self) -> Arc<Doorbell> {
         self.all.shm.doorbell()
     }
 

@@ -195,9 +195,8 @@ impl Engine {
     }
 
     /// Neighbours can end this process's sleep by it.
-    pub fn doorbell(&self) -> Result<Arc<Doorbell>, Error> {
-        let refused = |error| Error::system(format!("cannot open a socket: {}", explain(&error)));
-        self.with(|worker| worker.transports.doorbell()).map_err(refused)
+    pub fn doorbell(&self) -> Arc<Doorbell> {
+        self.with(|worker| worker.transports.doorbell())
     }
 
     pub fn counters(&self) -> Counters {

@@ -107,9 +107,8 @@ impl NodeMemory {
         let mapping = Mapping::new(segment, layout.alignment())
             .map_err(|cause| NodeError::memory(layout, cause))?;
         // SAFETY: a layout begins with room for the table, and the result owns the mapping.
-        let waits = unsafe {
-            WaitTable::new(group.engine, mapping.base(), layout.members(), group.member)
-        }?;
+        let waits =
+            unsafe { WaitTable::new(group.engine, mapping.base(), layout.members(), group.member) };
         Ok(Self { waits, mapping })
     }
 

@@ -14,7 +14,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use ferrule_transports::Doorbell;
 
 use crate::engine::Engine;
-use crate::error::Error;
 
 /// It has a pair of cache lines to itself, since every waker reads it. The entries follow.
 #[repr(C, align(128))]
@@ -39,8 +38,7 @@ pub struct WaitTable {
     address: usize,
     members: u32,
     member: u32,
-    /// `None` if there is no other member.
-    doorbell: Option<Arc<Doorbell>>,
+    doorbell: Arc<Doorbell>,
 }
 
 impl WaitTable {
@@ -56,13 +54,10 @@ impl WaitTable {
         address: usize,
         members: u32,
         member: u32,
-    ) -> Result<Self, Error> {
-        let doorbell = (members > 1).then(|| engine.doorbell()).transpose()?;
-        let table = Self { engine, address, members, member, doorbell };
-        if let Some(doorbell) = &table.doorbell {
-            table.entries()[member as usize].doorbell.store(doorbell.name(), SeqCst);
-        }
-        Ok(table)
+    ) -> Self {
+        let table = Self { engine, address, members, member, doorbell: engine.doorbell() };
+        table.entries()[member as usize].doorbell.store(table.doorbell.name(), SeqCst);
+        table
     }
 
     #[inline(always)]
@@ -131,11 +126,9 @@ impl WaitTable {
 
     /// Has a member make a pass, whatever it waits for.
     pub fn ring(&self, member: u32) {
-        match &self.doorbell {
-            Some(doorbell) if member != self.member => {
-                doorbell.ring(self.entries()[member as usize].doorbell.load(Relaxed));
-            }
-            _ => self.engine.notify(),
+        match member == self.member {
+            true => self.engine.notify(),
+            false => self.doorbell.ring(self.entries()[member as usize].doorbell.load(Relaxed)),
         }
     }
 }

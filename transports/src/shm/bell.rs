@@ -36,7 +36,7 @@ impl WaitFlag {
         self.0.load(Relaxed) != 0
     }
 
-    /// Rings the waiter's bell. If this returns true, the caller must wake it through the kernel.
+    /// Rings the waiter's bell. If this returns true, the caller must ring its doorbell.
     pub fn ring(&self, bell: &Bell) -> bool {
         let bit = self.0.swap(0, SeqCst);
         if bit == 0 {

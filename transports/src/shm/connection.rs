@@ -13,7 +13,7 @@ use ferrule_datatype::memory::STAGING_SKEW;
 use super::bell::{Bell, WaitFlag};
 use super::bounce::{self, BounceBuffers};
 use super::ring::{Place, Ring};
-use super::{Segment, barrier};
+use super::{Doorbell, Segment, barrier};
 use crate::Options;
 use crate::transport::{Connect, Terms};
 
@@ -55,6 +55,8 @@ fn bulk_len(neighbours: usize) -> usize {
 #[repr(C)]
 struct Status {
     bell: Bell,
+    /// The name of its doorbell.
+    doorbell: AtomicU64,
     present: Present,
 }
 
@@ -104,6 +106,7 @@ fn malformed() -> io::Error {
 #[derive(Clone)]
 pub struct Connector {
     pub(super) bell: Arc<SharedBell>,
+    pub(super) doorbell: Arc<Doorbell>,
 }
 
 fn cannot_share(error: io::Error) -> String {
@@ -118,7 +121,10 @@ impl Connect for Connector {
 
     fn new() -> io::Result<Self> {
         barrier::register();
-        Ok(Self { bell: Arc::new(SharedBell(Segment::create(size_of::<Status>())?)) })
+        let (bell, doorbell) =
+            (SharedBell(Segment::create(size_of::<Status>())?), Doorbell::new()?);
+        bell.status().doorbell.store(doorbell.name(), Relaxed);
+        Ok(Self { bell: Arc::new(bell), doorbell: Arc::new(doorbell) })
     }
 
     fn offer(&self, options: &Options) -> Result<Terms, String> {
@@ -195,6 +201,7 @@ impl Connector {
             bulk_len: bulk_len.ok_or_else(malformed)?,
             peer_bell: SharedBell::map(peer_bell)?,
             _own_bell: self.bell.clone(),
+            doorbell: self.doorbell.clone(),
             segment,
             end,
             asymmetric,
@@ -210,6 +217,7 @@ pub struct Connection {
     segment: Segment,
     pub(super) peer_bell: SharedBell,
     _own_bell: Arc<SharedBell>,
+    doorbell: Arc<Doorbell>,
     pub(super) bulk_len: u32,
     pub(super) end: usize,
     pub(super) asymmetric: bool,
@@ -220,6 +228,10 @@ impl Connection {
     pub(super) fn signals(&self) -> &Signals {
         // SAFETY: the segment starts with `Signals`, whose one plain field is never written again.
         unsafe { &*self.segment.as_ptr().cast() }
+    }
+
+    pub(super) fn wake_peer(&self) {
+        self.doorbell.ring(self.peer_bell.status().doorbell.load(Relaxed));
     }
 
     pub(super) fn peer_is_present(&self) -> bool {

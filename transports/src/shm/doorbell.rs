@@ -1,15 +1,23 @@
-//! Waking a neighbour to which there is no link.
+//! The one way to end a neighbour's sleep, with or without a link to it.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-/// A socket whose datagrams end its process's sleep. They say nothing, so one from a stranger does
-/// no harm.
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+
+/// One call reads at most this many datagrams, so that a flood cannot hold it up.
+const BATCH: usize = 64;
+
+/// A socket whose datagrams end its process's sleep. They say nothing, so one from a stranger only
+/// causes a pass.
 pub struct Doorbell {
     socket: UnixDatagram,
+    /// A sleeper polls this. If it polled the socket, the kernel would expect the ringer to sleep
+    /// next, and would prefer the ringer's core for the sleeper.
+    epoll: Epoll,
     name: u64,
 }
 
@@ -22,7 +30,9 @@ impl Doorbell {
         let name = RandomState::new().hash_one(());
         let socket = UnixDatagram::bind_addr(&address(name)?)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket, name })
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        Ok(Self { socket, epoll, name })
     }
 
     /// What a neighbour needs to ring it.
@@ -41,11 +51,34 @@ impl Doorbell {
         }
     }
 
-    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+    /// It is readable from a ring until [`Self::clear`].
+    pub(super) fn descriptor(&self) -> RawFd {
+        self.epoll.0.as_raw_fd()
     }
 
-    pub(super) fn silence(&self) {
-        while self.socket.recv(&mut [0]).is_ok() {}
+    pub(super) fn clear(&self) {
+        _ = (0..BATCH).all(|_| self.socket.recv(&mut [0]).is_ok());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_rung(doorbell: &Doorbell) -> bool {
+        doorbell.epoll.wait(&mut [EpollEvent::empty()], 0u8) == Ok(1)
+    }
+
+    #[test]
+    fn a_ring_arrives_though_many_earlier_ones_are_unread() {
+        let ringer = Doorbell::new().unwrap();
+        let sleepers = Vec::from_iter((0..64).map(|_| Doorbell::new().unwrap()));
+        for sleeper in &sleepers {
+            assert!(!is_rung(sleeper));
+            (0..20).for_each(|_| ringer.ring(sleeper.name()));
+            assert!(is_rung(sleeper));
+        }
+        sleepers[0].clear();
+        assert!(!is_rung(&sleepers[0]));
     }
 }

@@ -1,4 +1,4 @@
-//! One neighbour: a ring each way, and the socket that wakes it and carries descriptors.
+//! One neighbour: a ring each way, and the socket that carries descriptors.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -113,7 +113,7 @@ impl Link {
             #[inline(always)]
             |room| fill(room, &mut self.stores),
         )?;
-        self.nudge();
+        self.wrote_frame();
         Ok(())
     }
 
@@ -144,7 +144,7 @@ impl Link {
     }
 
     #[inline(always)]
-    fn nudge(&self) {
+    fn wrote_frame(&self) {
         self.signal(&self.connection.signals().for_frame);
     }
 
@@ -165,8 +165,7 @@ impl Link {
     #[cold]
     fn ring(&self, flag: &WaitFlag) {
         if flag.ring(self.connection.peer_bell.get()) {
-            // A full socket wakes its reader already, and a closed one has none.
-            let _ = passing::send(&self.socket, &[0], &[]);
+            self.connection.wake_peer();
         }
     }
 
@@ -200,8 +199,8 @@ impl Link {
         self.descriptors.remove(&number)
     }
 
-    /// Throws wake-up bytes away and keeps descriptors.
-    pub fn read_socket(&mut self) {
+    /// Keeps the descriptors that have arrived.
+    fn read_socket(&mut self) {
         loop {
             let mut arrived = Vec::new();
             match passing::receive(&self.socket, &mut [0; 64], &mut arrived) {

@@ -18,13 +18,12 @@ mod sync;
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Weak};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Instant;
 
 use ferrule_base::counters::{Counter, Counters};
 use ferrule_datatype::{Buffer, memory};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 pub use self::connection::{Connection, Connector, Presence};
 pub use self::doorbell::Doorbell;
@@ -57,9 +56,6 @@ const EAGER: usize = 256 << 10;
 /// that a waiter would spin.
 const LOOKS_PER_SPIN: u32 = 2;
 
-/// Stands for the doorbell among the links' sockets.
-const DOORBELL: u64 = u64::MAX;
-
 const _: () = assert!(crate::SHORT == ring::INLINE);
 
 pub(crate) struct Shm {
@@ -67,9 +63,6 @@ pub(crate) struct Shm {
     watched: Vec<LinkId>,
     parked: Vec<LinkId>,
     connector: Connector,
-    /// The links' sockets, which become readable to wake us.
-    sockets: Epoll,
-    doorbell: Weak<Doorbell>,
     kernel_copy: bool,
     /// What went through the rings, and what the kernel copied.
     traffic: Traffic,
@@ -101,8 +94,6 @@ impl Transport for Shm {
             watched: Vec::new(),
             parked: Vec::new(),
             connector: connector.clone(),
-            sockets: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            doorbell: Weak::new(),
             kernel_copy: options.kernel_copy,
             traffic: Traffic::default(),
             by_kernel: Traffic::default(),
@@ -115,14 +106,13 @@ impl Transport for Shm {
         connection: Connection,
         socket: Arc<OwnedFd>,
     ) -> io::Result<()> {
-        self.sockets.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id.0.into()))?;
         self.links.insert(id, Link::new(connection, socket));
         self.watched.push(id);
         Ok(())
     }
 
     fn detach(&mut self, id: LinkId) {
-        self.sockets.delete(&self.links.remove(id).socket).expect("attach added the socket");
+        self.links.remove(id);
         self.watched.retain(|&other| other != id);
         self.parked.retain(|&other| other != id);
     }
@@ -253,7 +243,7 @@ impl Transport for Shm {
         bell.set_asleep(true);
         // Without the barrier, a neighbour may miss that we have parked.
         needs_deadline |= !self.park(&self.watched);
-        armed.descriptors.push(self.sockets.0.as_raw_fd());
+        armed.descriptors.push(self.connector.doorbell.descriptor());
         armed.wake_by(needs_deadline.then(|| Instant::now() + SHORTEST_SLEEP));
         !bell.is_rung()
     }
@@ -264,14 +254,7 @@ impl Transport for Shm {
             self.links[id].frame_flag().clear();
             self.links[id].room_flag().clear();
         }
-        let mut events = [EpollEvent::empty(); 16];
-        let ready = self.sockets.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
-        for event in &events[..ready] {
-            match event.data() {
-                DOORBELL => self.doorbell.upgrade().into_iter().for_each(|it| it.silence()),
-                id => self.links[LinkId(id as u32)].read_socket(),
-            }
-        }
+        self.connector.doorbell.clear();
     }
 
     fn send_descriptor(&mut self, id: LinkId, descriptor: BorrowedFd) -> io::Result<u64> {
@@ -290,17 +273,8 @@ impl Transport for Shm {
 }
 
 impl Shm {
-    /// The process's one doorbell, which is open while anyone holds it.
-    pub fn doorbell(&mut self) -> io::Result<Arc<Doorbell>> {
-        if let Some(doorbell) = self.doorbell.upgrade() {
-            return Ok(doorbell);
-        }
-        let doorbell = Arc::new(Doorbell::new()?);
-        // Edge-triggered, since a forked child may keep the socket open after we have closed it.
-        let readable = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, DOORBELL);
-        self.sockets.add(doorbell.descriptor(), readable)?;
-        self.doorbell = Arc::downgrade(&doorbell);
-        Ok(doorbell)
+    pub fn doorbell(&self) -> Arc<Doorbell> {
+        self.connector.doorbell.clone()
     }
 
     #[cold]
