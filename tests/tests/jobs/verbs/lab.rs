@@ -186,10 +186,7 @@ fn windows_on_two_rails() {
         &[
             ("suite", r#"$pair "$suite" 5"#),
             ("suite-with-neighbours", r#"mpiexec -hosts node0,node1 -ppn 2 -n 3 "$suite" 3"#),
-            (
-                "absent-target",
-                r#"FERRULE_BACKGROUND_PROGRESS=1 mpiexec -hosts node0,node1 -ppn 2 -n 4 "$absent_target""#,
-            ),
+            ("absent-target", r#"mpiexec -hosts node0,node1 -ppn 2 -n 4 "$absent_target""#),
             ("computing", r#"$pair "$computing_target""#),
             ("polling", r#"$pair "$polling""#),
             ("flushes", r#"FERRULE_VERBS_RINGS=0 $pair "$flushes" 25"#),
