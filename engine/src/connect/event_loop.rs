@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -31,7 +31,7 @@ pub type Callback = Box<dyn FnMut() + Send>;
 pub enum Command {
     Dial(ProcessId, Card, Option<TransportId>),
     Close(Serial),
-    Watch(OwnedFd, Callback),
+    Watch(BorrowedFd<'static>, Callback),
     /// With the port's Unix socket, which the poller watches already.
     OpenPort(PortAddress, Option<UserKey>, Serial, Socket),
     ClosePort(ProcessId),
@@ -50,7 +50,7 @@ pub struct EventLoop {
     port_server: Server,
     port_client: Client,
     joins: Joins,
-    watched: HashMap<Serial, (OwnedFd, Callback)>,
+    watched: HashMap<Serial, Callback>,
 }
 
 impl EventLoop {
@@ -99,8 +99,8 @@ impl EventLoop {
             Command::Dial(peer, card, avoid) => self.peers.want(peer, card, avoid, dialer),
             Command::Close(serial) => _ = self.peers.close(serial, dialer),
             Command::Watch(descriptor, run) => {
-                let serial = self.poller.add(&descriptor, EpollFlags::EPOLLIN);
-                self.watched.insert(serial.expect("it can be polled"), (descriptor, run));
+                let serial = self.poller.add(descriptor, EpollFlags::EPOLLIN);
+                self.watched.insert(serial.expect("it can be polled"), run);
             }
             Command::OpenPort(port, key, serial, socket) => {
                 self.acceptor.add(port.id(), port.token, serial, socket);
@@ -120,7 +120,7 @@ impl EventLoop {
 
     /// Each part ignores a serial that is not its own.
     fn on_ready(&mut self, serial: Serial) {
-        if let Some((_, run)) = self.watched.get_mut(&serial) {
+        if let Some(run) = self.watched.get_mut(&serial) {
             return run();
         }
         self.acceptor.on_ready(serial);

@@ -1,7 +1,7 @@
 //! The handle of the service thread. No method but `stop` waits for that thread.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -77,7 +77,7 @@ impl Service {
 
     /// From now on the service thread calls `run` whenever `descriptor` is readable, so `run` must
     /// clear it.
-    pub(crate) fn watch(&self, descriptor: OwnedFd, run: Box<dyn FnMut() + Send>) {
+    pub(crate) fn watch(&self, descriptor: BorrowedFd<'static>, run: Box<dyn FnMut() + Send>) {
         self.command(Command::Watch(descriptor, run));
     }
 

@@ -104,8 +104,8 @@ fn a_link_is_replaced_by_one_of_another_transport_whichever_end_closes_first() {
 fn a_watched_descriptor_is_served_for_as_long_as_it_is_readable() {
     let (process, (sender, runs)) = (Process::start(), mpsc::channel());
     let counter = EventFd::from_value_and_flags(3, EfdFlags::EFD_SEMAPHORE).unwrap();
-    let descriptor = counter.as_fd().try_clone_to_owned().unwrap();
-    process.service.watch(descriptor, Box::new(move || sender.send(counter.read()).unwrap()));
+    let counter: &'static EventFd = Box::leak(Box::new(counter));
+    process.service.watch(counter.as_fd(), Box::new(move || sender.send(counter.read()).unwrap()));
     for _ in 0..3 {
         assert_eq!(runs.recv_timeout(Duration::from_millis(TIMEOUT_MS.into())), Ok(Ok(1)));
     }

@@ -11,7 +11,7 @@ mod worker;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once};
 
 use ferrule_base::ProcessId;
 use ferrule_base::counters::{Counter, Counters};
@@ -58,8 +58,9 @@ pub struct Engine {
     contention: Contention,
     presence: Presence,
     wakeup: Wakeup,
-    /// Made for the first operation that runs in the background.
-    background: OnceLock<Option<Background>>,
+    background: Background,
+    /// The service thread learns of `background` with the first operation that runs there.
+    background_started: Once,
     /// The program has made a pass since the service thread last looked.
     has_polled: AtomicBool,
     me: ProcessId,
@@ -123,15 +124,15 @@ impl Engine {
                 receives,
                 descriptors,
             });
-            let (background, has_polled) = Default::default();
             Ok(Self {
                 worker,
                 service,
                 contention,
                 presence,
                 wakeup,
-                background,
-                has_polled,
+                background: Background::new()?,
+                background_started: Once::new(),
+                has_polled: AtomicBool::new(false),
                 me,
                 world,
                 options,

@@ -6,15 +6,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use ferrule_base::{abort_on_panic, log};
+use ferrule_base::abort_on_panic;
 use ferrule_transports::Armed;
 use parking_lot::Mutex;
 
 use super::{Engine, Worker};
-use crate::error::{Error, explain};
+use crate::error::Error;
 use crate::lock::{self, Guard};
 use crate::operation::{Operation, Runs, Waker};
-use crate::progress::{self, Background, Backoff, Next};
+use crate::progress::{self, Backoff, Next};
 
 /// A sleep is cut into naps, which double from the first to the longest. Between two, a stall is
 /// reported, and the second look is taken.
@@ -100,15 +100,9 @@ impl Engine {
 
     /// As [`Self::spawn`], and the service thread polls it while the program computes.
     pub fn spawn_in_background(&'static self, operation: impl Operation<Output = ()>) -> Waker {
-        self.background.get_or_init(|| {
-            let (background, descriptor) = (Background::new())
-                .inspect_err(|error| {
-                    let cause = explain(error);
-                    log::tell(format_args!("windows are served only inside MPI calls: {cause}"));
-                })
-                .ok()?;
-            self.service.watch(descriptor, Box::new(|| abort_on_panic(|| self.stand_in())));
-            Some(background)
+        self.background_started.call_once(|| {
+            let stand_in = Box::new(|| abort_on_panic(|| self.stand_in()));
+            self.service.watch(self.background.descriptor(), stand_in);
         });
         let operation = Box::new(operation);
         self.update(|worker| {
@@ -327,30 +321,22 @@ impl Engine {
 
 /// Progress while the program computes.
 impl Engine {
-    fn background(&self) -> Option<&Background> {
-        self.background.get()?.as_ref()
-    }
-
     /// Leaves the passes to the program: the service thread watches it, or need not even do that.
     fn hand_back(&self, worker: &Worker) {
-        match self.background() {
-            Some(it) if worker.scheduler.has_background() && !worker.sleepers.has_leader() => {
-                it.watch();
-            }
-            Some(it) => it.pause(),
-            None => {}
+        match worker.scheduler.has_background() && !worker.sleepers.has_leader() {
+            true => self.background.watch(),
+            false => self.background.pause(),
         }
     }
 
-    /// What the service thread does each time that [`Background`] wakes it.
+    /// What the service thread does each time that it is woken for the program.
     fn stand_in(&self) {
-        let Some(background) = self.background() else { return };
-        if background.is_due(self.has_polled.swap(false, Relaxed)) {
-            lock::with_threads(|| self.make_passes_until_idle(background));
+        if self.background.is_due(self.has_polled.swap(false, Relaxed)) {
+            lock::with_threads(|| self.make_passes_until_idle());
         }
     }
 
-    fn make_passes_until_idle(&self, background: &Background) {
+    fn make_passes_until_idle(&self) {
         // `Some` after an idle pass: if the next one is idle too, nothing can be missed.
         let mut armed: Option<Armed> = None;
         let mut is_idle = false;
@@ -364,7 +350,8 @@ impl Engine {
             if let Some(Armed { descriptors, deadline }) = armed.take().filter(|_| is_idle) {
                 let descriptors = descriptors.into_iter().chain([self.wakeup.event().as_raw_fd()]);
                 worker.sleepers.add_service();
-                return background
+                return self
+                    .background
                     .arm(descriptors, deadline.into_iter().chain(worker.deadline()).min());
             }
             if was_armed && !worker.sleepers.has_leader() {
@@ -382,6 +369,6 @@ impl Engine {
             drop(worker);
             is_idle = !self.pass_for(Runs::InBackground);
         }
-        background.resume_at_once();
+        self.background.resume_at_once();
     }
 }

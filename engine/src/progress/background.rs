@@ -7,7 +7,7 @@
 //! sleeps in the library, that thread is woken instead, and the service thread is *paused*.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -34,13 +34,16 @@ pub struct Background {
 }
 
 impl Background {
-    /// Also returns what the service thread has to wait on.
-    pub fn new() -> io::Result<(Self, OwnedFd)> {
+    pub fn new() -> io::Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         epoll.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        let descriptor = epoll.0.try_clone()?;
-        Ok((Self { epoll, timer, state: Mutex::new(State::Paused) }, descriptor))
+        Ok(Self { epoll, timer, state: Mutex::new(State::Paused) })
+    }
+
+    /// What the service thread has to wait on.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
     }
 
     pub fn pause(&self) {
