@@ -6,7 +6,7 @@
 #include <dirent.h>
 #include <time.h>
 
-enum { LONG = 100000, ARENA_CALLS = 20 };
+enum { LONG = 100000, SEGMENT_CALLS = 20 };
 enum { CONNECT, INTER_SUM, MERGE, SUMS, REAL_SUM, BCASTS, LONG_BCAST, LONG_GATHER, ALLTOALL,
        BACKGROUND, DUP, SPLIT, FROM_GROUP, FREE, DISCONNECT, STEPS };
 
@@ -38,7 +38,7 @@ static void use_merged(int step) {
         if (ok(MPI_Allreduce(MPI_IN_PLACE, &real, 1, MPI_DOUBLE, MPI_SUM, merged))) CHECK(real == size * 0.5);
         break;
     case BCASTS:
-        for (int call = 0; call < ARENA_CALLS; call++) {
+        for (int call = 0; call < SEGMENT_CALLS; call++) {
             int root = call / 4 % size, value = rank == root ? call : -1;
             if (ok(MPI_Bcast(&value, 1, MPI_INT, root, merged))) CHECK_EQ(value, call);
         }
@@ -130,7 +130,7 @@ static void serve(void) {
     if (rank_in(MPI_COMM_WORLD) == 0) MPI_Open_port(MPI_INFO_NULL, port);
     /* Whatever the server's ranks share among themselves is set up before it is counted. */
     talk_to_all(MPI_COMM_WORLD);
-    for (int call = 0; call < ARENA_CALLS; call++) sum_over(MPI_COMM_WORLD, 0);
+    for (int call = 0; call < SEGMENT_CALLS; call++) sum_over(MPI_COMM_WORLD, 0);
     before = held();
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank_in(MPI_COMM_WORLD) == 0) puts(port), fflush(stdout);

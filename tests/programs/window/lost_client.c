@@ -133,10 +133,9 @@ static void serve(int stride) {
         FILE *file = fopen("port.new", "w");
         CHECK(fputs(port, file) >= 0 && fclose(file) == 0 && rename("port.new", "port") == 0);
     }
-    /* What stays for good is made first: the world's segment for collectives, the listeners, and
-     * the timer by which the service thread serves windows. */
+    /* What stays for good is made first: the world's segment for collectives, and the listeners. */
     for (int round = 0; round < 50; round++) sum_over(MPI_COMM_WORLD, 1);
-    for (int allocates = 0; allocates < 2; allocates++) CHECK(meet(port, 0, &(struct plan){COUNTED, allocates, 0}));
+    CHECK(meet(port, 0, &(struct plan){COUNTED, 1, 0}));
     struct holdings before = holdings(), after;
     int deaths = 0, found;
     for (int allocates = 0; allocates < 2; allocates++) {
