@@ -152,6 +152,14 @@ impl<T> Lock<T> {
     }
 }
 
+impl<T> Guard<'_, T> {
+    /// Whether other threads may be waiting for it.
+    #[inline(always)]
+    pub fn is_contested(&self) -> bool {
+        self.has_mutex
+    }
+}
+
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {

@@ -53,12 +53,15 @@ impl Options {
     }
 }
 
+/// A transport's terms, and the number of their descriptors.
+type OfferedTerms = (Vec<u8>, u8);
+
 /// The caller's transports.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Offer {
     host: String,
-    /// For each one, its terms and the number of their descriptors, or why it cannot be used.
-    terms: Vec<(TransportId, Result<(Vec<u8>, u8), String>)>,
+    /// For each one, its terms, or why it cannot be used.
+    terms: Vec<(TransportId, Result<OfferedTerms, String>)>,
 }
 
 impl Offer {

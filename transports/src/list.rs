@@ -92,6 +92,20 @@ macro_rules! transports {
     };
 }
 
+/// As [`dispatch`], for short messages: the preferred transport costs one comparison.
+macro_rules! dispatch_short {
+    (&mut $all:expr, $id:expr, |$it:ident| $body:expr) => {
+        if $id == TransportId::ALL[0] {
+            dispatch!(&mut $all, TransportId::ALL[0], |$it| $body)
+        } else {
+            std::hint::cold_path();
+            dispatch!(&mut $all, $id, |$it| $body)
+        }
+    };
+}
+
+pub(crate) use dispatch_short;
+
 // In order of preference.
 transports! {
     shm: crate::shm::Shm,

@@ -9,7 +9,7 @@ use ferrule_base::counters::Counters;
 use ferrule_datatype::Buffer;
 use smallvec::SmallVec;
 
-use crate::list::{All, dispatch, for_each};
+use crate::list::{All, dispatch, dispatch_short, for_each};
 use crate::transport::{PollCost, Rma, Transport};
 use crate::{
     Access, Armed, Capabilities, Connection, Connector, Doorbell, Exposure, Header, Key, Limits,
@@ -44,6 +44,13 @@ impl Link {
     #[inline(always)]
     pub fn transport(self) -> TransportId {
         self.transport
+    }
+
+    /// Whether its direct receive is inlined. A caller that handles the other links in a function of
+    /// their own saves no registers for them.
+    #[inline(always)]
+    pub fn is_inlined(self) -> bool {
+        self.transport == TransportId::ALL[0]
     }
 }
 
@@ -124,7 +131,8 @@ impl Transports {
         header: Header,
         bytes: &[u8],
     ) -> Result<(), Retry> {
-        dispatch!(&mut self.all, link.transport, |it| it.try_send_short(link.id, header, bytes))
+        dispatch_short!(&mut self.all, link.transport, |it| it
+            .try_send_short(link.id, header, bytes))
     }
 
     /// Sends a message of at most [`DIRECT`](crate::DIRECT) bytes in one frame, whole or not at

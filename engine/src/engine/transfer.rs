@@ -12,7 +12,6 @@ use super::{Engine, Protocols, Worker};
 use crate::endpoint::{self, Outgoing, SendMode, Status};
 use crate::error::{Error, explain};
 use crate::ids::{ContextId, RequestId, SELF};
-use crate::lock;
 use crate::matching::Pattern;
 use crate::operation::Waker;
 use crate::packet::{Address, Control, EAGER, Envelope};
@@ -116,22 +115,27 @@ impl Engine {
     #[inline(always)]
     pub fn receive(&self, id: ContextId, pattern: Pattern, mut buffer: Buffer) -> Outcome {
         if let Some(room) = buffer.bytes_mut()
-            && let Some(envelope) = self.receive_direct(id, pattern, room)
+            && let Some(envelope) = self.receive_direct::<true>(id, pattern, room)
         {
             return Outcome { envelope, ..Outcome::default() };
         }
-        self.receive_posted(id, pattern, buffer)
+        self.receive_any(id, pattern, buffer)
     }
 
     /// Takes the source's next frame straight from its link, if that comes within a microsecond or
     /// so and is a message that matches and fits.
     #[inline(always)]
-    fn receive_direct(&self, id: ContextId, pattern: Pattern, room: &mut [u8]) -> Option<Envelope> {
+    fn receive_direct<const IS_INLINED: bool>(
+        &self,
+        id: ContextId,
+        pattern: Pattern,
+        room: &mut [u8],
+    ) -> Option<Envelope> {
         let source = pattern.source?;
+        let mut worker = self.worker.lock();
+        let link = worker.direct_source::<IS_INLINED>(id, source)?;
         // Other threads must not wait for the lock while we spin.
-        let spins = if lock::is_threaded() { 0 } else { self.contention.spins() };
-        let worker = &mut *self.worker.lock();
-        let link = worker.direct_source(id, source)?;
+        let spins = if worker.is_contested() { 0 } else { self.contention.spins() };
         let header = worker.transports.receive_direct(
             link,
             spins,
@@ -145,9 +149,14 @@ impl Engine {
         Some(Address::of(header).envelope(header.payload_len()))
     }
 
-    /// Out of line, so that the direct receive saves no registers for it.
+    /// Out of line, so that the inlined direct receive saves no registers for it.
     #[inline(never)]
-    fn receive_posted(&self, id: ContextId, pattern: Pattern, buffer: Buffer) -> Outcome {
+    fn receive_any(&self, id: ContextId, pattern: Pattern, mut buffer: Buffer) -> Outcome {
+        if let Some(room) = buffer.bytes_mut()
+            && let Some(envelope) = self.receive_direct::<false>(id, pattern, room)
+        {
+            return Outcome { envelope, ..Outcome::default() };
+        }
         self.wait(self.start_receive(id, pattern, buffer))
     }
 
@@ -350,11 +359,18 @@ impl Worker {
 
     /// The link from a rank, if no older message could match and nothing else needs us.
     #[inline(always)]
-    fn direct_source(&mut self, id: ContextId, source: u32) -> Option<Link> {
+    fn direct_source<const IS_INLINED: bool>(
+        &mut self,
+        id: ContextId,
+        source: u32,
+    ) -> Option<Link> {
         let Protocols { tags, endpoints, requests, .. } = &self.protocols;
         let context = &tags.contexts()[id];
         let endpoint = context.known_route(source)?.endpoint;
         let link = Link::new(endpoint, endpoints[endpoint].direct()?);
+        if link.is_inlined() != IS_INLINED {
+            return None;
+        }
         // Now and then a receive goes the long way, so that other peers are heard too.
         self.receives = self.receives.wrapping_add(1);
         let is_busy = endpoints.has_backlog() | self.scheduler.has_ready() | !requests.is_empty();

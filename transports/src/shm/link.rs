@@ -126,9 +126,33 @@ impl Link {
         self.reader.has_frame()
     }
 
+    /// Copies the next frame to `room`, if it comes within so many further looks, is `wanted` and fits.
     #[inline(always)]
-    pub fn peek(&self) -> Option<Header> {
-        self.reader.peek()
+    pub fn receive_into(
+        &mut self,
+        room: &mut [u8],
+        mut looks: u32,
+        wanted: impl FnOnce(Header) -> bool,
+    ) -> Option<Header> {
+        let header = loop {
+            match self.reader.peek() {
+                Some(header) => break header,
+                None => looks = looks.checked_sub(1)?,
+            }
+        };
+        if !wanted(header) {
+            return None;
+        }
+        let room = room.get_mut(..header.payload_len())?;
+        // SAFETY: `peek` has found a frame.
+        unsafe {
+            self.reader.pop(
+                &mut self.buffers,
+                #[inline(always)]
+                |_, payload| memory::copy_slice(payload, room),
+            );
+        }
+        Some(header)
     }
 
     /// Starts to fetch the frame that is `ahead` of the next.

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ferrule_base::counters::{Counter, Counters};
-use ferrule_datatype::{Buffer, memory};
+use ferrule_datatype::Buffer;
 
 pub use self::connection::{Connection, Connector, Presence};
 pub use self::doorbell::Doorbell;
@@ -163,19 +163,8 @@ impl Transport for Shm {
         wanted: impl FnOnce(Header) -> bool,
     ) -> Option<Header> {
         let link = &mut self.links[id];
-        let header = (0..=spins * LOOKS_PER_SPIN).find_map(
-            #[inline(always)]
-            |_| link.peek(),
-        )?;
-        let is_wanted = wanted(header);
-        let room = room.get_mut(..header.payload_len()).filter(|_| is_wanted)?;
-        link.try_receive(
-            #[inline(always)]
-            |_, payload| {
-                self.traffic.received += payload.len() as u64;
-                memory::copy_slice(payload, room);
-            },
-        );
+        let header = link.receive_into(room, spins * LOOKS_PER_SPIN, wanted)?;
+        self.traffic.received += header.payload_len() as u64;
         link.was_active = true;
         link.made_room();
         Some(header)

@@ -229,7 +229,7 @@ impl Reader {
     /// The oldest frame's header.
     #[inline(always)]
     pub fn peek(&self) -> Option<Header> {
-        // SAFETY: as in `try_pop`.
+        // SAFETY: as in `pop`.
         self.has_frame().then(|| self.0.slot().body.with(|body| unsafe { (*body).header }))
     }
 
@@ -249,6 +249,18 @@ impl Reader {
         if !self.has_frame() {
             return None;
         }
+        // SAFETY: just checked.
+        Some(unsafe { self.pop(buffers, take) })
+    }
+
+    /// # Safety
+    /// [`Self::has_frame`] or [`Self::peek`] has found a frame since the last pop.
+    #[inline(always)]
+    pub unsafe fn pop<R>(
+        &mut self,
+        buffers: &mut BounceBuffers,
+        take: impl FnOnce(Header, &[u8]) -> R,
+    ) -> R {
         let (result, next) = self.0.slot().body.with_mut(
             #[inline(always)]
             |body| {
@@ -276,6 +288,6 @@ impl Reader {
         );
         self.0.at = next;
         self.0.ring().consumed.0.store(next.to_bits(), Release);
-        Some(result)
+        result
     }
 }
