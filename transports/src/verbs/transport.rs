@@ -120,7 +120,7 @@ where
         self.send_with(id, header, |room| message.pack(offset, room))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn receive_direct(
         &mut self,
         id: LinkId,
@@ -129,8 +129,10 @@ where
         wanted: impl FnOnce(Header) -> bool,
     ) -> Option<Header> {
         self.receive_next(id, spins / SPINS_PER_LOOK, |header, payload| {
-            let is_wanted = wanted(header);
-            memory::copy_slice(payload, room.get_mut(..payload.len()).filter(|_| is_wanted)?);
+            if !wanted(header) {
+                return None;
+            }
+            memory::copy_slice(payload, room.get_mut(..payload.len())?);
             Some(header)
         })
     }
