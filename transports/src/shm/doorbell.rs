@@ -21,8 +21,13 @@ pub struct Doorbell {
     name: u64,
 }
 
+/// A send may ring, so this must not allocate.
 fn address(name: u64) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("ferrule-doorbell-{name:016x}"))
+    let mut address = *b"ferrule-doorbell-0123456789abcdef";
+    for (place, digit) in address.iter_mut().rev().take(16).enumerate() {
+        *digit = b"0123456789abcdef"[(name >> (4 * place)) as usize % 16];
+    }
+    SocketAddr::from_abstract_name(address)
 }
 
 impl Doorbell {
