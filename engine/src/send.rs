@@ -18,9 +18,14 @@ pub fn flush(
     transports: &mut Transports,
 ) -> bool {
     let mut moved = false;
-    loop {
-        moved |= endpoint.flush(transports, requests);
-        let Some((link, message)) = endpoint.next_message() else { return moved };
+    while endpoint.has_queued() {
+        let Some((link, message)) = endpoint.next_message() else {
+            if !endpoint.flush(transports, requests) {
+                break;
+            }
+            moved = true;
+            continue;
+        };
         let Message { send, context, address, mode, .. } = message;
         let buffer = requests.buffer(send);
         let (len, limits) = (buffer.len(), transports.limits(link, buffer));
@@ -38,4 +43,5 @@ pub fn flush(
             rendezvous.with((id, endpoint), requests, transports).send_rts(message);
         }
     }
+    moved
 }

@@ -304,7 +304,11 @@ impl Endpoint {
         self.queue.flush(self.scope(open), open.link, transports, requests)
     }
 
-    /// The message that a flush has stopped at.
+    pub fn has_queued(&self) -> bool {
+        !self.queue.is_empty(Scope::Everything)
+    }
+
+    /// The message whose turn it is to get a protocol.
     pub fn next_message(&mut self) -> Option<(Link, Message)> {
         let open = self.open().filter(|open| self.scope(open) == Scope::Everything)?;
         Some((open.link, self.queue.take_message()?))
@@ -482,7 +486,7 @@ impl Endpoint {
         match self.open() {
             // It has left before us, and no longer makes room for frames.
             Some(_) if leaves_with_us && self.closing.peer_may_leave(true) => true,
-            _ if !self.queue.is_empty(Scope::Everything) => false,
+            _ if self.has_queued() => false,
             Some(open) => {
                 !must_close && self.closing.is_ready_to_exit() && transports.is_flushed(open.link)
             }

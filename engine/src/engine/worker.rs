@@ -152,7 +152,8 @@ impl Worker {
             match work {
                 Deferred::Wake(waker) => self.scheduler.wake(waker),
                 Deferred::Fetch(receive, rts) => {
-                    let id = requests.stage(receive).endpoint().expect("losses come afterwards");
+                    // Only a peer that has broken the protocol can have ended it meanwhile.
+                    let Some(id) = requests.stage(receive).endpoint() else { continue };
                     let endpoint = (id, endpoints.add_to_backlog(id));
                     rendezvous.with(endpoint, requests, &mut self.transports).fetch(receive, rts);
                 }
