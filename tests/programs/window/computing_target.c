@@ -25,18 +25,20 @@ static void access_target(MPI_Win win, int target, int round) {
     MPI_Win_unlock(target, win);
 }
 
-/* Whether no other thread of any rank woke while the first rank was outside MPI, and the others
- * were too, or were waiting for it. */
+/* Whether the library's threads stayed asleep for half a second, while the first rank was outside
+ * MPI, and the others were too or were waiting for it. */
 static int is_quiet(int others_wait) {
     size_t threads;
-    int rank = rank_in(MPI_COMM_WORLD), ours, all;
+    int is_outside = !others_wait || rank_in(MPI_COMM_WORLD) == 0, ours, all;
+    /* The pauses on both sides keep other ranks' messages out of the half second. */
     usleep(200000);
     long before = sleeps(&threads);
-    if (rank == 0 || !others_wait) usleep(500000);
+    if (is_outside) usleep(500000);
     long after = sleeps(&threads);
+    if (is_outside) usleep(200000);
     MPI_Barrier(MPI_COMM_WORLD);
-    /* A rank that enters and leaves MPI is looked at a few times. A timer would fire a hundred. */
-    ours = others_wait && rank != 0 ? sleeps(&threads) - before < 20 : after == before;
+    /* Entering the barrier wakes them a few times. A timer would do so a hundred times. */
+    ours = others_wait ? sleeps(&threads) - before < 20 : after == before;
     MPI_Allreduce(&ours, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
     return all;
 }
