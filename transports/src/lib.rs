@@ -37,3 +37,5 @@ pub use tcp::silence;
 pub use transport::{Armed, Capabilities, DIRECT, Limits, SHORT};
 pub use transports::{Link, Path, Transports};
 pub use verbs::diagnostics;
+#[cfg(any(test, feature = "simulation"))]
+pub use verbs::simulation;

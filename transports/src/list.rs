@@ -110,10 +110,10 @@ pub(crate) use dispatch_short;
 transports! {
     shm: crate::shm::Shm,
     verbs: crate::verbs::Verbs,
+    #[cfg(any(test, feature = "simulation"))]
+    simulated: crate::verbs::Verbs<crate::verbs::simulation::Simulated>,
     tcp: crate::tcp::Tcp,
     stress: crate::stress::Stress,
-    #[cfg(test)]
-    simulated: crate::verbs::Verbs<crate::verbs::tests::Simulated>,
 }
 
 /// Tells one transport from another.
@@ -142,8 +142,8 @@ impl FromStr for TransportId {
 
     fn from_str(name: &str) -> Result<Self, String> {
         // The error lists the choices, and leaves out those that are only for tests.
-        let listed =
-            Self::ALL.iter().filter(|id| !id.properties().is_for_tests || id.name() == name);
+        let is_for_tests = |id: &Self| id.properties().is_for_tests || id.name() == "simulated";
+        let listed = Self::ALL.iter().filter(|id| !is_for_tests(id) || id.name() == name);
         settings::choose(name, &Vec::from_iter(listed.map(|&id| (id.name(), id))))
     }
 }

@@ -106,7 +106,7 @@ pub struct Completion(ibv_wc);
 
 impl Completion {
     /// `status` is an `ibv_wc_status`.
-    #[cfg(test)]
+    #[cfg(any(test, feature = "simulation"))]
     pub fn new(id: u64, queue: u32, len: u32, status: u32) -> Self {
         // SAFETY: every field is an integer.
         let blank = unsafe { std::mem::zeroed() };

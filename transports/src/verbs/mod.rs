@@ -25,6 +25,8 @@ mod ring;
 mod rma;
 mod route;
 mod send;
+#[cfg(any(test, feature = "simulation"))]
+pub mod simulation;
 #[cfg(test)]
 pub mod tests;
 mod transfer;

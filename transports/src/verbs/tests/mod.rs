@@ -3,12 +3,13 @@
 mod cache;
 mod cluster;
 mod costs;
-mod device;
-mod fabric;
 mod frames;
-mod heap;
+pub mod heap;
+mod network;
 mod timing;
 mod transfers;
+
+use super::simulation::{device, fabric};
 
 pub use self::cluster::OPTIONS;
 pub use self::device::{Shared, Simulated};

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::verbs::device::{
     Access, Completion, Depths, Device, Event, Keys, Local, Queue, Region, RemoteOp, Side, Verb,
@@ -16,18 +18,56 @@ use crate::verbs::device::{
 use crate::verbs::route::{Gid, Network, PathRecord, Port};
 
 use super::fabric::{Fabric, Model, Nic, Pair, Posted};
-use super::heap;
+#[cfg(test)]
+use crate::verbs::tests::heap::uncounted;
+
+/// Steps that a fabric which delivers itself takes at a time, at most.
+const MOST_STEPS: usize = 32;
+
+/// Between two tries at a receiver that is not ready.
+const NOT_READY_PAUSE: Duration = Duration::from_micros(200);
+
+#[cfg(not(test))]
+fn uncounted<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
 
 #[derive(Clone)]
-pub struct Shared(Arc<Mutex<Fabric>>);
+pub struct Shared {
+    fabric: Arc<Mutex<Fabric>>,
+    has_work: Arc<Condvar>,
+}
 
 impl Shared {
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(Fabric::new(seed))))
+        Self { fabric: Arc::new(Mutex::new(Fabric::new(seed))), has_work: Arc::default() }
     }
 
     pub fn with<T>(&self, action: impl FnOnce(&mut Fabric) -> T) -> T {
-        heap::uncounted(|| action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+        uncounted(|| action(&mut self.fabric.lock()))
+    }
+
+    /// Steps the fabric whenever it has work, until [`Self::stop_delivering`].
+    pub fn deliver(&self) {
+        let mut fabric = self.fabric.lock();
+        while fabric.delivers_itself {
+            if fabric.is_idle() {
+                self.has_work.wait(&mut fabric);
+                continue;
+            }
+            let not_ready = fabric.not_ready;
+            (0..MOST_STEPS).for_each(|_| fabric.step());
+            if fabric.not_ready - not_ready == MOST_STEPS {
+                self.has_work.wait_for(&mut fabric, NOT_READY_PAUSE);
+            } else {
+                MutexGuard::bump(&mut fabric);
+            }
+        }
+    }
+
+    pub fn stop_delivering(&self) {
+        self.with(|fabric| fabric.delivers_itself = false);
+        self.has_work.notify_one();
     }
 }
 
@@ -42,20 +82,26 @@ pub struct Simulated {
 impl Default for crate::verbs::Connector<Simulated> {
     /// It has no ports.
     fn default() -> Self {
-        Self::new(super::OPTIONS, || Ok(Vec::new()))
+        Self::new(crate::verbs::Options::default(), || Ok(Vec::new()))
     }
 }
 
 impl Simulated {
-    /// An InfiniBand port. Each rail is a subnet of its own.
+    /// Each rail is a subnet of its own.
     pub fn new(fabric: &Shared, rail: u16, model: Model) -> Self {
         let nic = fabric.with(|fabric| fabric.nics.len());
         let lid = nic as u16 + 1;
-        let address = Ipv6Addr::new(0xfec0, 0, 0, rail, 0, 0, 0, lid);
+        let (network, address, subnet_bits) = if model.is_roce {
+            let address = Ipv4Addr::from_bits(10 << 24 | u32::from(rail) << 16 | u32::from(lid));
+            (Network::Roce, address.to_ipv6_mapped(), 112)
+        } else {
+            let address = Ipv6Addr::new(0xfec0, 0, 0, rail, 0, 0, 0, lid);
+            (Network::InfiniBand { lid, global: false }, address, 64)
+        };
         let port = Port {
-            name: format!("sim{rail}:1"),
-            network: Network::InfiniBand { lid, global: false },
-            gids: vec![Gid { index: 0, address, subnet_bits: 64, routable: false }],
+            name: format!("{}{rail}:1", model.name),
+            network,
+            gids: vec![Gid { index: 0, address, subnet_bits, routable: model.is_roce }],
             mtu: 1024 << (nic % 3),
             gigabits: 100,
             max_message: model.max_message,
@@ -66,7 +112,10 @@ impl Simulated {
             fabric.nics.push(Nic {
                 model,
                 port: port.clone(),
+                rail,
                 is_down: false,
+                is_cut: false,
+                packets_sent: 0,
                 refuses_to_pin: false,
                 hides_pinned_pages: false,
                 regions: Default::default(),
@@ -144,7 +193,7 @@ impl Queue for Handle {
     }
 
     fn connect(&mut self, path: &PathRecord) -> io::Result<()> {
-        assert!(path.first_sent < 1 << 24 && path.global.is_none());
+        assert!(path.first_sent < 1 << 24 && path.global.is_some() == self.model().is_roce);
         assert!(self.with_pair(|pair| pair.path.replace(*path)).is_none());
         Ok(())
     }
@@ -175,6 +224,7 @@ impl Queue for Handle {
                 fabric.busy.push(self.number);
             }
         });
+        self.fabric.has_work.notify_one();
         Ok(())
     }
 
@@ -231,6 +281,10 @@ impl Device for Simulated {
         room: &'a mut [MaybeUninit<Completion>],
     ) -> io::Result<&'a [Completion]> {
         self.fabric.with(|fabric| {
+            // On a busy machine, a rank that spins would otherwise wait for the fabric's thread.
+            if fabric.delivers_itself && !fabric.is_idle() {
+                (0..fabric.rng.usize(..MOST_STEPS)).for_each(|_| fabric.step());
+            }
             let queue = &mut fabric.nics[self.nic].completions[side as usize];
             let count = queue.len().min(room.len());
             for (slot, (completion, number)) in room.iter_mut().zip(queue.drain(..count)) {
