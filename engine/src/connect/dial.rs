@@ -1,12 +1,17 @@
 //! Which of a callee's addresses to try next, and when to give up.
 //!
+//! A round gives the first address a head start, and then calls all the others at once. So dead
+//! addresses cost one delay, however many they are. One that fails sooner passes the rest of its
+//! head start on to the next, which keeps the order of preference.
+//!
 //! A callee whose kernel has taken the call may be stopped or slow, and is waited for without
 //! limit. A dial fails only if every address leads nowhere, or if no kernel answers for too long.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use ferrule_base::settings::engine::INTERFACES;
 use ferrule_base::{Countdown, ProcessId, Secret};
 use ferrule_transports::silence::peer_timeout;
 use socket2::SockAddr;
@@ -14,8 +19,11 @@ use socket2::SockAddr;
 use crate::card::Card;
 use crate::error::explain;
 
-/// An address that has not answered by then is raced by the next.
+/// The head start of an address at which a kernel has taken the call, or that the user has put first.
 const HEAD_START: Duration = Duration::from_millis(250);
+
+/// That of any other address. It is many round trips, including those that resolve the address.
+const SHORT_HEAD_START: Duration = Duration::from_millis(40);
 
 /// Between two rounds through the addresses.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -52,8 +60,8 @@ impl Callee {
         let at = |address| SocketAddr::new(address, card.port).into();
         let addresses = if card.node != own.node {
             // An address that we have too, such as docker0's, most likely leads back here.
-            let mut addresses = Vec::from_iter(card.addresses.into_iter().flatten());
-            addresses.sort_by_key(|&address| own.addresses.contains(&Some(address)));
+            let (mut addresses, own) = (card.addresses.to_vec(), own.addresses.to_vec());
+            addresses.sort_by_key(|address| own.contains(address));
             addresses.into_iter().map(at).collect()
         } else if by_unix_socket {
             vec![card.local_address()]
@@ -62,6 +70,11 @@ impl Callee {
         };
         let (secret, timeout) = (card.secret, peer_timeout());
         Self { id, secret, addresses, is_own_user: false, timeout, backoff: PAUSE }
+    }
+
+    /// Its addresses that lead to another node, in the order of the calls.
+    pub fn remote_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().filter_map(remote_address)
     }
 }
 
@@ -75,7 +88,8 @@ pub struct Dial {
     /// Runs while no call waits at the callee.
     countdown: Countdown,
     rounds: u32,
-    /// These three describe the current round.
+    /// These four describe the current round.
+    first_call: Option<Instant>,
     tried: usize,
     was_turned_away: bool,
     failures: Vec<(SockAddr, io::Error)>,
@@ -90,6 +104,7 @@ impl Dial {
             countdown: Countdown::new(callee.timeout),
             callee,
             rounds: 1,
+            first_call: None,
             tried: 0,
             was_turned_away: false,
             failures: Vec::new(),
@@ -108,7 +123,13 @@ impl Dial {
         self.due
     }
 
-    /// The address to call now, if one is due.
+    /// Calls `address` before the callee's other remote addresses. A round must be about to start.
+    pub fn prefer(&mut self, address: IpAddr) {
+        let key = |it: &SockAddr| remote_address(it).map(|remote| remote != address);
+        self.callee.addresses.sort_by_key(key);
+    }
+
+    /// The next address to call now, if any is due.
     pub fn next_address(&mut self, now: Instant) -> Option<SockAddr> {
         self.due.filter(|&due| due <= now)?;
         if self.tried == self.callee.addresses.len() && self.was_turned_away {
@@ -116,12 +137,18 @@ impl Dial {
         }
         let address = self.callee.addresses.get(self.tried).cloned();
         self.tried += usize::from(address.is_some());
-        self.due = address.as_ref().map(|_| now + HEAD_START);
+        let head_start = if INTERFACES.get().is_empty() { SHORT_HEAD_START } else { HEAD_START };
+        let first_call = *self.first_call.get_or_insert(now);
+        self.due = address.as_ref().map(|_| first_call + head_start);
         address
     }
 
+    /// A callee that is only busy should not get a call at each of its addresses.
     pub fn note_connected(&mut self) {
         self.has_connected = true;
+        if self.tried < self.callee.addresses.len() {
+            self.due = self.first_call.map(|first_call| first_call + HEAD_START).or(self.due);
+        }
     }
 
     /// The callee lives, but we must start over.
@@ -132,6 +159,7 @@ impl Dial {
 
     fn start_round(&mut self, due: Instant) {
         (self.tried, self.due, self.was_turned_away) = (0, Some(due), false);
+        self.first_call = None;
         self.failures.clear();
     }
 
@@ -199,5 +227,52 @@ impl Dial {
 
 /// On our own node, a call that gets no answer has only found the listener's backlog full.
 pub fn is_local(address: &SockAddr) -> bool {
-    address.as_socket().is_none_or(|address| address.ip().is_loopback())
+    remote_address(address).is_none()
+}
+
+pub fn remote_address(address: &SockAddr) -> Option<IpAddr> {
+    address.as_socket().map(|address| address.ip()).filter(|address| !address.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrule_base::JobId;
+
+    use super::*;
+
+    fn at(host: u8) -> SockAddr {
+        SocketAddr::from(([10, 0, 0, host], 1)).into()
+    }
+
+    fn dial() -> Dial {
+        let (id, secret) = (ProcessId { job: JobId::random(), rank: 0 }, Secret::random());
+        let (addresses, timeout) = ((0..9).map(at).collect(), Duration::MAX);
+        let callee = Callee { id, secret, addresses, is_own_user: false, timeout, backoff: PAUSE };
+        Dial::new(Purpose::Link(id), callee)
+    }
+
+    fn calls(dial: &mut Dial, now: Instant) -> Vec<SockAddr> {
+        std::iter::from_fn(|| dial.next_address(now)).collect()
+    }
+
+    #[test]
+    fn all_other_addresses_are_called_after_one_head_start() {
+        let (mut dial, start) = (dial(), Instant::now());
+        dial.prefer([10, 0, 0, 8].into());
+        assert_eq!(calls(&mut dial, start), [at(8)]);
+        let soon = start + SHORT_HEAD_START / 2;
+        assert!(dial.note_failure(at(8), ErrorKind::ConnectionRefused.into(), false, soon));
+        assert_eq!(calls(&mut dial, soon), [at(0)]);
+        assert_eq!(calls(&mut dial, start + HEAD_START), Vec::from_iter((1..8).map(at)));
+        assert_eq!(dial.due(), None);
+    }
+
+    #[test]
+    fn a_call_that_a_kernel_has_taken_is_raced_later() {
+        let (mut dial, start) = (dial(), Instant::now());
+        assert_eq!(calls(&mut dial, start), [at(0)]);
+        dial.note_connected();
+        assert_eq!(calls(&mut dial, start + HEAD_START / 2), []);
+        assert_eq!(calls(&mut dial, start + HEAD_START).len(), 8);
+    }
 }

@@ -2,16 +2,20 @@
 //!
 //! A dial races the callee's addresses. The first that proves the secret wins, and the dial then
 //! leaves the dialer together with that socket. If the rest of the handshake fails, it comes back.
+//!
+//! The address that won is called first by later dials to the same node. It may have died since,
+//! so it gets only the usual head start.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use ferrule_base::{Countdown, ProcessId};
 use socket2::SockAddr;
 
-use super::dial::{Dial, Purpose, is_local};
+use super::dial::{Dial, Purpose, is_local, remote_address};
 use super::message::{Hello, Message};
 use super::poller::{Poller, Serial};
 use super::proof::{Role, Transcript};
@@ -39,15 +43,20 @@ pub struct Dialer {
     dials: HashMap<Purpose, Dial>,
     attempts: BTreeMap<Serial, Attempt>,
     ended: VecDeque<(Dial, Outcome)>,
+    /// By all of a node's addresses, the one that last won without a head start.
+    winners: HashMap<BTreeSet<IpAddr>, IpAddr>,
 }
 
 impl Dialer {
     pub fn new(me: ProcessId, poller: Arc<Poller>) -> Self {
-        let (dials, attempts, ended) = Default::default();
-        Self { me, poller, dials, attempts, ended }
+        let (dials, attempts, ended, winners) = Default::default();
+        Self { me, poller, dials, attempts, ended, winners }
     }
 
-    pub fn start(&mut self, dial: Dial) {
+    pub fn start(&mut self, mut dial: Dial) {
+        if let Some(&winner) = self.winners.get(&dial.callee().remote_addresses().collect()) {
+            dial.prefer(winner);
+        }
         self.dials.insert(dial.purpose(), dial);
     }
 
@@ -60,7 +69,7 @@ impl Dialer {
     /// Takes back a dial whose winning attempt has failed.
     pub fn resume(&mut self, dial: Dial, stream: &Stream, error: io::Error) {
         let purpose = dial.purpose();
-        self.start(dial);
+        self.dials.insert(purpose, dial);
         self.note_failure(purpose, stream.address().clone(), error);
     }
 
@@ -90,7 +99,10 @@ impl Dialer {
             let is_timed = !waiting.contains(&purpose);
             if is_timed && dial.is_hopeless() {
                 self.end(purpose, Outcome::Unreachable);
-            } else if let Some(address) = dial.next_address(now) {
+            }
+            while let Some(address) =
+                self.dials.get_mut(&purpose).and_then(|it| it.next_address(now))
+            {
                 self.attempt(purpose, address);
             }
             times.extend(self.dials.get(&purpose).and_then(Dial::due));
@@ -126,12 +138,22 @@ impl Dialer {
         match self.step(&mut attempt) {
             Ok(None) => _ = self.attempts.insert(serial, attempt),
             Ok(Some(Ok(transcript))) => {
+                self.note_winner(&attempt);
                 self.end(attempt.purpose, Outcome::Answered(Box::new(attempt.stream), transcript));
             }
             Ok(Some(Err(cause))) => self.end(attempt.purpose, Outcome::Refused(cause)),
             Err(error) => {
                 self.note_failure(attempt.purpose, attempt.stream.address().clone(), error)
             }
+        }
+    }
+
+    fn note_winner(&mut self, attempt: &Attempt) {
+        let callee = self.dials[&attempt.purpose].callee();
+        if let Some(winner) = remote_address(attempt.stream.address())
+            && callee.remote_addresses().next() != Some(winner)
+        {
+            self.winners.insert(callee.remote_addresses().collect(), winner);
         }
     }
 

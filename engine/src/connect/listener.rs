@@ -8,7 +8,7 @@ use ferrule_base::{NodeId, Nonce, Secret};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::network::own_addresses;
+use super::addresses::own_addresses;
 use crate::card::Card;
 use crate::error::{Error, explain};
 
@@ -34,14 +34,13 @@ impl Listener {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
 
         let network = listen_in_range()?;
-        let mut addresses = own_addresses()?.into_iter();
         let random = Nonce::random().0;
         let card = Card {
             node: NodeId::current(),
             secret: Secret::random(),
             local_name: std::array::from_fn(|index| random[index]),
             port: network.local_addr()?.as_socket().map_or(0, |address| address.port()),
-            addresses: std::array::from_fn(|_| addresses.next()),
+            addresses: own_addresses()?,
         };
         Ok(Self { card, sockets: [listen_locally(&card.local_address())?, network] })
     }

@@ -7,6 +7,7 @@
 //! Then `peers` settles on a transport, or `port` swaps introductions. `message` shows the whole.
 
 mod acceptor;
+mod addresses;
 mod dial;
 mod dialer;
 mod event;

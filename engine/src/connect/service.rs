@@ -98,8 +98,8 @@ impl Service {
         digest: [u8; 12],
         key: Option<UserKey>,
     ) -> io::Result<PortAddress> {
-        let (tcp_port, addresses) = (self.card.port, self.card.addresses.into_iter().flatten());
-        let (any_user, addresses) = (key.is_none(), addresses.collect());
+        let (tcp_port, addresses) = (self.card.port, self.card.addresses.to_vec());
+        let any_user = key.is_none();
         let port = PortAddress { any_user, token, digest, tcp_port, addresses };
         let socket = listen_locally(&port.local_address())?;
         let serial = self.poller.add(&socket, NEW_CALLERS)?;

@@ -6,18 +6,21 @@
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, OnceLock};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use ferrule_base::Nonce;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
-use socket2::{SockRef, TcpKeepalive};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-/// How long each address is tried, in each round over all of them.
-const CONNECT_TIMEOUTS: [Duration; 3] =
-    [Duration::from_millis(250), Duration::from_secs(2), Duration::from_secs(10)];
+/// How long all addresses are tried at once.
+const RACE_TIMEOUT: Duration = Duration::from_millis(250);
+/// If none answers, how long each address is tried in each further round.
+const CONNECT_TIMEOUTS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(10)];
 /// How long a caller may take to send its token.
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -74,15 +77,23 @@ impl Keepalive {
         if !addresses.iter().all(|address| own.contains(address)) {
             addresses.retain(|address| !own.contains(address));
         }
-        let call = move |address: IpAddr, limit| {
-            let mut socket = TcpStream::connect_timeout(&(address, port).into(), limit)?;
+        let mut addresses = Vec::from_iter(addresses.into_iter().map(|it| (it, port).into()));
+        let greet = move |mut socket: TcpStream| {
+            socket.set_nonblocking(false)?;
             socket.write_all(&head_token.0)?;
             expect(&socket, agent_token).map(|()| socket)
         };
         self.watch(move || {
+            while let Some((index, socket)) = first_to_connect(&addresses) {
+                match greet(socket) {
+                    Ok(socket) => return Some(socket),
+                    Err(_) => _ = addresses.remove(index),
+                }
+            }
+            let call = |address, limit| greet(TcpStream::connect_timeout(address, limit)?);
             CONNECT_TIMEOUTS
                 .into_iter()
-                .find_map(|limit| addresses.iter().find_map(|&address| call(address, limit).ok()))
+                .find_map(|limit| addresses.iter().find_map(|address| call(address, limit).ok()))
         })
     }
 
@@ -100,6 +111,34 @@ impl Keepalive {
         };
         std::thread::Builder::new().spawn(run).map(drop)
     }
+}
+
+/// Calls all addresses at once, so that dead ones cost no time. Returns the winner's index too.
+fn first_to_connect(addresses: &[SocketAddr]) -> Option<(usize, TcpStream)> {
+    // A race for each of many nodes at the same time could take all of the head's descriptors.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let mut calls = Vec::from_iter(addresses.iter().enumerate().filter_map(|(index, &address)| {
+        let socket =
+            Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None).ok()?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => None,
+            _ => Some((index, socket)),
+        }
+    }));
+    let deadline = Instant::now() + RACE_TIMEOUT;
+    while !calls.is_empty() {
+        let left = PollTimeout::try_from(deadline.checked_duration_since(Instant::now())?).ok()?;
+        let ends = calls.iter().map(|(_, socket)| PollFd::new(socket.as_fd(), PollFlags::POLLOUT));
+        let mut ends = Vec::from_iter(ends);
+        _ = poll(&mut ends, left);
+        let Some(ended) = ends.iter().position(|end| end.any() == Some(true)) else { continue };
+        let (index, socket) = calls.remove(ended);
+        if socket.peer_addr().is_ok() {
+            return Some((index, socket.into()));
+        }
+    }
+    None
 }
 
 fn probe(socket: &TcpStream, timeout: Duration) -> io::Result<()> {

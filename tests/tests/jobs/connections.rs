@@ -57,6 +57,47 @@ mod slow {
 mod lab {
     use super::*;
 
+    /// Both nodes get ports with no carrier, and ports that lead nowhere, ahead of the one that works.
+    const DEAD_PORTS: &str = r#"dead_ports() { for node in 0 1; do {
+            for port in $(seq "$1"); do
+                echo "link add ib$port up type veth peer name far$port"
+                echo "address add 10.9.$port.1$node/24 dev ib$port"
+                echo "address add 10.8.$port.1/24 dev ib$port"
+                ((port % 3 == 0)) || echo "link set far$port up"
+            done
+            echo "link add bond0 up type bridge"
+            echo "address flush dev eth0"
+            echo "link set eth0 master bond0"
+            echo "address add 10.77.0.1$node/24 dev bond0"
+        } | ssh node$node ip -batch -; done; }
+        "#;
+
+    #[test]
+    fn peers_and_ports_are_reached_behind_more_dead_addresses_than_a_card_holds() {
+        needs_root!();
+        let script = r#"dead_ports 60
+            export HOME=$PWD
+            mpiexec -hosts node0,node1 -n 2 "$1" 8 2
+            mpiexec -n 1 "$2" server | { read -r port; mpiexec -hosts node1 -n 1 "$2" client "$port"; }"#;
+        let job = Job::shell(&format!("{DEAD_PORTS}{script}"));
+        job.args([compile("verbs/repeat.c"), compile("verbs/meet.c")]).in_slurm_lab(2).succeeds();
+    }
+
+    #[test]
+    fn the_address_that_answered_is_called_first_until_it_dies() {
+        needs_root!();
+        // A rank 0 that called dead addresses for each peer would open three sockets for each.
+        let script = r#"dead_ports 2
+            opened() { awk '/^Tcp: [0-9]/ { print $6 }' /proc/net/snmp; }
+            before=$(opened)
+            FERRULE_INTERFACES=ib1,ib2,bond0 mpiexec -hosts node0:1,node1:16 -n 17 "$1"
+            (($(opened) - before < 2 * 16))
+            for node in 0 1; do ssh node$node ip address add 10.7.0.1$node/24 dev bond0; done
+            FERRULE_INTERFACES=ib1,bond0 mpiexec -hosts node0:1,node1:2 -n 3 "$1"                 'ip route add 10.77.0.11 dev ib1' 'ip route delete 10.77.0.11'"#;
+        let job = Job::shell(&format!("{DEAD_PORTS}{script}"));
+        job.arg(compile("connections/greet.c")).in_slurm_lab(2).succeeds();
+    }
+
     #[test]
     fn ranks_wait_for_room_in_a_short_backlog() {
         needs_root!();

@@ -6,9 +6,9 @@ use std::time::Duration;
 use ferrule_base::{JobId, ProcessId, Secret};
 use socket2::SockAddr;
 
+use crate::connect::addresses::is_own_address;
 use crate::connect::dial::Callee;
 use crate::connect::message::Denial;
-use crate::connect::network::is_own_address;
 
 /// A port at whose addresses no kernel has answered by then is dead.
 const DEAD_AFTER: Duration = Duration::from_secs(10);

@@ -15,8 +15,8 @@ const PREFIX: &str = "ferrule";
 /// Tells callers not to expect the port to be their own user's.
 const ANY_USER_PREFIX: &str = "ferrule.any";
 
-/// Keeps the longest name under the 256 bytes of the tightest ABI.
-const MOST_ADDRESSES: usize = 4;
+/// With its terminator, a name fits the tightest ABI. The engine offers no more addresses than fit.
+const LONGEST: usize = 255;
 
 /// Its text has only letters, digits and `.:_`, so it passes through a shell unquoted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,16 +38,15 @@ impl PortName {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let mut fields = text.trim().split('_');
+        let mut fields = Some(text.trim()).filter(|text| text.len() <= LONGEST)?.split('_');
         let prefix = fields.next()?;
         let any_user = prefix.eq_ignore_ascii_case(ANY_USER_PREFIX);
         (any_user || prefix.eq_ignore_ascii_case(PREFIX)).then_some(())?;
         let token = Secret(hex::FromHex::from_hex(fields.next()?).ok()?);
         let tcp_port = fields.next()?.parse().ok()?;
-        let addresses = fields.by_ref().take(MOST_ADDRESSES).map(|field| field.parse().ok());
-        let addresses = addresses.collect::<Option<_>>()?;
+        let addresses = fields.map(|field| field.parse().ok()).collect::<Option<_>>()?;
         let address = PortAddress { any_user, token, digest: digest(token), tcp_port, addresses };
-        fields.next().is_none().then_some(Self(address))
+        Some(Self(address))
     }
 }
 
@@ -78,7 +77,7 @@ mod tests {
     use super::*;
 
     fn longest() -> PortName {
-        let addresses = vec![IpAddr::from([0xab_u8; 16]); MOST_ADDRESSES];
+        let addresses = vec![IpAddr::from([0xab_u8; 16]); 5];
         let (token, tcp_port) = (Secret::random(), u16::MAX);
         PortName(PortAddress { any_user: true, token, digest: digest(token), tcp_port, addresses })
     }
@@ -99,7 +98,7 @@ mod tests {
     #[test]
     fn garbled_names_are_refused() {
         let name = longest().to_string();
-        for garbled in ["", "tag#0$description#node1$", &name[..30], &format!("{name}_::1")] {
+        for garbled in ["", "tag#0$description#node1$", &name[..30], &format!("{name}_10.0.0.1")] {
             assert!(garbled.parse::<PortName>().is_err(), "{garbled}");
         }
     }
