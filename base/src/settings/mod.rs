@@ -29,6 +29,7 @@ pub mod collectives;
 pub mod engine;
 pub mod launch;
 pub mod one_sided;
+pub mod profile;
 pub mod verbs;
 
 /// Variables with this prefix pass from Ferrule's launcher to its library, and are not settings.
@@ -120,6 +121,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, &'static dyn Described)> {
         ("collectives", collectives::ALL),
         ("one-sided", one_sided::ALL),
         ("launch", launch::ALL),
+        ("profile", profile::ALL),
     ];
     areas.into_iter().flat_map(|(area, all)| all.iter().map(move |&setting| (area, setting)))
 }
