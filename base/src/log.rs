@@ -3,12 +3,14 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use tracing::level_filters::LevelFilter;
 
 use crate::{host_name, settings};
 
 static RANK: OnceLock<u32> = OnceLock::new();
+static READER: OnceLock<Sender<String>> = OnceLock::new();
 
 /// Names this process in later messages, and turns on `tracing` output if the user asked for it.
 pub fn start(rank: u32) {
@@ -29,8 +31,19 @@ pub fn whoami() -> String {
     }
 }
 
+/// For a tool that puts the library's messages in its own report. They are not printed for as long
+/// as the receiver lives. Only a process's first call gets any.
+pub fn divert() -> Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    let _ = READER.set(sender);
+    receiver
+}
+
 /// Prints one line to standard error, in one write so that ranks do not mix.
 pub fn tell(message: impl Display) {
+    if READER.get().is_some_and(|reader| reader.send(message.to_string()).is_ok()) {
+        return;
+    }
     let line = format!("ferrule: {}: {message}\n", whoami());
     // There is nowhere left to report that standard error is closed.
     let _ = std::io::stderr().write_all(line.as_bytes());

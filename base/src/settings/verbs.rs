@@ -22,6 +22,9 @@ settings! {
     VERBS_CACHE: CacheMode = "userfaultfd";
     /// The most memory that stays registered between transfers.
     VERBS_CACHE_LIMIT: Bytes = "4G";
+    /// How long messages leave and reach memory that cannot be cached: `copy` through registered
+    /// buffers, or `register` it for each transfer.
+    VERBS_UNCACHED: Uncached = "copy";
 }
 
 /// A number for a field of a few bits.
@@ -48,5 +51,17 @@ impl Value for CacheMode {
             text,
             &[("userfaultfd", Self::Userfaultfd), ("odp", Self::OnDemand), ("off", Self::Off)],
         )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uncached {
+    Copy,
+    Register,
+}
+
+impl Value for Uncached {
+    fn parse(text: &str) -> Result<Self, String> {
+        choose(text, &[("copy", Self::Copy), ("register", Self::Register)])
     }
 }

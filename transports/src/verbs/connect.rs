@@ -12,7 +12,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ferrule_base::settings::verbs::{CacheMode, VERBS_CACHE, VERBS_CACHE_LIMIT, VERBS_RINGS};
+use ferrule_base::settings::verbs::{
+    CacheMode, Uncached, VERBS_CACHE, VERBS_CACHE_LIMIT, VERBS_RINGS, VERBS_UNCACHED,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +33,7 @@ pub struct Options {
     pub rings: usize,
     pub cache: CacheMode,
     pub cache_limit: usize,
+    pub uncached: Uncached,
     /// For how long links outlive a port that is down. `None` is for ever.
     pub longest_outage: Option<Duration>,
     /// Asked only once there is a device.
@@ -43,6 +46,7 @@ impl Default for Options {
             rings: usize::from(*VERBS_RINGS.get()),
             cache: *VERBS_CACHE.get(),
             cache_limit: VERBS_CACHE_LIMIT.get().0,
+            uncached: *VERBS_UNCACHED.get(),
             longest_outage: adapter::longest_retrying(),
             memlock: memlock::limit,
         }

@@ -42,7 +42,6 @@ impl<D: Device> Verbs<D> {
     #[cold]
     pub(super) fn handle_events(&mut self) {
         self.reap_all();
-        self.cache.release_stale();
         let longest_outage = self.connector.options().longest_outage;
         for rail in &mut self.rails {
             while let Some(event) = rail.interface.device.next_event() {

@@ -54,7 +54,7 @@ use crate::path::MAX_RAILS;
 
 /// Why registrations cannot be cached in this process, if so.
 pub fn can_watch_memory() -> io::Result<()> {
-    cache::subscribe(adapter::hides_pinned_pages()).map(drop)
+    cache::can_watch(adapter::hides_pinned_pages())
 }
 
 struct Link<D: Device> {

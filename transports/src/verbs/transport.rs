@@ -168,8 +168,9 @@ where
             counters[Counter::VerbsSendCompletions] += rail.send_completions;
         }
         counters[Counter::VerbsRingMessages] += self.counts.ring_packets;
-        counters[Counter::CacheRegistrations] += self.cache.counts.registrations;
-        counters[Counter::CacheHits] += self.cache.counts.hits;
-        counters[Counter::CacheInvalidations] += self.cache.counts.invalidations;
+        let cache = self.cache.counts();
+        counters[Counter::CacheRegistrations] += cache.registrations;
+        counters[Counter::CacheHits] += cache.hits;
+        counters[Counter::CacheInvalidations] += cache.invalidations;
     }
 }

@@ -14,6 +14,8 @@ const LITTLE: u64 = 4096;
 
 fn programs() -> Vec<(&'static str, PathBuf)> {
     let sources = [
+        ("confine", "launch/confine.c"),
+        ("freed", "verbs/freed.c"),
         ("meet", "verbs/meet.c"),
         ("repeat", "verbs/repeat.c"),
         ("stale", "verbs/stale.c"),
@@ -41,6 +43,12 @@ fn two_nodes_with_no_setting() {
             ("suite", r#"$pair "$suite" 1 8400000 1"#),
             ("small", r#"$pair "$steady" 320"#),
             ("large", r#"$pair "$repeat" 65536 200"#),
+            ("no-userfaultfd", r#"$pair "$confine" "$repeat" 1048576 22"#),
+            (
+                "no-userfaultfd-at-one-end",
+                r#"mpiexec -hosts node0,node1 -ppn 1 -n 1 "$confine" "$repeat" 1048576 4 : -n 1 "$repeat" 1048576 4"#,
+            ),
+            ("freed", r#"$pair "$freed""#),
             ("stale", r#"$pair "$stale""#),
             ("stale-as-user", r#"$pair $nobody "$stale""#),
             (
@@ -76,6 +84,10 @@ fn two_nodes_with_no_setting() {
     small.counts("verbs_work_requests", 320..335).counts("verbs_send_completions", ..=320 / 32);
     let large = cases["large"].succeeds_on_verbs().counts("verbs_sent", 100 * 65536..);
     large.counts("cache_registrations", 1..=1).counts("verbs_copied", ..2 * LITTLE);
+
+    cases["no-userfaultfd"].succeeds_on_verbs().counts("cache_registrations", ..=0);
+    cases["no-userfaultfd-at-one-end"].succeeds_on_verbs().counts("cache_registrations", ..=1);
+    cases["freed"].succeeds_on_verbs();
 
     for stale in [&cases["stale"], &cases["stale-as-user"]] {
         stale.succeeds_on_verbs().counts("cache_invalidations", stale.numbers("replaced")[0]..);

@@ -9,27 +9,32 @@ use std::ops::Range;
 
 /// The whole mappings under `pages`, if all can be watched. Watching only a part would split a
 /// mapping in two, and the program's `mremap` of it would fail.
-pub fn around(pages: &Range<usize>) -> Option<Vec<Range<usize>>> {
-    search(BufReader::new(File::open("/proc/self/maps").ok()?), pages)
+///
+/// The error is the mapping that cannot be watched, or else `pages`.
+pub fn around(pages: &Range<usize>) -> Result<Vec<Range<usize>>, Range<usize>> {
+    search(BufReader::new(File::open("/proc/self/maps").map_err(|_| pages.clone())?), pages)
 }
 
-fn search(maps: impl BufRead, pages: &Range<usize>) -> Option<Vec<Range<usize>>> {
+fn search(maps: impl BufRead, pages: &Range<usize>) -> Result<Vec<Range<usize>>, Range<usize>> {
     let mut found: Vec<Range<usize>> = Vec::new();
-    for line in maps.split(b'\n') {
-        let (mapping, watchable) = parse(&String::from_utf8_lossy(&line.ok()?))?;
+    let lines = maps.split(b'\n').map_while(|line| parse(&String::from_utf8_lossy(&line.ok()?)));
+    for (mapping, watchable) in lines {
         let needed = found.last().map_or(pages.start, |last| last.end);
         if mapping.end <= needed {
             continue;
         }
-        if mapping.start > needed || !watchable {
-            return None;
+        if mapping.start > needed {
+            break;
+        }
+        if !watchable {
+            return Err(mapping);
         }
         found.push(mapping.clone());
         if mapping.end >= pages.end {
-            return Some(found);
+            return Ok(found);
         }
     }
-    None
+    Err(pages.clone())
 }
 
 fn parse(line: &str) -> Option<(Range<usize>, bool)> {
@@ -53,16 +58,22 @@ mod tests {
 a000-b000 rw-s 00000000 00:01 5    /dev/zero (deleted)
 b000-c000 rw-s 00000000 00:01 6    /memfd:ferrule (deleted)
 c000-d000 r--p 00000000 00:00 0
+d000-e000 rw-p 00000000 00:0f 9    /anon_hugepage (deleted)
 ";
 
     #[test]
     fn only_whole_mappings_of_our_own_are_watched() {
-        assert_eq!(search(MAPS, &(0x4000..0x6000)), Some(vec![0x3000..0x5000, 0x5000..0x8000]));
+        assert_eq!(search(MAPS, &(0x4000..0x6000)), Ok(vec![0x3000..0x5000, 0x5000..0x8000]));
         assert_eq!(search(MAPS, &(0xb000..0xc000)).unwrap().pop(), Some(0xb000..0xc000));
-        for pages in
-            [0x2000..0x4000, 0x7000..0xa000, 0x9000..0xb000, 0xc000..0xd000, 0xe000..0xf000]
-        {
-            assert_eq!(search(MAPS, &pages), None, "{pages:x?}");
+        for (pages, refused) in [
+            (0x2000..0x4000, 0x1000..0x3000),
+            (0x7000..0xa000, 0x7000..0xa000),
+            (0x9000..0xb000, 0xa000..0xb000),
+            (0xc000..0xd000, 0xc000..0xd000),
+            (0xd000..0xe000, 0xd000..0xe000),
+            (0xe000..0xf000, 0xe000..0xf000),
+        ] {
+            assert_eq!(search(MAPS, &pages), Err(refused), "{pages:x?}");
         }
     }
 }

@@ -3,6 +3,9 @@
 //! The thread that makes such a change waits in the kernel until our thread has read the event.
 //! It may hold any lock, `malloc`'s included, so our thread never allocates or locks. A mapping can
 //! have only one watcher, so the process has one monitor, and each cache subscribes to it.
+//!
+//! A second thread, the *notifier*, tells the subscribers. It may allocate and lock, since nobody
+//! waits for it in the kernel.
 
 use std::io;
 use std::ops::Range;
@@ -10,6 +13,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, LazyLock, Weak};
+use std::thread::Thread;
 use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
@@ -44,6 +48,9 @@ const PATIENCE: usize = 16;
 /// Long enough for our thread to be given the core, which a yield does not ensure.
 const NAP: Duration = Duration::from_micros(50);
 
+/// The notifier's rest after a round, so that a program that frees all the time seldom wakes it.
+const REST: Duration = Duration::from_millis(5);
+
 pub fn page_size() -> usize {
     // SAFETY: it only reads a constant.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
@@ -70,6 +77,11 @@ impl Changes {
     }
 }
 
+struct Subscriber {
+    changes: Changes,
+    on_change: Box<dyn Fn() + Send + Sync>,
+}
+
 struct Monitor {
     descriptor: OwnedFd,
     /// A watched page of our own. Probing the program's would split its huge pages.
@@ -80,7 +92,7 @@ struct Monitor {
     stopped: AtomicBool,
     changes: Changes,
     /// Never locked by our thread: subscribers pass changes on to each other.
-    subscribers: Mutex<Vec<Weak<Changes>>>,
+    subscribers: Mutex<Vec<Weak<Subscriber>>>,
 }
 
 static MONITOR: LazyLock<Result<Arc<Monitor>, Errno>> = LazyLock::new(Monitor::start);
@@ -116,10 +128,13 @@ impl Monitor {
             subscribers: Mutex::default(),
         });
 
+        let shared = monitor.clone();
+        let notifier = ferrule_base::spawn_thread("ferrule-unpin", move || shared.notify());
+        let notifier = notifier.map_err(errno)?.thread().clone();
         let (shared, (started, has_started)) = (monitor.clone(), std::sync::mpsc::channel::<()>());
         let run = move || {
             drop(started);
-            shared.run();
+            shared.run(&notifier);
         };
         ferrule_base::spawn_thread("ferrule-unmaps", run).map_err(errno)?;
         // A thread allocates as it starts, so nothing may be watched until then.
@@ -133,7 +148,7 @@ impl Monitor {
         Ok(monitor)
     }
 
-    fn run(&self) {
+    fn run(&self, notifier: &Thread) {
         loop {
             let mut readable = [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)];
             let _ = poll(&mut readable, PollTimeout::NONE);
@@ -150,6 +165,18 @@ impl Monitor {
                 (Err(_), _) => return self.stopped.store(true, SeqCst),
             }
             self.busy.store(false, SeqCst);
+            // This is a store and a futex call.
+            notifier.unpark();
+        }
+    }
+
+    fn notify(&self) {
+        loop {
+            std::thread::park();
+            // A subscriber takes its own lock, and then this one.
+            let subscribers = self.subscribers.lock().clone();
+            subscribers.iter().filter_map(Weak::upgrade).for_each(|it| (it.on_change)());
+            std::thread::sleep(REST);
         }
     }
 
@@ -190,17 +217,24 @@ impl Monitor {
 /// One cache's view of the monitor.
 pub struct Subscription {
     monitor: &'static Monitor,
-    changes: Arc<Changes>,
+    subscriber: Arc<Subscriber>,
 }
 
 impl Subscription {
-    pub fn new() -> io::Result<Self> {
-        let (monitor, changes) =
-            (MONITOR.as_deref().map_err(|&errno| errno)?, Arc::new(Changes::new()));
+    /// The notifier runs `on_change` soon after each change.
+    pub fn new(on_change: impl Fn() + Send + Sync + 'static) -> io::Result<Self> {
+        let monitor = MONITOR.as_deref().map_err(|&errno| errno)?;
+        let subscriber =
+            Arc::new(Subscriber { changes: Changes::new(), on_change: Box::new(on_change) });
         let mut subscribers = monitor.subscribers.lock();
         subscribers.retain(|other| other.strong_count() > 0);
-        subscribers.push(Arc::downgrade(&changes));
-        Ok(Self { monitor, changes })
+        subscribers.push(Arc::downgrade(&subscriber));
+        Ok(Self { monitor, subscriber })
+    }
+
+    /// Whether the program has closed the monitor's descriptor.
+    pub fn has_ended(&self) -> bool {
+        self.monitor.stopped.load(SeqCst)
     }
 
     pub fn watch(&self, mappings: Range<usize>) -> io::Result<()> {
@@ -232,8 +266,11 @@ impl Subscription {
     pub fn next_change(&self) -> Option<Range<usize>> {
         let subscribers = self.monitor.subscribers.lock();
         while let Some(changed) = self.monitor.changes.pop() {
-            subscribers.iter().filter_map(Weak::upgrade).for_each(|it| it.push(changed.clone()));
+            subscribers
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|it| it.changes.push(changed.clone()));
         }
-        self.changes.pop()
+        self.subscriber.changes.pop()
     }
 }

@@ -10,7 +10,7 @@ use crate::verbs::{Connection, Connector, Options, Verbs};
 use crate::{Access, Armed, Exposure, Header, LinkId, Sink, TransportId};
 use fastrand::Rng;
 use ferrule_base::counters::{Counter, Counters};
-use ferrule_base::settings::verbs::CacheMode;
+use ferrule_base::settings::verbs::{CacheMode, Uncached};
 
 use super::device::{Shared, Simulated};
 use super::fabric::Model;
@@ -20,6 +20,8 @@ pub const OPTIONS: Options = Options {
     rings: 16,
     cache: CacheMode::Userfaultfd,
     cache_limit: 1 << 30,
+    // So that the tests of transfers also run where `userfaultfd` is denied.
+    uncached: Uncached::Register,
     longest_outage: None,
     memlock: || None,
 };
