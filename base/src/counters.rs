@@ -65,6 +65,10 @@ counters! {
     CacheHits = "cache_hits", TIMES;
     /// Registrations that ended because their memory was unmapped.
     CacheInvalidations = "cache_invalidations", TIMES;
+    /// Links that were replaced because they had failed.
+    Failovers = "failovers", TIMES;
+    /// Frames that were sent again after their link was replaced.
+    ResentFrames = "resent_frames", TIMES;
 }
 
 /// A value for each [`Counter`].

@@ -12,19 +12,24 @@
 //! they are sent. Where `answer` or `finish` fails, the callee tells the caller the cause.
 
 use std::any::Any;
-use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, io};
 
 use ferrule_base::settings::engine::{KERNEL_COPY, TRANSPORTS};
-use ferrule_base::{JobId, host_name, log};
+use ferrule_base::{JobId, host_name};
 use serde::{Deserialize, Serialize};
 
 use crate::list::{Connectors, dispatch};
-use crate::transport::{Connect, SocketKind, Terms};
-use crate::{Presence, TransportId};
+use crate::transport::{Connect, FailedRoutes, SocketKind, Terms};
+use crate::warnings::Warnings;
+use crate::{Capabilities, Presence, Proof, TransportId};
+
+/// Lets tests shorten [`Options::retry_period`].
+const RETRY_PERIOD_MS: &str = "FERRULE_INTERNAL_RETRY_PERIOD_MS";
+
+const FALLBACK_TOPIC: &str = "fallback";
 
 /// The default follows the user's settings.
 #[derive(Clone, Debug)]
@@ -34,15 +39,19 @@ pub struct Options {
     pub kernel_copy: bool,
     /// On this node, rounded up.
     pub ranks_per_core: u32,
-    /// Of this job's processes on a node, only one warns that TCP is used in place of RDMA.
+    /// Of this job's processes on a node, only one prints each warning.
     pub job: Option<JobId>,
+    /// For how long a route that has failed is left out.
+    pub retry_period: Duration,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let transports = TRANSPORTS.get().iter().filter_map(|name| name.parse().ok());
         let (transports, kernel_copy) = (transports.collect(), *KERNEL_COPY.get());
-        Self { transports, kernel_copy, ranks_per_core: 1, job: None }
+        let millis = env::var(RETRY_PERIOD_MS).ok().and_then(|text| text.parse().ok());
+        let retry_period = millis.map_or(Duration::from_secs(60), Duration::from_millis);
+        Self { transports, kernel_copy, ranks_per_core: 1, job: None, retry_period }
     }
 }
 
@@ -73,30 +82,78 @@ impl Offer {
 
 /// The transport that the callee chose, and its terms.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Answer(TransportId, Vec<u8>);
+pub struct Answer {
+    transport: TransportId,
+    terms: Vec<u8>,
+    /// They may be those of another transport, which is why this one was chosen.
+    failed: Option<(TransportId, FailedRoutes)>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Confirmation(Vec<u8>);
 
 /// The callee's end, which the caller has yet to confirm.
-pub struct Pending(TransportId, Box<dyn Any + Send>);
+pub struct Pending {
+    transport: TransportId,
+    end: Box<dyn Any + Send>,
+    is_degraded: bool,
+}
 
 /// One end of a link, ready to be attached.
-pub struct Connection(TransportId, Box<dyn Any + Send>);
+pub struct Connection {
+    transport: TransportId,
+    end: Box<dyn Any + Send>,
+    /// The name of our port on each rail.
+    ports: Vec<String>,
+    is_degraded: bool,
+    /// The callee has it, until it takes the proof.
+    prove: Option<Prove>,
+}
+
+type Prove = fn(&mut dyn Any) -> Option<Proof>;
 
 impl Connection {
+    fn new<C: Connect>(
+        _: &C,
+        transport: TransportId,
+        end: C::Connection,
+        is_degraded: bool,
+    ) -> Self {
+        Self { transport, ports: C::ports(&end), end: Box::new(end), is_degraded, prove: None }
+    }
+
     pub fn transport(&self) -> TransportId {
-        self.0
+        self.transport
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.transport.properties().capabilities
+    }
+
+    /// Zero for a transport that has none.
+    pub fn rails(&self) -> usize {
+        self.ports.len()
+    }
+
+    /// Whether it is slower than it could be, because of routes that have failed lately. Both ends
+    /// give the same answer.
+    pub fn is_degraded(&self) -> bool {
+        self.is_degraded
+    }
+
+    /// At the callee, starts to test the routes that have not been proven lately.
+    pub fn take_proof(&mut self) -> Option<Proof> {
+        self.prove.take()?(&mut *self.end)
     }
 
     /// Whether the callee says "ready" after [`Connector::finish`]. The caller must hear that
     /// before it attaches its end.
     pub fn needs_ready(&self) -> bool {
-        self.0.properties().needs_ready
+        self.transport.properties().needs_ready
     }
 
     pub(crate) fn into_end<T: 'static>(self) -> T {
-        *self.1.downcast().expect("the same transport made it")
+        *self.end.downcast().expect("the same transport made it")
     }
 }
 
@@ -114,15 +171,14 @@ pub enum Failure {
 pub struct Connector {
     pub(crate) all: Arc<Connectors>,
     options: Options,
-    /// Set once we have fallen back to TCP. Its name tells the node's other ranks not to warn too.
-    warned: Arc<OnceLock<Option<io::Result<UnixDatagram>>>>,
+    warnings: Arc<Warnings>,
 }
 
 impl Connector {
     /// Has the default options. It is best called before the process starts any thread.
     pub fn new() -> io::Result<Self> {
         let all = Arc::new(Connectors::new()?);
-        Ok(Self { all, options: Options::default(), warned: Arc::default() })
+        Ok(Self { all, options: Options::default(), warnings: Arc::default() })
     }
 
     /// For options that are known only after threads have started.
@@ -161,6 +217,7 @@ impl Connector {
         let (mut terms, mut descriptors) = (Vec::new(), Vec::new());
         for id in self.allowed(avoid).filter(|id| id.properties().socket != wrong_socket) {
             let offer = dispatch!(&self.all, id, |it| Connect::offer(it, &self.options));
+            self.pass_on_warnings(id);
             // If TCP can take over, the callee warns the user, so that only one end does.
             if let Err(cause) = &offer {
                 self.check_fallback(id, cause)?;
@@ -181,7 +238,7 @@ impl Connector {
         offer: Offer,
         descriptors: Vec<OwnedFd>,
     ) -> Result<(Pending, Answer, Vec<OwnedFd>), String> {
-        let mut descriptors = descriptors.into_iter();
+        let (mut descriptors, mut failed) = (descriptors.into_iter(), None);
         for (id, terms) in offer.terms {
             let terms = terms.map(|(bytes, count)| Terms {
                 bytes,
@@ -192,15 +249,25 @@ impl Connector {
             }
             let answered = terms.and_then(|terms| {
                 dispatch!(&self.all, id, |it| {
-                    let answered = Connect::answer(it, &self.options, terms)?;
-                    Ok(answered.map(|(end, terms)| (Pending(id, Box::new(end)), terms)))
+                    let offer = terms.bytes.clone();
+                    let answered = Connect::answer(it, &self.options, terms);
+                    if let Some(routes) = Connect::failed_routes(it, &offer) {
+                        failed = Some((id, routes));
+                    }
+                    Ok(answered?.map(|(end, terms)| (Box::new(end) as Box<dyn Any + Send>, terms)))
                 })
             });
+            self.pass_on_warnings(id);
             match answered {
-                Ok(Some((pending, terms))) => {
-                    return Ok((pending, Answer(id, terms.bytes), terms.descriptors));
+                Ok(Some((end, Terms { bytes, descriptors }))) => {
+                    let answer = Answer { transport: id, terms: bytes, failed };
+                    let is_degraded = self.weigh_failures(&answer);
+                    return Ok((Pending { transport: id, end, is_degraded }, answer, descriptors));
                 }
                 Ok(None) => {}
+                Err(cause) if failed.as_ref().is_some_and(|(_, it)| it.is_degraded) => {
+                    self.check_fallback(id, &cause)?;
+                }
                 Err(cause) => self.fall_back(id, &cause)?,
             }
         }
@@ -215,39 +282,81 @@ impl Connector {
     /// The caller's second step.
     pub fn confirm(
         &self,
-        Answer(id, bytes): Answer,
+        answer: Answer,
         descriptors: Vec<OwnedFd>,
     ) -> Result<(Connection, Confirmation), Failure> {
+        let id = answer.transport;
         if !self.options.transports.contains(&id) {
             return Err(Failure::GiveUp(format!("it chose {id}, which was not offered")));
         }
+        if let Some((of, routes)) = &answer.failed {
+            dispatch!(&self.all, of, |it| Connect::learn(it, routes));
+        }
+        let is_degraded = self.weigh_failures(&answer);
         let confirmed = dispatch!(&self.all, id, |it| {
-            Connect::confirm(it, Terms { bytes, descriptors })
-                .map(|(end, bytes)| (Connection(id, Box::new(end)), Confirmation(bytes)))
+            Connect::confirm(it, Terms { bytes: answer.terms, descriptors }).map(|(end, bytes)| {
+                (Connection::new(it, id, end, is_degraded), Confirmation(bytes))
+            })
         });
+        self.pass_on_warnings(id);
         confirmed.map_err(|cause| self.failure(id, &cause))
     }
 
     /// The callee's second step. The caller hands an error to [`Self::refused`].
     pub fn finish(
         &self,
-        Pending(id, pending): Pending,
+        pending: Pending,
         Confirmation(bytes): Confirmation,
     ) -> Result<Connection, String> {
         fn finish<C: Connect>(
-            _: &C,
-            pending: Box<dyn Any + Send>,
+            it: &C,
+            pending: Pending,
             bytes: &[u8],
-        ) -> Result<Box<dyn Any + Send>, String> {
-            let pending = pending.downcast().expect("the same transport made it");
-            Ok(Box::new(C::finish(*pending, bytes)?))
+        ) -> Result<Connection, String> {
+            let end = pending.end.downcast().expect("the same transport made it");
+            let end = C::finish(*end, bytes)?;
+            let prove: Prove = |end| C::prove(end.downcast_mut()?);
+            let connection = Connection::new(it, pending.transport, end, pending.is_degraded);
+            Ok(Connection { prove: Some(prove), ..connection })
         }
-        dispatch!(&self.all, id, |it| finish(it, pending, &bytes)).map(|end| Connection(id, end))
+        dispatch!(&self.all, pending.transport, |it| finish(it, pending, &bytes))
+    }
+
+    /// Tells the user that a link has failed, and what has taken its place. A node prints one line
+    /// for all links that go on over another rail, and one for all that fall to TCP.
+    pub fn report_failover(&self, cause: &str, successor: &Connection) {
+        if successor.ports.is_empty() {
+            return self.report_fall(cause);
+        }
+        let ports = successor.ports.join(" and ");
+        let line =
+            format_args!("using {ports} after a failover, so the job may be slower: {cause}");
+        self.warnings.tell(self.options.job, "failover", line);
+    }
+
+    fn report_fall(&self, cause: &str) {
+        let line = format_args!("using TCP in place of RDMA: {cause}. The job is slower for it");
+        self.warnings.tell(self.options.job, FALLBACK_TOPIC, line);
+    }
+
+    /// Whether the link will be degraded. It warns if failed routes have cost it its transport.
+    fn weigh_failures(&self, answer: &Answer) -> bool {
+        let Some((of, failed)) = &answer.failed else { return false };
+        if failed.is_degraded && *of != answer.transport {
+            self.report_fall(&failed.cause);
+        }
+        failed.is_degraded
+    }
+
+    fn pass_on_warnings(&self, id: TransportId) {
+        for warning in dispatch!(&self.all, id, |it| Connect::take_warnings(it)) {
+            self.warnings.tell(self.options.job, &warning, &warning);
+        }
     }
 
     /// What a caller does when the callee has sent `cause` in place of "ready".
     pub fn refused(&self, connection: Connection, cause: &str) -> Failure {
-        self.failure(connection.0, cause)
+        self.failure(connection.transport, cause)
     }
 
     fn failure(&self, id: TransportId, cause: &str) -> Failure {
@@ -272,18 +381,9 @@ impl Connector {
     /// Lets a connection go on without a transport, and warns the user once on each node.
     fn fall_back(&self, id: TransportId, cause: &str) -> Result<(), String> {
         self.check_fallback(id, cause)?;
-        self.warned.get_or_init(|| {
-            let claim = self.options.job.map(|job| {
-                let name = SocketAddr::from_abstract_name(format!("ferrule-warned-{job}"))?;
-                UnixDatagram::bind_addr(&name)
-            });
-            if !matches!(&claim, Some(Err(error)) if error.kind() == ErrorKind::AddrInUse) {
-                let [fallback, failed] =
-                    [TransportId::FALLBACK, id].map(|it| it.properties().title);
-                log::tell(format_args!("using {fallback} in place of {failed}: {cause}"));
-            }
-            claim
-        });
+        let [fallback, failed] = [TransportId::FALLBACK, id].map(|it| it.properties().title);
+        let line = format_args!("using {fallback} in place of {failed}: {cause}");
+        self.warnings.tell(self.options.job, FALLBACK_TOPIC, line);
         Ok(())
     }
 }

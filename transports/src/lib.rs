@@ -24,6 +24,7 @@ mod tcp;
 mod transport;
 mod transports;
 mod verbs;
+mod warnings;
 
 pub use connector::{
     Answer, Confirmation, Connection, Connector, Failure, Offer, Options, Pending,
@@ -34,7 +35,7 @@ pub use path::{Access, Exposure, Key, PathCapabilities, Registration, Transfer};
 pub use settings::{change_setting, check_settings};
 pub use shm::{Doorbell, Presence, Segment, Stores, barrier, passing};
 pub use tcp::silence;
-pub use transport::{Armed, Capabilities, DIRECT, Limits, SHORT};
+pub use transport::{Armed, Capabilities, DIRECT, Limits, Proof, SHORT, Verdict};
 pub use transports::{Link, Path, Transports};
 pub use verbs::diagnostics;
 #[cfg(any(test, feature = "simulation"))]

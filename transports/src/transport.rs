@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use ferrule_base::counters::Counters;
 use ferrule_datatype::Buffer;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::{
@@ -126,6 +127,60 @@ pub(crate) trait Connect: Sized + Send + Sync {
     fn confirm(&self, answer: Terms) -> Result<(Self::Connection, Vec<u8>), String>;
 
     fn finish(pending: Self::Pending, confirmation: &[u8]) -> Result<Self::Connection, String>;
+
+    /// The callee asks after `answer`, whatever that gave. `None` if no route to the caller has
+    /// failed lately.
+    fn failed_routes(&self, _offer: &[u8]) -> Option<FailedRoutes> {
+        None
+    }
+
+    /// The caller hears the callee's answer to that.
+    fn learn(&self, _: &FailedRoutes) {}
+
+    /// What the user should know although the transport works. Each is returned once.
+    fn take_warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The name of our port on each rail.
+    fn ports(_: &Self::Connection) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Starts to test the routes that need it. The callee calls it at most once.
+    fn prove(_: &mut Self::Connection) -> Option<Proof> {
+        None
+    }
+}
+
+/// The routes between two nodes that a handshake has left out.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct FailedRoutes {
+    /// In the transport's own form.
+    pub routes: Vec<u8>,
+    /// It names the host and the port.
+    pub cause: String,
+    /// What is left is slower.
+    pub is_degraded: bool,
+}
+
+/// A test of a connection's routes. It needs no poll of the transports. One that is dropped
+/// unfinished has no effect, and it should be dropped when its connection ends.
+pub struct Proof(pub(crate) Box<dyn FnMut(Instant) -> Verdict + Send>);
+
+impl Proof {
+    pub fn poll(&mut self, now: Instant) -> Verdict {
+        (self.0)(now)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Poll again at this time.
+    Pending(Instant),
+    Proven,
+    /// The next handshake with this peer leaves out the routes that failed.
+    Failed(String),
 }
 
 /// Carries frames. The methods with a body are optional.

@@ -1,31 +1,37 @@
 //! Makes the queue pairs of a link, in three messages that the caller of this module carries.
 //!
 //! ```text
-//! offer    ->            the caller's ports
+//! offer    ->            the caller's ports, and its routes that have failed
 //!          <-  answer    the callee's ports, the routes, and its queue pairs
 //! confirm  ->            the caller's queue pairs; then the callee calls `finish`
 //! ```
 //!
 //! No device is opened before the first of them, so a job on one node never loads `libibverbs`.
 
+use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use ferrule_base::host_name;
 use ferrule_base::settings::verbs::{
     CacheMode, Uncached, VERBS_CACHE, VERBS_CACHE_LIMIT, VERBS_RINGS, VERBS_UNCACHED,
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::adapter::{self, Adapter};
 use super::device::{Device, Queue, RemoteAddress};
+use super::history::{History, Identity, Reports, RouteId};
 use super::interface::{Interface, Reservation};
-use super::route::{self, End, PathRecord, Port, Route};
+use super::pairing::{self, Pairing, Standing};
+use super::ports::{Found, OpenPorts};
+use super::proof::{self, Proof, Test};
+use super::route::{Partition, PathRecord, Port, Route};
 use super::{Error, MAX_RAILS, memlock};
-
-/// What all ports together pin for buffers, however many peers there are.
-const BUFFER_BUDGET: usize = 8 << 20;
+use crate::transport::FailedRoutes;
 
 /// The default follows the user's settings.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +44,10 @@ pub struct Options {
     pub longest_outage: Option<Duration>,
     /// Asked only once there is a device.
     pub memlock: fn() -> Option<usize>,
+    /// How many a link uses. The others are spares.
+    pub rails: usize,
+    /// After this long, a proof has failed.
+    pub proof_time: Duration,
 }
 
 impl Default for Options {
@@ -49,6 +59,8 @@ impl Default for Options {
             uncached: *VERBS_UNCACHED.get(),
             longest_outage: adapter::longest_retrying(),
             memlock: memlock::limit,
+            rails: pairing::DEFAULT_RAILS,
+            proof_time: Duration::from_secs(3),
         }
     }
 }
@@ -56,12 +68,14 @@ impl Default for Options {
 /// A step of the handshake, and the message for the peer.
 type WithReply<T> = (T, Vec<u8>);
 
-type Opener<D> = dyn Fn() -> Result<Vec<D>, Error> + Send + Sync;
+type Opener<D> = dyn Fn() -> Result<Found<D>, Error> + Send + Sync;
 
 struct Shared<D: Device> {
     options: Options,
     open: Box<Opener<D>>,
-    interfaces: OnceLock<Result<Vec<Arc<Interface<D>>>, Error>>,
+    ports: OnceLock<Result<OpenPorts<D>, Error>>,
+    history: Arc<Mutex<History>>,
+    warnings: Mutex<Vec<String>>,
 }
 
 /// Clones share their devices.
@@ -79,20 +93,52 @@ impl Default for Connector {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct Offer {
+    identity: Identity,
+    ports: Vec<Port>,
+    unusable: Unusable,
+    reports: Reports,
+}
+
+/// A process's ports that are open, but left out for all peers.
+#[derive(Default, Serialize, Deserialize)]
+struct Unusable {
+    /// A bit for each.
+    ports: u8,
+    /// That of the first.
+    cause: Option<String>,
+}
+
+/// One of a link's queue pairs, as its peer needs to know it.
+#[derive(Serialize, Deserialize)]
+struct QueueTerms {
+    number: u32,
+    first_packet: u32,
+    proof_memory: RemoteAddress,
+}
+
 /// One end's queue pairs, in the order of the routes.
 #[derive(Serialize, Deserialize)]
 struct Terms {
-    /// The number of each, and that of its first packet.
-    queues: Vec<(u32, u32)>,
+    queues: Vec<QueueTerms>,
     credits: RemoteAddress,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Answer {
+    identity: Identity,
     ports: Vec<Port>,
     /// The callee's end comes first.
     routes: Vec<Route>,
     terms: Terms,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Confirmation {
+    terms: Terms,
+    /// The first queue pair that the caller could not connect, and why.
+    broken: Option<(usize, String)>,
 }
 
 /// A queue pair on its way to the engine.
@@ -101,6 +147,9 @@ pub(super) struct PendingQueuePair<D: Device> {
     _reservation: Reservation<D>,
     /// Our end comes first.
     pub route: Route,
+    pub id: RouteId,
+    /// The unsignalled work of a proof, which is in the send queue already.
+    pub posted: u32,
     first_packet: u32,
 }
 
@@ -109,12 +158,21 @@ pub struct Pending<D: Device = Adapter> {
     pub(super) qps: Vec<PendingQueuePair<D>>,
     pub(super) interfaces: Vec<Arc<Interface<D>>>,
     pub(super) peer_ports: Vec<Port>,
+    peer: Identity,
+    /// The caller may have failures with our node that its offer had no room for.
+    distrusts_proofs: bool,
+    /// It keeps the memory for proofs, so it is dropped after the queue pairs.
+    connector: Connector<D>,
 }
 
 /// Queue pairs that are ready to be attached.
 pub struct Connection<D: Device = Adapter> {
     pub(super) ends: Pending<D>,
     pub(super) peer_credits: RemoteAddress,
+    peer_queues: Vec<QueueTerms>,
+    /// The first queue pair that could not be connected, and why. It is halted, so the link fails
+    /// like any other, and its successor takes another route.
+    broken: Option<(usize, String)>,
 }
 
 fn encode(message: &impl Serialize) -> Vec<u8> {
@@ -136,83 +194,219 @@ impl<D: Device> Connector<D> {
         options: Options,
         open: impl Fn() -> Result<Vec<D>, Error> + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(Shared { options, open: Box::new(open), interfaces: OnceLock::new() }))
+        Self::searching(options, move || Ok(Found { devices: open()?, warnings: Vec::new() }))
+    }
+
+    fn searching(
+        options: Options,
+        open: impl Fn() -> Result<Found<D>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        let (ports, history, warnings) = Default::default();
+        Self(Arc::new(Shared { options, open: Box::new(open), ports, history, warnings }))
     }
 
     pub(super) fn options(&self) -> &Options {
         &self.0.options
     }
 
-    pub(super) fn interfaces(&self) -> Result<&[Arc<Interface<D>>], Error> {
+    fn open_ports(&self) -> Result<&OpenPorts<D>, Error> {
         let open = || {
-            let devices = (self.0.open)()?;
-            let count = devices.len().min(MAX_RAILS);
-            let interface = |device: D| {
-                // The rest of the limit is for the cache, the queues and windows.
-                let allowed = (self.options().memlock)().map_or(usize::MAX, |limit| limit / 4);
-                let name = device.port().name.clone();
-                let interface = Interface::new(device, allowed.min(BUFFER_BUDGET) / count);
-                interface.map(Arc::new).map_err(Error::on(&name, "set up buffers"))
-            };
-            devices.into_iter().take(count).map(interface).collect()
+            let Found { devices, warnings } = (self.0.open)()?;
+            self.0.warnings.lock().extend(warnings);
+            OpenPorts::new(devices, self.options().memlock, random() | 1, |it| self.warn(it))
         };
-        self.0.interfaces.get_or_init(open).as_deref().map_err(Error::clone)
+        self.0.ports.get_or_init(open).as_ref().map_err(Error::clone)
+    }
+
+    pub(super) fn interfaces(&self) -> Result<&[Arc<Interface<D>>], Error> {
+        Ok(&self.open_ports()?.interfaces)
     }
 
     /// Opens the devices. There are none on a machine that has no active port.
     pub fn ports(&self) -> Result<Vec<Port>, Error> {
-        Ok(self.interfaces()?.iter().map(|interface| interface.device.port().clone()).collect())
+        Ok(self.open_ports()?.descriptions.clone())
+    }
+
+    fn warn(&self, warning: String) {
+        self.0.warnings.lock().push(warning);
+    }
+
+    /// What the user should know although some ports work.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.warnings.lock())
+    }
+
+    /// Later handshakes with the peer's node leave the route out, if the peer is still alive.
+    pub fn note_failure(&self, route: RouteId, cause: &str) {
+        self.0.history.lock().note_failure(route, cause, Instant::now());
+    }
+
+    /// For a route whose work failed only because the peer had left.
+    pub fn forget_failure(&self, route: RouteId) {
+        self.0.history.lock().forget_failure(route);
+    }
+
+    /// Lets the next handshake try the routes again that failed at least `period` ago.
+    pub fn expire_failures(&self, period: Duration) {
+        self.0.history.lock().expire(Instant::now(), period);
+    }
+
+    fn unusable(&self, open: &OpenPorts<D>) -> Unusable {
+        let mut unusable = Unusable::default();
+        for (index, interface) in open.interfaces.iter().enumerate() {
+            let cause = if interface.device.is_up() {
+                self.0.history.lock().failure_of_port(index).map(str::to_owned)
+            } else {
+                Some(format!("{} of {} is down", interface.device.port().name, host_name()))
+            };
+            unusable.ports |= u8::from(cause.is_some()) << index;
+            unusable.cause = unusable.cause.or(cause);
+        }
+        unusable
     }
 
     pub fn offer(&self) -> Result<Vec<u8>, Error> {
-        self.ports().map(|ports| encode(&ports))
+        let open = self.open_ports()?;
+        let (ports, unusable) = (open.descriptions.clone(), self.unusable(open));
+        let reports = self.0.history.lock().reports(Instant::now());
+        Ok(encode(&Offer { identity: open.identity, ports, unusable, reports }))
+    }
+
+    fn read_offer(offer: &[u8]) -> Result<Offer, Error> {
+        Some(decode::<Offer>(offer)?).filter(|it| it.ports.len() <= MAX_RAILS).ok_or(Error::Garbled)
+    }
+
+    /// The best rails that have not failed, and have none of our `unusable` ports.
+    fn rails(&self, pairing: &Pairing, offer: &Offer, unusable: u8) -> Vec<Route> {
+        let history = self.0.history.lock();
+        pairing.rails(self.options().rails, random() as usize, |route @ [ours, theirs]| {
+            match (unusable >> ours.port | offer.unusable.ports >> theirs.port) & 1 {
+                0 => history.standing(offer.identity.node, route),
+                _ => Standing::Failed,
+            }
+        })
+    }
+
+    /// Why routes to the caller are left out, if any are.
+    fn cause(&self, offer: &Offer, ours: &Unusable) -> Option<String> {
+        let failed = self.0.history.lock().cause(offer.identity.node).map(str::to_owned);
+        failed.or_else(|| ours.cause.clone()).or_else(|| offer.unusable.cause.clone())
     }
 
     /// `None` if neither end has an active port.
     pub fn answer(&self, offer: &[u8]) -> Result<Option<WithReply<Pending<D>>>, Error> {
-        let (ports, theirs) = (self.ports()?, decode::<Vec<Port>>(offer)?);
-        if ports.is_empty() && theirs.is_empty() {
+        let (open, offer) = (self.open_ports()?, Self::read_offer(offer)?);
+        let ports = &open.descriptions;
+        if ports.is_empty() && offer.ports.is_empty() {
             return Ok(None);
         }
-        let routes = route::routes([&ports, &theirs], random() as usize);
-        if routes.is_empty() {
-            return Err(Error::NoRoute { ours: list(&ports), theirs: list(&theirs) });
+        let pairing = Pairing::new([ports, &offer.ports]);
+        if pairing.is_empty() {
+            return Err(why_no_route([ports, &offer.ports]));
         }
-        let pending = self.prepare(&routes, theirs)?;
-        let answer = Answer { ports, routes, terms: pending.terms() };
+        self.0.history.lock().learn(
+            [open.identity, offer.identity],
+            &offer.reports,
+            Instant::now(),
+        );
+
+        let (mut unusable, mut exhausted) = (self.unusable(open), None);
+        let (routes, qps) = loop {
+            let routes = pairing.queue_pairs(&self.rails(&pairing, &offer, unusable.ports));
+            if routes.is_empty() {
+                let failed = || Error::AllFailed(self.cause(&offer, &unusable).unwrap_or_default());
+                return Err(exhausted.unwrap_or_else(failed));
+            }
+            match self.create_queues(&routes, offer.identity) {
+                Ok(qps) => break (routes, qps),
+                Err((port, error)) => {
+                    unusable.ports |= 1 << port;
+                    exhausted.get_or_insert(error);
+                }
+            }
+        };
+        exhausted.inspect(|error| self.warn(format!("leaving a port out: {error}")));
+        let distrusts_proofs = !offer.reports.is_empty();
+        let pending =
+            Pending { distrusts_proofs, ..self.pending(qps, offer.identity, offer.ports)? };
+        let answer = Answer {
+            identity: open.identity,
+            ports: ports.clone(),
+            routes,
+            terms: pending.terms()?,
+        };
         Ok(Some((pending, encode(&answer))))
+    }
+
+    /// What `answer` has left out for this offer.
+    pub(crate) fn failed_routes(&self, offer: &[u8]) -> Option<FailedRoutes> {
+        let (open, offer) = (self.open_ports().ok()?, Self::read_offer(offer).ok()?);
+        let unusable = self.unusable(open);
+        let cause = self.cause(&offer, &unusable)?;
+        let pairing = Pairing::new([&open.descriptions, &offer.ports]);
+        let best = pairing.rails(self.options().rails, 0, |_| Standing::Unknown);
+        let left = self.rails(&pairing, &offer, unusable.ports);
+        let is_degraded =
+            left.len() < best.len() || pairing.gigabits(&left) < pairing.gigabits(&best);
+        let reports = self.0.history.lock().reports_for(offer.identity.node, Instant::now());
+        Some(FailedRoutes { routes: encode(&(open.identity, reports)), cause, is_degraded })
+    }
+
+    /// Takes in what the callee has left out.
+    pub(crate) fn learn(&self, failed: &FailedRoutes) {
+        if let (Ok(open), Ok((peer, reports))) = (self.open_ports(), decode(&failed.routes)) {
+            self.0.history.lock().learn([open.identity, peer], &reports, Instant::now());
+        }
     }
 
     /// The callee must have finished before anything is sent on the connection.
     pub fn confirm(&self, answer: &[u8]) -> Result<WithReply<Connection<D>>, Error> {
-        let Answer { ports, mut routes, terms } = decode(answer)?;
+        let Answer { identity, ports, mut routes, terms } = decode(answer)?;
         routes.iter_mut().for_each(|route| route.reverse());
-        let pending = self.prepare(&routes, ports)?;
-        let ours = encode(&pending.terms());
-        Ok((pending.connect(&terms)?, ours))
-    }
-
-    fn prepare(&self, routes: &[Route], peer_ports: Vec<Port>) -> Result<Pending<D>, Error> {
-        let interfaces = self.interfaces()?;
-        if !(1..=MAX_RAILS).contains(&routes.len()) || peer_ports.len() > MAX_RAILS {
+        let ours = &self.open_ports()?.descriptions;
+        let is_valid = |[here, there]: &Route| {
+            here.port_among(ours).is_some() && there.port_among(&ports).is_some()
+        };
+        let fits = (1..=MAX_RAILS).contains(&routes.len()) && ports.len() <= MAX_RAILS;
+        if !fits || !routes.iter().all(is_valid) {
             return Err(Error::Garbled);
         }
-        let qp = |&route: &Route| {
-            let interface = interfaces.get(route[0].port).ok_or(Error::Garbled)?;
+        let qps = self.create_queues(&routes, identity).map_err(|(_, error)| error)?;
+        qps.iter().for_each(|qp| self.0.history.lock().note_call(qp.id));
+        let pending = self.pending(qps, identity, ports)?;
+        let ours = pending.terms()?;
+        let connection = pending.connect(terms, None)?;
+        let confirmation = encode(&Confirmation { terms: ours, broken: connection.broken.clone() });
+        Ok((connection, confirmation))
+    }
+
+    /// An error comes with the index of its port.
+    fn create_queues(
+        &self,
+        routes: &[Route],
+        peer: Identity,
+    ) -> Result<Vec<PendingQueuePair<D>>, (usize, Error)> {
+        let create = |route: Route| {
+            let interface = &self.interfaces()?[route[0].port];
             let queue = interface.device.create_queue();
             let queue =
                 queue.map_err(Error::on(&interface.device.port().name, "make a queue pair"))?;
             let _reservation = Reservation::new(interface, queue.number());
             // Random, so that stray packets of an earlier pair with this number are dropped.
-            Ok(PendingQueuePair {
-                queue,
-                _reservation,
-                route,
-                first_packet: random() as u32 & 0xff_ffff,
-            })
+            let (id, first_packet) = (RouteId::new(peer, route), random() as u32 & 0xff_ffff);
+            Ok(PendingQueuePair { queue, _reservation, route, id, posted: 0, first_packet })
         };
-        let qps = routes.iter().map(qp).collect::<Result<_, _>>()?;
-        Ok(Pending { qps, interfaces: interfaces.to_vec(), peer_ports })
+        routes.iter().map(|&route| create(route).map_err(|error| (route[0].port, error))).collect()
+    }
+
+    fn pending(
+        &self,
+        qps: Vec<PendingQueuePair<D>>,
+        peer: Identity,
+        peer_ports: Vec<Port>,
+    ) -> Result<Pending<D>, Error> {
+        let (interfaces, connector) = (self.interfaces()?.to_vec(), self.clone());
+        Ok(Pending { qps, interfaces, peer_ports, peer, distrusts_proofs: false, connector })
     }
 }
 
@@ -220,32 +414,127 @@ fn random() -> u64 {
     RandomState::new().hash_one(())
 }
 
+fn why_no_route(ports: [&[Port]; 2]) -> Error {
+    let in_one_partition = |it: &Port| Port { partitions: vec![Partition::DEFAULT], ..it.clone() };
+    let [here, there] = ports.map(|ports| Vec::from_iter(ports.iter().map(in_one_partition)));
+    let [ours, theirs] = ports.map(list);
+    if Pairing::new([&here, &there]).is_empty() {
+        Error::NoRoute { ours, theirs }
+    } else {
+        Error::NoPartition { ours, theirs }
+    }
+}
+
 impl<D: Device> Pending<D> {
     pub fn finish(self, confirmation: &[u8]) -> Result<Connection<D>, Error> {
-        self.connect(&decode(confirmation)?)
+        let Confirmation { terms, broken } = decode(confirmation)?;
+        self.connect(terms, broken)
     }
 
-    fn terms(&self) -> Terms {
-        Terms {
-            queues: self.qps.iter().map(|it| (it.queue.number(), it.first_packet)).collect(),
+    fn terms(&self) -> Result<Terms, Error> {
+        let open = self.connector.open_ports()?;
+        let queue = |it: &PendingQueuePair<D>| QueueTerms {
+            number: it.queue.number(),
+            first_packet: it.first_packet,
+            proof_memory: open.proof_memory[it.route[0].port].remote_address(),
+        };
+        Ok(Terms {
+            queues: self.qps.iter().map(queue).collect(),
             credits: self.interfaces[self.qps[0].route[0].port].credits.remote_address(),
-        }
+        })
     }
 
-    fn connect(mut self, theirs: &Terms) -> Result<Connection<D>, Error> {
-        if theirs.queues.len() != self.qps.len() {
+    /// Our port and the peer's.
+    fn ends(&self, [ours, theirs]: Route) -> [&Port; 2] {
+        [self.interfaces[ours.port].device.port(), &self.peer_ports[theirs.port]]
+    }
+
+    /// What the user is told when a route fails.
+    fn failure(&self, route: Route, what: impl Display) -> String {
+        let [ours, theirs] = self.ends(route);
+        let address = IpAddr::V6(theirs.gids[route[1].gid].address).to_canonical();
+        let (port, host, peer) = (&ours.name, host_name(), &theirs.name);
+        format!("RDMA failed on {port} of {host}, to {peer} at {address}: {what}")
+    }
+
+    fn connect(
+        mut self,
+        theirs: Terms,
+        mut broken: Option<(usize, String)>,
+    ) -> Result<Connection<D>, Error> {
+        let count = self.qps.len();
+        if theirs.queues.len() != count || broken.as_ref().is_some_and(|it| it.0 >= count) {
             return Err(Error::Garbled);
         }
-        for (qp, &(queue, first_packet)) in self.qps.iter_mut().zip(&theirs.queues) {
-            let [End { port, gid }, peer] = qp.route;
-            let port = self.interfaces[port].device.port();
-            let peer_port = self.peer_ports.get(peer.port).ok_or(Error::Garbled)?;
-            let ends = [(port, gid), (peer_port, peer.gid)];
-            let path = PathRecord::between(ends, queue, [qp.first_packet, first_packet]);
-            let path = path.ok_or(Error::Garbled)?;
+        for (index, peer) in theirs.queues.iter().enumerate() {
+            let PendingQueuePair { route, id, first_packet, .. } = self.qps[index];
+            let [port, peer_port] = self.ends(route);
+            let ends = [(port, route[0]), (peer_port, route[1])];
+            let path = PathRecord::between(ends, peer.number, [first_packet, peer.first_packet]);
             tracing::info!(from = port.name, to = peer_port.name, ?path, "connecting a queue pair");
-            qp.queue.connect(&path).map_err(Error::on(&port.name, "connect a queue pair"))?;
+            // On RoCE this waits for ARP, so a peer that does not answer makes it fail.
+            let failure = match &broken {
+                Some((first, cause)) if self.qps[*first].id == id => Some(cause.clone()),
+                _ => self.qps[index].queue.connect(&path).err().map(|error| {
+                    self.failure(route, format_args!("cannot connect a queue pair: {error}"))
+                }),
+            };
+            if let Some(cause) = failure {
+                self.qps[index].queue.halt();
+                self.connector.note_failure(id, &cause);
+                broken.get_or_insert((index, cause));
+            }
         }
-        Ok(Connection { ends: self, peer_credits: theirs.credits })
+        Ok(Connection {
+            ends: self,
+            peer_credits: theirs.credits,
+            peer_queues: theirs.queues,
+            broken,
+        })
+    }
+}
+
+impl<D: Device> Connection<D> {
+    /// The name of our port on each rail.
+    pub fn ports(&self) -> Vec<String> {
+        let Pending { qps, interfaces, .. } = &self.ends;
+        let is_used = |index: &usize| qps.iter().any(|qp| qp.route[0].port == *index);
+        let used = (0..interfaces.len()).filter(is_used);
+        used.map(|index| interfaces[index].device.port().name.clone()).collect()
+    }
+
+    /// Starts to test the routes that have not been proven lately. It is for the callee, once.
+    pub fn prove(&mut self) -> Option<Proof<D>> {
+        let connector = self.ends.connector.clone();
+        let (history, patience) = (connector.0.history.clone(), connector.options().proof_time);
+        if let Some((_, cause)) = self.broken.take() {
+            return Some(Proof::failed(cause, history));
+        }
+        let (open, now, mut tests) = (connector.open_ports().ok()?, Instant::now(), Vec::new());
+        for (index, peer) in self.peer_queues.iter().enumerate() {
+            let PendingQueuePair { route, id, .. } = self.ends.qps[index];
+            if !self.ends.distrusts_proofs && !history.lock().needs_proof(id, now) {
+                continue;
+            }
+            let [ours, theirs] = self.ends.ends(route).map(|port| port.mtu);
+            let (memory, qp) = (&open.proof_memory[route[0].port], &mut self.ends.qps[index]);
+            // SAFETY: the queue pair is new and on that port. Whoever holds it, here or in the
+            // transport, drops it before the connector.
+            let read = unsafe { memory.read(&mut qp.queue, peer.proof_memory, ours.min(theirs)) };
+            let Some(read) = read else { continue };
+            qp.posted = proof::READS;
+            match read {
+                Ok(landing) => {
+                    let what = format_args!("a test read got no answer in {patience:.1?}");
+                    tests.push(Test { route: id, landing, cause: self.ends.failure(route, what) });
+                }
+                Err(error) => {
+                    let cause = self.ends.failure(route, format_args!("cannot post work: {error}"));
+                    connector.note_failure(id, &cause);
+                    return Some(Proof::failed(cause, history));
+                }
+            }
+        }
+        (!tests.is_empty()).then(|| Proof::new(tests, self.ends.peer.process, history, patience))
     }
 }

@@ -191,6 +191,11 @@ pub trait Device: Send + Sync + 'static {
 
     fn port(&self) -> &Port;
 
+    /// Whether the port is still active. It may take a system call.
+    fn is_up(&self) -> bool {
+        true
+    }
+
     fn depths(&self) -> Depths;
 
     /// # Safety

@@ -6,7 +6,7 @@ use ferrule_base::settings::verbs::{CacheMode, VERBS_CACHE};
 use serde::{Deserialize, Serialize};
 
 use super::route::{self, Port};
-use super::{Connector, Error, memlock};
+use super::{Connector, Error, memlock, pairing};
 use crate::TransportId;
 use crate::list::Kind;
 
@@ -61,7 +61,7 @@ impl Ports {
         let ends = |[here, there]: route::Route| {
             [ours[here.port].narrowed_to(here), theirs[there.port].narrowed_to(there)]
         };
-        route::routes([ours, theirs], 0).into_iter().map(ends).collect()
+        pairing::routes([ours, theirs]).into_iter().map(ends).collect()
     }
 }
 
@@ -94,7 +94,7 @@ pub fn examine(findings: &mut Findings) -> Ports {
     let connector = Connector::default();
     let ports = connector.ports().inspect_err(|error| findings.problem(error)).unwrap_or_default();
     for port in ports.chunks(1) {
-        let Some(&[end, _]) = route::routes([port, port], 0).first() else { continue };
+        let Some(&[end, _]) = pairing::routes([port, port]).first() else { continue };
         let (mtu, near) = (port[0].mtu, if port[0].near { "near" } else { "on another socket" });
         findings.note(format_args!("using {}, MTU {mtu}, {near}", port[0].narrowed_to(end)));
     }

@@ -34,6 +34,13 @@ pub enum Error {
          `ferrule-info --check`, or set FERRULE_TRANSPORTS=shm,tcp"
     )]
     NoRoute { ours: String, theirs: String },
+    #[error(
+        "the RDMA ports here ({ours}) and the peer's ({theirs}) share no partition of which one \
+         is a full member. Have the subnet manager put both in one, or correct FERRULE_VERBS_PKEY"
+    )]
+    NoPartition { ours: String, theirs: String },
+    #[error("no RDMA route to the peer is left: {0}")]
+    AllFailed(String),
     #[error("the peer's description of its RDMA ports is garbled")]
     Garbled,
 }

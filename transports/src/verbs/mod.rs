@@ -14,10 +14,14 @@ pub mod diagnostics;
 mod error;
 mod events;
 mod grants;
+mod history;
 mod interface;
 mod memlock;
 mod packet;
+mod pairing;
 mod pinned;
+mod ports;
+mod proof;
 mod queue_pair;
 mod rail;
 mod receive;
@@ -128,7 +132,8 @@ impl<D: Device> Verbs<D> {
 
     /// The connection must come from this transport's connector, or a clone of it.
     pub fn attach(&mut self, id: LinkId, connection: Connection<D>) {
-        let Connection { ends: Pending { qps, interfaces, peer_ports }, peer_credits } = connection;
+        let Connection { ends: Pending { qps, interfaces, peer_ports, .. }, peer_credits, .. } =
+            connection;
         if self.rails.is_empty() {
             self.rails = interfaces.into_iter().map(Rail::new).collect();
         }
@@ -138,7 +143,7 @@ impl<D: Device> Verbs<D> {
             rail.owners.insert(qp.queue.number(), (id, index));
             let most =
                 rail.interface.device.port().max_message.min(peer_ports[ports[1]].max_message);
-            QueuePair::new(qp.queue, id, ports, most as usize, rail)
+            QueuePair::new(qp.queue, id, ports, most as usize, rail).with_posted(qp.posted)
         });
         let link = Link {
             qps: qps.collect(),

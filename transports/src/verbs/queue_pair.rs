@@ -93,6 +93,11 @@ impl<D: Device> QueuePair<D> {
         }
     }
 
+    /// For a queue that holds this much unsignalled work already.
+    pub fn with_posted(self, posted: u32) -> Self {
+        Self { posted, ..self }
+    }
+
     #[inline]
     pub fn has_room(&self, rail: &Rail<D>) -> bool {
         self.posted.wrapping_sub(self.completed) < self.depth && rail.awaited < rail.most_awaited

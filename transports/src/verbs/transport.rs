@@ -10,8 +10,8 @@ use ferrule_datatype::{Buffer, memory};
 
 use super::device::Device;
 use super::{Connection, Connector, Counts, Error, MAX_PAYLOAD, Pending, Verbs};
-use crate::transport::{Connect, PollCost, Properties, SocketKind, Terms, Transport};
-use crate::{Armed, Capabilities, Header, Limits, LinkId, Options, Retry, Sink};
+use crate::transport::{Connect, FailedRoutes, PollCost, Properties, SocketKind, Terms, Transport};
+use crate::{Armed, Capabilities, Header, Limits, LinkId, Options, Proof, Retry, Sink};
 
 /// A look at a ring also polls the queue. This leaves time for a round trip on a network.
 const SPINS_PER_LOOK: u32 = 4;
@@ -35,11 +35,17 @@ where
         Ok(Self::default())
     }
 
-    fn offer(&self, _: &Options) -> Result<Terms, String> {
+    fn offer(&self, options: &Options) -> Result<Terms, String> {
+        self.expire_failures(options.retry_period);
         self.offer().map(terms).map_err(here)
     }
 
-    fn answer(&self, _: &Options, offer: Terms) -> Result<Option<(Pending<D>, Terms)>, String> {
+    fn answer(
+        &self,
+        options: &Options,
+        offer: Terms,
+    ) -> Result<Option<(Pending<D>, Terms)>, String> {
+        self.expire_failures(options.retry_period);
         let answer = self.answer(&offer.bytes).map_err(here)?;
         Ok(answer.map(|(pending, bytes)| (pending, terms(bytes))))
     }
@@ -50,6 +56,26 @@ where
 
     fn finish(pending: Pending<D>, confirmation: &[u8]) -> Result<Connection<D>, String> {
         pending.finish(confirmation).map_err(here)
+    }
+
+    fn failed_routes(&self, offer: &[u8]) -> Option<FailedRoutes> {
+        self.failed_routes(offer)
+    }
+
+    fn learn(&self, failed: &FailedRoutes) {
+        self.learn(failed);
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        self.take_warnings()
+    }
+
+    fn ports(connection: &Connection<D>) -> Vec<String> {
+        connection.ports()
+    }
+
+    fn prove(connection: &mut Connection<D>) -> Option<Proof> {
+        connection.prove().map(|mut proof| Proof(Box::new(move |now| proof.poll(now))))
     }
 }
 

@@ -14,7 +14,7 @@ use rdma_mummy_sys::*;
 use super::Adapter;
 use super::library::{Blank, Library, Owned, check, string};
 use crate::verbs::Error;
-use crate::verbs::route::{Gid, Network, Port};
+use crate::verbs::route::{Gid, Network, Partition, Port};
 
 const DEVICES: &str = "/sys/class/infiniband";
 
@@ -132,11 +132,10 @@ fn open(installed: &InstalledPort) -> Result<Adapter, Error> {
         let index = VERBS_GID_INDEX.get().map(|index| format!(" {index}")).unwrap_or_default();
         return Err(missing(format!("GID{index}"), "FERRULE_VERBS_GID_INDEX"));
     }
-    let partition = match *VERBS_PKEY.get() {
-        None => 0,
-        Some(key) => find_partition(library, &context, number, port.pkey_tbl_len, key)
-            .ok_or_else(|| missing(format!("partition key {key:#06x}"), "FERRULE_VERBS_PKEY"))?,
-    };
+    let partitions = partitions(library, &context, number, port.pkey_tbl_len, *VERBS_PKEY.get());
+    if let ([], Some(key)) = (&partitions[..], VERBS_PKEY.get()) {
+        return Err(missing(format!("partition key {key:#06x}"), "FERRULE_VERBS_PKEY"));
+    }
     let global = port.flags & GRH_REQUIRED != 0 || VERBS_GID_INDEX.get().is_some();
     let description = Port {
         name: name.clone(),
@@ -144,14 +143,17 @@ fn open(installed: &InstalledPort) -> Result<Adapter, Error> {
             LINK_LAYER_ETHERNET => Network::Roce,
             _ => Network::InfiniBand { lid: port.lid, global },
         },
+        subnet_manager: port.sm_lid,
         gids,
+        partitions,
+        queue_pairs: 1,
         mtu: 128 << port.active_mtu,
         gigabits: installed.gigabits,
         max_message: port.max_msg_sz,
         max_reads: limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom).min(MOST_READS) as u8,
         near: installed.near,
     };
-    Adapter::new(library, context, (number, partition), description, &limits)
+    Adapter::new(library, context, number, description, &limits)
         .map_err(Error::on(&name, "make queues"))
 }
 
@@ -231,22 +233,20 @@ fn subnets() -> Vec<(Ipv6Addr, u8)> {
     }))
 }
 
-/// The index of a key. Its top bit tells full members from limited ones, and we prefer full.
-fn find_partition(
+/// Those that the port is a member of, with the full memberships first.
+fn partitions(
     library: &Library,
     context: &Owned<ibv_context>,
     number: u8,
     table_len: u16,
-    key: u16,
-) -> Option<u16> {
-    const FULL_MEMBER: u16 = 0x8000;
+    wanted: Option<u16>,
+) -> Vec<Partition> {
     let entry = |index: u16| {
         let mut found = 0;
         // SAFETY: the context is open, and the call stores one key.
         check(unsafe { (library.ibv_query_pkey)(context.raw, number, index.into(), &mut found) })
             .ok()?;
-        Some((u16::from_be(found), index))
+        Some(Partition { index, key: u16::from_be(found) })
     };
-    let table = (0..table_len).filter_map(entry).filter(|(found, _)| found & !FULL_MEMBER != 0);
-    table.filter(|(found, _)| (found ^ key) & !FULL_MEMBER == 0).max().map(|(_, index)| index)
+    Partition::usable((0..table_len).filter_map(entry), wanted)
 }

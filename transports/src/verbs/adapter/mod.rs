@@ -32,8 +32,6 @@ struct Objects {
     context: Owned<ibv_context>,
     library: &'static Library,
     number: u8,
-    /// The index of our partition key.
-    partition: u16,
 }
 
 /// What peers may do to shared memory.
@@ -68,7 +66,7 @@ impl Adapter {
     fn new(
         library: &'static Library,
         context: Owned<ibv_context>,
-        (number, partition): (u8, u16),
+        number: u8,
         port: Port,
         limits: &ibv_device_attr,
     ) -> io::Result<Self> {
@@ -99,7 +97,7 @@ impl Adapter {
             let completions = [queue(depths.send_completions)?, queue(depths.receives)?];
             let receives = (library.ibv_create_srq)(domain.raw, &mut shared);
             let receives = Owned::new(receives, library.ibv_destroy_srq)?;
-            Objects { receives, completions, channel, domain, context, library, number, partition }
+            Objects { receives, completions, channel, domain, context, library, number }
         };
         let adapter = Self { objects: Arc::new(objects), port, depths };
         for descriptor in adapter.descriptors() {
@@ -143,6 +141,14 @@ impl Device for Adapter {
 
     fn port(&self) -> &Port {
         &self.port
+    }
+
+    fn is_up(&self) -> bool {
+        let Objects { library, context, number, .. } = &*self.objects;
+        let mut port = ibv_port_attr::blank();
+        // SAFETY: the context is open, and the call fills in the structure that it is given.
+        let queried = check(unsafe { (library.ibv_query_port)(context.raw, *number, &mut port) });
+        queried.is_ok() && port.state == ibv_port_state::IBV_PORT_ACTIVE
     }
 
     fn depths(&self) -> Depths {

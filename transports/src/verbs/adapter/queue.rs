@@ -35,11 +35,15 @@ pub struct RcQueue {
     max_inline: usize,
 }
 
+fn ack_timeout() -> u8 {
+    VERBS_ACK_TIMEOUT.get().map_or(18, |it| it.0)
+}
+
 /// By when a device must have given up on a packet. A time-out of zero means never.
 pub fn longest_retrying() -> Option<Duration> {
     // InfiniBand lets a timer take up to four times as long as it is set for.
     let timeouts = 4 * (u32::from(RETRIES) + 1);
-    let exponent = VERBS_ACK_TIMEOUT.get().0;
+    let exponent = ack_timeout();
     (exponent != 0).then(|| Duration::from_nanos(4096 << exponent) * timeouts)
 }
 
@@ -100,7 +104,7 @@ impl Queue for RcQueue {
     fn connect(&mut self, path: &PathRecord) -> io::Result<()> {
         let mut attributes = ibv_qp_attr {
             port_num: self.objects.number,
-            pkey_index: self.objects.partition,
+            pkey_index: path.partition,
             qp_access_flags: REMOTE_ACCESS.0,
             path_mtu: (path.mtu / 128).max(2).ilog2(),
             dest_qp_num: path.queue,
@@ -109,14 +113,14 @@ impl Queue for RcQueue {
             max_rd_atomic: path.max_reads,
             max_dest_rd_atomic: path.max_reads,
             min_rnr_timer: NOT_READY_PAUSE,
-            timeout: VERBS_ACK_TIMEOUT.get().0,
+            timeout: ack_timeout(),
             retry_cnt: RETRIES,
             rnr_retry: RETRY_FOR_EVER,
             ..Blank::blank()
         };
         let address = &mut attributes.ah_attr;
         (address.port_num, address.dlid) = (self.objects.number, path.lid);
-        address.sl = VERBS_SERVICE_LEVEL.get().0;
+        address.sl = VERBS_SERVICE_LEVEL.get().map_or(0, |it| it.0);
         if let Some((sgid_index, peer)) = path.global {
             address.is_global = 1;
             address.grh = ibv_global_route {
@@ -125,7 +129,7 @@ impl Queue for RcQueue {
                 flow_label: 0,
                 sgid_index,
                 hop_limit: HOP_LIMIT,
-                traffic_class: *VERBS_TRAFFIC_CLASS.get(),
+                traffic_class: VERBS_TRAFFIC_CLASS.get().unwrap_or(0),
             };
         }
         // Each step must name exactly these, as `ibv_modify_qp(3)` lists them.

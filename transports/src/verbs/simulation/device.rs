@@ -106,7 +106,7 @@ impl Simulated {
             gigabits: 100,
             max_message: model.max_message,
             max_reads: 4 << (nic % 3),
-            near: true,
+            ..Port::default()
         };
         fabric.with(|fabric| {
             fabric.nics.push(Nic {

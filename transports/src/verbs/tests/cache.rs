@@ -44,9 +44,9 @@ fn is_cached(cluster: &mut Cluster, bytes: &[u8]) -> bool {
 }
 
 fn pinned(cluster: &Cluster) -> usize {
-    // The first two are the buffers and the credits.
+    // The first three are the memory for proofs, the buffers and the credits.
     let port = &cluster.processes[0].ports[0];
-    port.with_nic(|nic| nic.regions.values().skip(2).map(|(range, _)| range.len()).sum())
+    port.with_nic(|nic| nic.regions.values().skip(3).map(|(range, _)| range.len()).sum())
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub const OPTIONS: Options = Options {
     uncached: Uncached::Register,
     longest_outage: None,
     memlock: || None,
+    rails: 8,
+    proof_time: std::time::Duration::from_secs(3),
 };
 
 pub fn link(index: usize) -> LinkId {

@@ -94,8 +94,8 @@ fn a_hundred_peers_flood_one_that_is_out_of_buffers() {
     assert!(cluster.fabric.with(|fabric| fabric.not_ready) > 0);
     (0..4000).for_each(|index| cluster.send(1 + index % 100, 0, 8));
     cluster.settle();
-    // The buffers, the credits, and the rings.
-    assert_eq!(cluster.processes[0].ports[0].with_nic(|nic| nic.regions.len()), 2 + 4);
+    // The memory for proofs, the buffers, the credits, and the rings.
+    assert_eq!(cluster.processes[0].ports[0].with_nic(|nic| nic.regions.len()), 3 + 4);
 }
 
 #[test]

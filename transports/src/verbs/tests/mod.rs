@@ -6,6 +6,7 @@ mod costs;
 mod frames;
 pub mod heap;
 mod network;
+mod pairing;
 mod timing;
 mod transfers;
 
