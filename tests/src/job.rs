@@ -87,6 +87,11 @@ impl Job {
         Self { folder: folder.into(), ..self }
     }
 
+    /// A folder that lasts as long as the job, outside its working folder.
+    pub(crate) fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
     /// Uses another install than [`prefix`].
     pub fn using(self, prefix: impl Into<PathBuf>) -> Self {
         Self { prefix: Some(prefix.into()), ..self }

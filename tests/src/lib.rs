@@ -2,12 +2,14 @@
 //!
 //! A failure here is a test's failure, so these functions panic.
 
+mod adapter;
 mod install;
 mod job;
 mod outcome;
 mod program;
 mod running;
 
+pub use adapter::ADAPTERS;
 pub use install::{need, optimised_prefix, prefix, prefix_with_all_abis, root};
 pub use job::{Job, mpiexec};
 pub use outcome::Outcome;
