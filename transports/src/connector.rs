@@ -162,6 +162,8 @@ impl Connection {
 pub enum Failure {
     /// Dial again, and avoid this transport. The user has been warned.
     Avoid(TransportId),
+    /// Dial again. The next offer leaves out a port that has failed.
+    Again,
     /// No call can succeed, for this reason.
     GiveUp(String),
 }
@@ -298,8 +300,11 @@ impl Connector {
                 (Connection::new(it, id, end, is_degraded), Confirmation(bytes))
             })
         });
+        let may_redial =
+            confirmed.is_err() && dispatch!(&self.all, id, |it| Connect::has_other_port(it));
         self.pass_on_warnings(id);
-        confirmed.map_err(|cause| self.failure(id, &cause))
+        confirmed
+            .map_err(|cause| if may_redial { Failure::Again } else { self.failure(id, &cause) })
     }
 
     /// The callee's second step. The caller hands an error to [`Self::refused`].

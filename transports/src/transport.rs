@@ -137,6 +137,11 @@ pub(crate) trait Connect: Sized + Send + Sync {
     /// The caller hears the callee's answer to that.
     fn learn(&self, _: &FailedRoutes) {}
 
+    /// After `confirm` has failed: whether another call may succeed, by another port.
+    fn has_other_port(&self) -> bool {
+        false
+    }
+
     /// What the user should know although the transport works. Each is returned once.
     fn take_warnings(&self) -> Vec<String> {
         Vec::new()

@@ -256,6 +256,7 @@ impl Peers {
     fn on_failure(&mut self, dial: Dial, failure: Failure, dialer: &mut Dialer) {
         let peer = dial.callee().id;
         match failure {
+            Failure::Again => dialer.retry(dial),
             Failure::Avoid(transport) => {
                 self.wanted.entry(peer).and_modify(|wanted| wanted.avoid.push(transport));
                 dialer.retry(dial);

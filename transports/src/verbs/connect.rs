@@ -26,10 +26,11 @@ use super::adapter::{self, Adapter};
 use super::device::{Device, Queue, RemoteAddress};
 use super::history::{History, Identity, Reports, RouteId};
 use super::interface::{Interface, Reservation};
-use super::pairing::{self, Pairing, Standing};
-use super::ports::{Found, OpenPorts};
+use super::pairing::{Pairing, Standing};
+use super::ports::OpenPorts;
 use super::proof::{self, Proof, Test};
 use super::route::{Partition, PathRecord, Port, Route};
+use super::site::Site;
 use super::{Error, MAX_RAILS, memlock};
 use crate::transport::FailedRoutes;
 
@@ -57,10 +58,10 @@ impl Default for Options {
             cache: *VERBS_CACHE.get(),
             cache_limit: VERBS_CACHE_LIMIT.get().0,
             uncached: *VERBS_UNCACHED.get(),
-            longest_outage: adapter::longest_retrying(),
+            longest_outage: Site::get().longest_retrying(),
             memlock: memlock::limit,
-            rails: pairing::DEFAULT_RAILS,
-            proof_time: Duration::from_secs(3),
+            rails: Site::get().rails,
+            proof_time: Site::get().proof_time(),
         }
     }
 }
@@ -68,7 +69,8 @@ impl Default for Options {
 /// A step of the handshake, and the message for the peer.
 type WithReply<T> = (T, Vec<u8>);
 
-type Opener<D> = dyn Fn() -> Result<Found<D>, Error> + Send + Sync;
+/// Its argument takes warnings for the user.
+type Opener<D> = dyn Fn(&dyn Fn(String)) -> Result<Vec<D>, Error> + Send + Sync;
 
 struct Shared<D: Device> {
     options: Options,
@@ -89,7 +91,7 @@ impl<D: Device> Clone for Connector<D> {
 
 impl Default for Connector {
     fn default() -> Self {
-        Self::new(Options::default(), adapter::open_all)
+        Self::with_opener(Options::default(), Box::new(adapter::open_all))
     }
 }
 
@@ -97,6 +99,8 @@ impl Default for Connector {
 struct Offer {
     identity: Identity,
     ports: Vec<Port>,
+    /// Why there is none, if the node has one that is not active.
+    inactive: Option<String>,
     unusable: Unusable,
     reports: Reports,
 }
@@ -194,15 +198,12 @@ impl<D: Device> Connector<D> {
         options: Options,
         open: impl Fn() -> Result<Vec<D>, Error> + Send + Sync + 'static,
     ) -> Self {
-        Self::searching(options, move || Ok(Found { devices: open()?, warnings: Vec::new() }))
+        Self::with_opener(options, Box::new(move |_| open()))
     }
 
-    fn searching(
-        options: Options,
-        open: impl Fn() -> Result<Found<D>, Error> + Send + Sync + 'static,
-    ) -> Self {
+    fn with_opener(options: Options, open: Box<Opener<D>>) -> Self {
         let (ports, history, warnings) = Default::default();
-        Self(Arc::new(Shared { options, open: Box::new(open), ports, history, warnings }))
+        Self(Arc::new(Shared { options, open, ports, history, warnings }))
     }
 
     pub(super) fn options(&self) -> &Options {
@@ -211,9 +212,8 @@ impl<D: Device> Connector<D> {
 
     fn open_ports(&self) -> Result<&OpenPorts<D>, Error> {
         let open = || {
-            let Found { devices, warnings } = (self.0.open)()?;
-            self.0.warnings.lock().extend(warnings);
-            OpenPorts::new(devices, self.options().memlock, random() | 1, |it| self.warn(it))
+            let warn = |warning| self.warn(warning);
+            OpenPorts::new((self.0.open)(&warn)?, self.options().memlock, random() | 1, warn)
         };
         self.0.ports.get_or_init(open).as_ref().map_err(Error::clone)
     }
@@ -246,18 +246,20 @@ impl<D: Device> Connector<D> {
         self.0.history.lock().forget_failure(route);
     }
 
-    /// Lets the next handshake try the routes again that failed at least `period` ago.
-    pub fn expire_failures(&self, period: Duration) {
-        self.0.history.lock().expire(Instant::now(), period);
+    /// Lets the next handshake try the routes again that failed at least `period` before `now`.
+    pub fn expire_failures(&self, now: Instant, period: Duration) {
+        self.0.history.lock().expire(now, period);
     }
 
     fn unusable(&self, open: &OpenPorts<D>) -> Unusable {
         let mut unusable = Unusable::default();
         for (index, interface) in open.interfaces.iter().enumerate() {
             let cause = if interface.device.is_up() {
-                self.0.history.lock().failure_of_port(index).map(str::to_owned)
+                self.0.history.lock().failure_of_port(index, Instant::now()).map(str::to_owned)
             } else {
-                Some(format!("{} of {} is down", interface.device.port().name, host_name()))
+                let (port, state) = (interface.device.port().name.clone(), "down".to_owned());
+                let fix = "Check its cable and its switch port";
+                Some(Error::Inactive { port, host: host_name(), state, fix }.to_string())
             };
             unusable.ports |= u8::from(cause.is_some()) << index;
             unusable.cause = unusable.cause.or(cause);
@@ -269,7 +271,9 @@ impl<D: Device> Connector<D> {
         let open = self.open_ports()?;
         let (ports, unusable) = (open.descriptions.clone(), self.unusable(open));
         let reports = self.0.history.lock().reports(Instant::now());
-        Ok(encode(&Offer { identity: open.identity, ports, unusable, reports }))
+        let inactive = ports.is_empty().then(adapter::why_none_is_active).flatten();
+        let inactive = inactive.map(|error| error.to_string());
+        Ok(encode(&Offer { identity: open.identity, ports, inactive, unusable, reports }))
     }
 
     fn read_offer(offer: &[u8]) -> Result<Offer, Error> {
@@ -293,6 +297,16 @@ impl<D: Device> Connector<D> {
         failed.or_else(|| ours.cause.clone()).or_else(|| offer.unusable.cause.clone())
     }
 
+    fn why_inactive(open: &OpenPorts<D>, offer: &Offer) -> Option<Error> {
+        let ours = open.descriptions.is_empty().then(adapter::why_none_is_active).flatten();
+        ours.or_else(|| offer.inactive.clone().map(Error::InactiveAtPeer))
+    }
+
+    /// Why `answer` gave `None`, if one of the ends has a port at all.
+    pub fn why_no_port(&self, offer: &[u8]) -> Option<Error> {
+        Self::why_inactive(self.open_ports().ok()?, &Self::read_offer(offer).ok()?)
+    }
+
     /// `None` if neither end has an active port.
     pub fn answer(&self, offer: &[u8]) -> Result<Option<WithReply<Pending<D>>>, Error> {
         let (open, offer) = (self.open_ports()?, Self::read_offer(offer)?);
@@ -302,7 +316,8 @@ impl<D: Device> Connector<D> {
         }
         let pairing = Pairing::new([ports, &offer.ports]);
         if pairing.is_empty() {
-            return Err(why_no_route([ports, &offer.ports]));
+            let inactive = Self::why_inactive(open, &offer);
+            return Err(inactive.unwrap_or_else(|| why_no_route([ports, &offer.ports])));
         }
         self.0.history.lock().learn(
             [open.identity, offer.identity],
@@ -325,7 +340,7 @@ impl<D: Device> Connector<D> {
                 }
             }
         };
-        exhausted.inspect(|error| self.warn(format!("leaving a port out: {error}")));
+        exhausted.inspect(|error| self.warn(error.left_out()));
         let distrusts_proofs = !offer.reports.is_empty();
         let pending =
             Pending { distrusts_proofs, ..self.pending(qps, offer.identity, offer.ports)? };
@@ -371,13 +386,28 @@ impl<D: Device> Connector<D> {
         if !fits || !routes.iter().all(is_valid) {
             return Err(Error::Garbled);
         }
-        let qps = self.create_queues(&routes, identity).map_err(|(_, error)| error)?;
+        let qps = self.create_queues(&routes, identity).map_err(|(port, error)| {
+            self.0.history.lock().note_exhausted(port, error.to_string(), Instant::now());
+            error
+        })?;
         qps.iter().for_each(|qp| self.0.history.lock().note_call(qp.id));
         let pending = self.pending(qps, identity, ports)?;
         let ours = pending.terms()?;
         let connection = pending.connect(terms, None)?;
         let confirmation = encode(&Confirmation { terms: ours, broken: connection.broken.clone() });
         Ok((connection, confirmation))
+    }
+
+    /// After `confirm` has failed: whether one port was at fault and another may do. It is true
+    /// once for each such fault.
+    pub fn has_other_port(&self) -> bool {
+        let Ok(open) = self.open_ports() else { return false };
+        let fault = self.0.history.lock().take_new_exhaustion();
+        let has_other = (self.unusable(open).ports.count_ones() as usize) < open.interfaces.len();
+        fault
+            .filter(|_| has_other)
+            .map(|it| self.warn(format!("leaving a port out: {it}")))
+            .is_some()
     }
 
     /// An error comes with the index of its port.

@@ -18,6 +18,9 @@ use crate::path::MAX_RAILS;
 /// For how long a proof holds.
 const PROOF_LIFETIME: Duration = Duration::from_secs(60);
 
+/// For how long a port that had no queue pair left is not offered.
+const EXHAUSTION: Duration = Duration::from_secs(60);
+
 /// These two keep a message of the handshake within its limit.
 const MOST_REPORTS: usize = 24;
 const LONGEST_CAUSE: usize = 300;
@@ -148,11 +151,15 @@ struct Successes {
     called_on: u8,
 }
 
-/// By node.
 #[derive(Default)]
 pub struct History {
+    /// These two are by node.
     failures: HashMap<u64, Failures>,
     successes: HashMap<u64, Successes>,
+    /// By port: when it had no queue pair for a call of ours, and the cause.
+    exhausted: HashMap<usize, (Instant, String)>,
+    /// The port among those that no call has been made again for.
+    newly_exhausted: Option<usize>,
 }
 
 impl History {
@@ -244,9 +251,22 @@ impl History {
         }
     }
 
-    /// Why our `port` is left out for all nodes, if it is: it has just failed with two of them, and
-    /// works with none. Two dead nodes must not cost the others their RDMA.
-    pub fn failure_of_port(&self, port: usize) -> Option<&str> {
+    pub fn note_exhausted(&mut self, port: usize, cause: String, now: Instant) {
+        self.exhausted.insert(port, (now, cause));
+        self.newly_exhausted = Some(port);
+    }
+
+    /// The cause of the last one that was noted, once.
+    pub fn take_new_exhaustion(&mut self) -> Option<String> {
+        Some(self.exhausted[&self.newly_exhausted.take()?].1.clone())
+    }
+
+    /// Why our `port` is left out for all nodes, if it is. Either it is exhausted, or it has just
+    /// failed with two nodes and works with none: two dead nodes must not cost the others their RDMA.
+    pub fn failure_of_port(&self, port: usize, now: Instant) -> Option<&str> {
+        if let Some((_, cause)) = self.exhausted.get(&port).filter(|it| now < it.0 + EXHAUSTION) {
+            return Some(cause);
+        }
         let port = port as u8;
         let second = self.failures.values().filter(|it| it.exhausts(port)).nth(1)?;
         let works_with = |(node, it): (&u64, &Successes)| {

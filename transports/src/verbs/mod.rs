@@ -31,6 +31,7 @@ mod route;
 mod send;
 #[cfg(any(test, feature = "simulation"))]
 pub mod simulation;
+mod site;
 #[cfg(test)]
 pub mod tests;
 mod transfer;

@@ -3,10 +3,8 @@
 use std::cmp::Reverse;
 
 use super::route::{End, Gid, Network, Port, Route};
+use super::site::Site;
 use crate::path::MAX_RAILS;
-
-/// More rails seldom add bandwidth to one transfer, and each costs a registration.
-pub const DEFAULT_RAILS: usize = 2;
 
 /// What is known of a route, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,9 +49,9 @@ pub struct Pairing<'a> {
     candidates: Vec<Candidate>,
 }
 
-/// The rails that a link gets by default where nothing has failed.
+/// The rails that a link gets where nothing has failed.
 pub fn routes(ports: [&[Port]; 2]) -> Vec<Route> {
-    Pairing::new(ports).rails(DEFAULT_RAILS, 0, |_| Standing::Unknown)
+    Pairing::new(ports).rails(Site::get().rails, 0, |_| Standing::Unknown)
 }
 
 fn index_pairs(ours: usize, theirs: usize) -> impl Iterator<Item = [usize; 2]> {

@@ -14,14 +14,6 @@ use crate::path::MAX_RAILS;
 /// What all ports together pin for buffers, however many peers there are.
 const BUFFER_BUDGET: usize = 8 << 20;
 
-/// What a search for devices has found.
-pub struct Found<D> {
-    /// The best comes first.
-    pub devices: Vec<D>,
-    /// For the user, on settings that are ignored and ports that are left out.
-    pub warnings: Vec<String>,
-}
-
 /// Each list has an entry for each port.
 pub struct OpenPorts<D: Device> {
     pub interfaces: Vec<Arc<Interface<D>>>,
@@ -61,7 +53,7 @@ impl<D: Device> OpenPorts<D> {
         if interfaces.is_empty() && !errors.is_empty() {
             return Err(errors.swap_remove(0));
         }
-        errors.iter().for_each(|error| warn(format!("leaving a port out: {error}")));
+        errors.iter().for_each(|error| warn(error.left_out()));
 
         let descriptions = Vec::from_iter(interfaces.iter().map(|it| it.device.port().clone()));
         let mut hasher = DefaultHasher::new();

@@ -171,7 +171,7 @@ impl<D: Device> Proof<D> {
             );
         }
         for test in self.tests.iter().rev() {
-            history.note_failure(test.route, &first.cause, now);
+            history.note_failure(test.route, &first.cause, Instant::now());
         }
         Verdict::Failed(self.failure.insert(first.cause.clone()).clone())
     }

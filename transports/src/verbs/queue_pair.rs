@@ -93,9 +93,9 @@ impl<D: Device> QueuePair<D> {
         }
     }
 
-    /// For a queue that holds this much unsignalled work already.
+    /// For a queue that holds this much unsignalled work already, which nothing waits for.
     pub fn with_posted(self, posted: u32) -> Self {
-        Self { posted, ..self }
+        Self { depth: self.depth - posted, ..self }
     }
 
     #[inline]

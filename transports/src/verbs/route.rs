@@ -74,7 +74,7 @@ impl Partition {
         self.key & Self::FULL_MEMBER != 0
     }
 
-    fn is_named_by(self, key: u16) -> bool {
+    pub fn is_named_by(self, key: u16) -> bool {
         (self.key ^ key) & !Self::FULL_MEMBER == 0
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ferrule_base::counters::{Counter, Counters};
 use ferrule_base::host_name;
@@ -11,7 +12,9 @@ use ferrule_datatype::{Buffer, memory};
 use super::device::Device;
 use super::{Connection, Connector, Counts, Error, MAX_PAYLOAD, Pending, Verbs};
 use crate::transport::{Connect, FailedRoutes, PollCost, Properties, SocketKind, Terms, Transport};
-use crate::{Armed, Capabilities, Header, Limits, LinkId, Options, Proof, Retry, Sink};
+use crate::{
+    Armed, Capabilities, Header, Limits, LinkId, Options, Proof, Retry, Sink, TransportId,
+};
 
 /// A look at a ring also polls the queue. This leaves time for a round trip on a network.
 const SPINS_PER_LOOK: u32 = 4;
@@ -36,7 +39,7 @@ where
     }
 
     fn offer(&self, options: &Options) -> Result<Terms, String> {
-        self.expire_failures(options.retry_period);
+        self.expire_failures(Instant::now(), options.retry_period);
         self.offer().map(terms).map_err(here)
     }
 
@@ -45,8 +48,15 @@ where
         options: &Options,
         offer: Terms,
     ) -> Result<Option<(Pending<D>, Terms)>, String> {
-        self.expire_failures(options.retry_period);
+        self.expire_failures(Instant::now(), options.retry_period);
         let answer = self.answer(&offer.bytes).map_err(here)?;
+        // Ports without a cable are common, and worth a word only to a user who demands RDMA.
+        if answer.is_none()
+            && !options.transports.contains(&TransportId::FALLBACK)
+            && let Some(error) = self.why_no_port(&offer.bytes)
+        {
+            return Err(error.to_string());
+        }
         Ok(answer.map(|(pending, bytes)| (pending, terms(bytes))))
     }
 
@@ -64,6 +74,10 @@ where
 
     fn learn(&self, failed: &FailedRoutes) {
         self.learn(failed);
+    }
+
+    fn has_other_port(&self) -> bool {
+        self.has_other_port()
     }
 
     fn take_warnings(&self) -> Vec<String> {

@@ -1,22 +1,15 @@
-//! Finds the active ports, and learns their addresses and limits.
+//! Opens the active ports, and learns their addresses and limits.
 
-use std::cmp::Reverse;
-use std::fs;
 use std::net::Ipv6Addr;
-use std::path::Path;
 
-use ferrule_base::log;
-use ferrule_base::settings::verbs::{VERBS_DEVICES, VERBS_GID_INDEX, VERBS_PKEY};
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
 use rdma_mummy_sys::*;
 
-use super::Adapter;
+use super::installed::{self, InstalledPort, installed_ports};
 use super::library::{Blank, Library, Owned, check, string};
+use super::{Adapter, Tuning};
 use crate::verbs::Error;
 use crate::verbs::route::{Gid, Network, Partition, Port};
-
-const DEVICES: &str = "/sys/class/infiniband";
+use crate::verbs::site::{Chosen, Site};
 
 /// Keeps the description of all ports within one message of the handshake.
 const MOST_GIDS: usize = 8;
@@ -28,92 +21,41 @@ const MOST_READS: i32 = 16;
 const LINK_LAYER_ETHERNET: u8 = 2;
 const GRH_REQUIRED: u8 = 1;
 
-/// A port as the kernel lists it, whether or not we can use it.
-pub struct InstalledPort {
-    pub device: String,
-    pub number: u8,
-    /// As in `ACTIVE` or `DOWN`.
-    pub state: String,
-    pub gigabits: u32,
-    near: bool,
-}
-
-impl InstalledPort {
-    pub fn name(&self) -> String {
-        format!("{}:{}", self.device, self.number)
-    }
-
-    pub fn is_active(&self) -> bool {
-        self.state == "ACTIVE"
-    }
-
-    fn is_called(&self, name: &str) -> bool {
-        name == self.device || name == self.name()
-    }
-}
-
-/// The fastest first. On a machine without RDMA this is one failed system call.
-pub fn installed_ports() -> Vec<InstalledPort> {
-    let entries = |path: &Path| fs::read_dir(path).into_iter().flatten().flatten();
-    let read = |path: &Path, name| fs::read_to_string(path.join(name)).unwrap_or_default();
-    let mut ports = Vec::new();
-    for device in entries(Path::new(DEVICES)) {
-        let near = is_near(&read(&device.path(), "device/local_cpulist"));
-        ports.extend(entries(&device.path().join("ports")).filter_map(|port| {
-            // They read "4: ACTIVE" and "2.5 Gb/sec (1X SDR)".
-            let (state, rate) = (read(&port.path(), "state"), read(&port.path(), "rate"));
-            Some(InstalledPort {
-                device: device.file_name().into_string().ok()?,
-                number: port.file_name().to_str()?.parse().ok()?,
-                state: state.split_whitespace().last()?.to_owned(),
-                gigabits: rate.split([' ', '.']).next()?.parse().unwrap_or(0),
-                near,
-            })
-        }));
-    }
-    ports.sort_by_key(|port| (Reverse(port.gigabits), port.device.clone(), port.number));
-    ports
-}
-
-/// Whether we may run on one of the CPUs in a list such as `0-15,32-47`.
-fn is_near(cpus: &str) -> bool {
-    let Ok(ours) = sched_getaffinity(Pid::from_raw(0)) else { return true };
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.parse().ok()?..=last.parse::<usize>().ok()?.min(CpuSet::count()))
-    };
-    let mut listed = cpus.trim().split(',').filter_map(range).flatten().peekable();
-    listed.peek().is_none() || listed.any(|cpu| ours.is_set(cpu) == Ok(true))
-}
+/// Soft-RoCE takes 7 retries as for ever, and a dead link would hang.
+const MOST_SOFT_RETRIES: u8 = 6;
 
 /// Opens every active port that the settings allow. It fails only if none of them opens.
-pub fn open_all() -> Result<Vec<Adapter>, Error> {
-    let mut ports = installed_ports();
-    ports.retain(InstalledPort::is_active);
-    let wanted = VERBS_DEVICES.get();
-    let active = Vec::from_iter(ports.iter().map(InstalledPort::name));
-    ports.retain(|port| wanted.is_empty() || wanted.iter().any(|name| port.is_called(name)));
-    if ports.is_empty() && !wanted.is_empty() {
-        let active = if active.is_empty() { "none".to_owned() } else { active.join(", ") };
-        return Err(Error::UnknownDevice { name: wanted.join(","), active });
-    }
-    let (mut adapters, mut first_error) = (Vec::new(), None);
+pub fn open_all(warn: &dyn Fn(String)) -> Result<Vec<Adapter>, Error> {
+    let site = Site::get();
+    site.warnings.iter().cloned().for_each(warn);
+    tracing::info!(variables = ?site.sources, "opening RDMA ports");
+    let leave_out = |error: Error| warn(error.left_out());
+    let ports = installed::select(installed_ports(), site.devices.as_ref(), &leave_out)?;
+    let (mut adapters, mut errors) = (Vec::new(), Vec::new());
     for port in &ports {
-        match open(port) {
+        match open(port, site) {
             Ok(adapter) => adapters.push(adapter),
-            Err(error) => _ = first_error.get_or_insert(error),
+            Err(error) => errors.push(error),
         }
     }
-    match first_error {
-        Some(error) if adapters.is_empty() => return Err(error),
-        Some(error) if !wanted.is_empty() => log::tell(format_args!("leaving a port out: {error}")),
-        Some(error) => tracing::info!(%error, "leaving a port out"),
-        None => {}
+    let Some(first) = adapters.first() else {
+        return errors.into_iter().next().map_or(Ok(adapters), Err);
+    };
+    // Beside a port that works, one of a kind that we never use is no loss.
+    let is_loss = |error: &Error| site.devices.is_some() || !matches!(error, Error::Iwarp { .. });
+    errors.into_iter().filter(is_loss).for_each(leave_out);
+    if let Some(Chosen { value: key, variable }) = &site.partition
+        && adapters.iter().all(|it| !it.port.partitions.iter().any(|it| it.is_named_by(*key)))
+    {
+        let port = &first.port.name;
+        warn(format!(
+            "{variable} is ignored: {port} is a RoCE port, and has no partition {key:#06x}"
+        ));
     }
     Ok(adapters)
 }
 
-fn open(installed: &InstalledPort) -> Result<Adapter, Error> {
+fn open(installed: &InstalledPort, site: &Site) -> Result<Adapter, Error> {
     let (name, number) = (installed.name(), installed.number);
     let library = Library::get()
         .map_err(|cause| Error::NoLibrary { port: name.clone(), cause: cause.to_string() })?;
@@ -126,34 +68,53 @@ fn open(installed: &InstalledPort) -> Result<Adapter, Error> {
     };
     queried.map_err(Error::on(&name, "ask for the limits"))?;
 
-    let missing = |what: String, setting| Error::Missing { port: name.clone(), what, setting };
-    let gids = gids(library, &context, number, &port);
-    if gids.is_empty() {
-        let index = VERBS_GID_INDEX.get().map(|index| format!(" {index}")).unwrap_or_default();
-        return Err(missing(format!("GID{index}"), "FERRULE_VERBS_GID_INDEX"));
+    let is_roce = port.link_layer == LINK_LAYER_ETHERNET;
+    let missing = |what, variable: &String| Error::Missing {
+        port: name.clone(),
+        what,
+        variable: variable.clone(),
+    };
+    let gids = gids(library, &context, number, &port, site);
+    let Some(&first_gid) = gids.first() else {
+        return Err(match (&site.gid_index, &site.subnets) {
+            (Some(index), _) => missing(format!("GID {}", index.value), &index.variable),
+            (_, Some(subnets)) => missing("address that is allowed".to_owned(), &subnets.variable),
+            _ => Error::NoAddress { port: name },
+        });
+    };
+    // UCX applies its key to InfiniBand only, so a site may have set it for all nodes.
+    let wanted = site.partition.as_ref().filter(|key| key.is_ours() || !is_roce);
+    let partitions =
+        partitions(library, &context, number, port.pkey_tbl_len, wanted.map(|key| key.value));
+    if let ([], Some(key)) = (&partitions[..], wanted) {
+        return Err(missing(format!("partition key {:#06x}", key.value), &key.variable));
     }
-    let partitions = partitions(library, &context, number, port.pkey_tbl_len, *VERBS_PKEY.get());
-    if let ([], Some(key)) = (&partitions[..], VERBS_PKEY.get()) {
-        return Err(missing(format!("partition key {key:#06x}"), "FERRULE_VERBS_PKEY"));
-    }
-    let global = port.flags & GRH_REQUIRED != 0 || VERBS_GID_INDEX.get().is_some();
+    let is_soft = installed.device.starts_with("rxe") || limits.vendor_id == 0xff_ffff;
+    let own_class = || if first_gid.routable { installed.traffic_class() } else { 0 };
+    let tuning = Tuning {
+        traffic_class: site.traffic_class.unwrap_or_else(own_class),
+        retries: if is_soft { site.retries.min(MOST_SOFT_RETRIES) } else { site.retries },
+        gids: gids.clone(),
+    };
+    let global = port.flags & GRH_REQUIRED != 0 || site.is_global;
     let description = Port {
         name: name.clone(),
-        network: match port.link_layer {
-            LINK_LAYER_ETHERNET => Network::Roce,
-            _ => Network::InfiniBand { lid: port.lid, global },
+        network: if is_roce {
+            Network::Roce
+        } else {
+            Network::InfiniBand { lid: port.lid, global }
         },
         subnet_manager: port.sm_lid,
         gids,
         partitions,
-        queue_pairs: 1,
-        mtu: 128 << port.active_mtu,
+        queue_pairs: site.queue_pairs.unwrap_or_else(|| installed.queue_pairs(first_gid.index)),
+        mtu: site.mtu.unwrap_or(u16::MAX).min(128 << port.active_mtu),
         gigabits: installed.gigabits,
         max_message: port.max_msg_sz,
         max_reads: limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom).min(MOST_READS) as u8,
         near: installed.near,
     };
-    Adapter::new(library, context, number, description, &limits)
+    Adapter::new(library, context, (number, tuning), description, &limits)
         .map_err(Error::on(&name, "make queues"))
 }
 
@@ -184,34 +145,50 @@ fn open_context(library: &Library, port: &InstalledPort) -> Result<Owned<ibv_con
     }
 }
 
+/// The address in one entry of a port's table, and whether it is for RoCE v2.
+pub(super) fn gid_at(
+    library: &Library,
+    context: &Owned<ibv_context>,
+    number: u8,
+    index: u8,
+) -> Option<(Ipv6Addr, bool)> {
+    let mut entry = ibv_gid_entry::blank();
+    let (query, size) = (library._ibv_query_gid_ex, size_of::<ibv_gid_entry>());
+    // SAFETY: the context is open, `entry` has that size, and any bytes are a GID.
+    unsafe {
+        check(query(context.raw, number.into(), index.into(), &mut entry, 0, size)).ok()?;
+        Some((Ipv6Addr::from(entry.gid.raw), entry.gid_type == IBV_GID_TYPE_ROCE_V2))
+    }
+}
+
 /// The GIDs worth offering, the most promising first.
 fn gids(
     library: &Library,
     context: &Owned<ibv_context>,
     number: u8,
     port: &ibv_port_attr,
+    site: &Site,
 ) -> Vec<Gid> {
-    let indices = match *VERBS_GID_INDEX.get() {
-        Some(index) => index..=index,
-        None if port.link_layer != LINK_LAYER_ETHERNET => 0..=0,
-        None => 0..=(port.gid_tbl_len - 1).clamp(0, 255) as u8,
+    let is_roce = port.link_layer == LINK_LAYER_ETHERNET;
+    let indices = match &site.gid_index {
+        Some(index) => index.value..=index.value,
+        None if is_roce => 0..=(port.gid_tbl_len - 1).clamp(0, 255) as u8,
+        None => 0..=0,
     };
     let subnets = subnets();
     let mut gids = Vec::from_iter(indices.filter_map(|index| {
-        let mut entry = ibv_gid_entry::blank();
-        let (query, size) = (library._ibv_query_gid_ex, size_of::<ibv_gid_entry>());
-        // SAFETY: the context is open, `entry` has that size, and any bytes are a GID.
-        let address = unsafe {
-            check(query(context.raw, number.into(), index.into(), &mut entry, 0, size)).ok()?;
-            Ipv6Addr::from(entry.gid.raw)
-        };
+        let (address, routable) = gid_at(library, context, number, index)?;
         let subnet_bits = subnets.iter().find(|it| it.0 == address).map_or(64, |it| it.1);
-        Some(Gid { index, address, subnet_bits, routable: entry.gid_type == IBV_GID_TYPE_ROCE_V2 })
+        Some(Gid { index, address, subnet_bits, routable })
     }));
+    if let Some(allowed) = site.subnets.as_ref().filter(|_| is_roce) {
+        gids.retain(|gid| allowed.value.contain(gid.address));
+    }
     let has_v2 = gids.iter().any(|gid| gid.routable);
     gids.retain(|gid| gid.routable == has_v2);
     gids.sort_by_key(|gid| {
-        (gid.address.to_ipv4_mapped().is_none(), gid.address.is_unicast_link_local())
+        // An address with no subnet around it is usually one that many nodes have.
+        (gid.address.is_unicast_link_local(), gid.subnet_bits == 128, !gid.is_ipv4())
     });
     gids.truncate(MOST_GIDS);
     gids

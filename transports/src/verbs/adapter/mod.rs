@@ -1,6 +1,7 @@
 //! The real [`Device`]: one port, driven by `libibverbs`.
 
 mod discover;
+mod installed;
 mod library;
 mod queue;
 
@@ -14,13 +15,14 @@ use std::sync::Arc;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rdma_mummy_sys::*;
 
-pub use self::discover::{installed_ports, open_all};
+pub use self::discover::open_all;
+pub use self::installed::{installed_ports, why_none_is_active};
 use self::library::{Blank, Library, Owned, check, string};
 use self::queue::RcQueue;
-pub use self::queue::longest_retrying;
 use super::device::{Access, Completion, Depths, Device, Event, Keys, Local, Region, Side};
 use super::rail::BATCH;
-use super::route::Port;
+use super::route::{Gid, Port};
+use super::site::Site;
 
 /// In the order in which they must be destroyed.
 struct Objects {
@@ -32,12 +34,48 @@ struct Objects {
     context: Owned<ibv_context>,
     library: &'static Library,
     number: u8,
+    tuning: Tuning,
+}
+
+/// What a port's queue pairs are connected with, beyond their path and the [`Site`].
+struct Tuning {
+    traffic_class: u8,
+    retries: u8,
+    /// As they were when the port was opened.
+    gids: Vec<Gid>,
+}
+
+impl Objects {
+    /// Where the GID is now that was at `index`. It moves if its interface goes down and up.
+    fn locate_gid(&self, index: u8) -> u8 {
+        let wanted = self.tuning.gids.iter().find(|gid| gid.index == index);
+        let wanted = wanted.map(|gid| (gid.address, gid.routable));
+        let holds_it =
+            |&it: &u8| discover::gid_at(self.library, &self.context, self.number, it) == wanted;
+        [index].into_iter().chain(0..=u8::MAX).find(holds_it).unwrap_or(index)
+    }
 }
 
 /// What peers may do to shared memory.
 const REMOTE_ACCESS: ibv_access_flags = ibv_access_flags(
     ibv_access_flags::IBV_ACCESS_REMOTE_READ.0 | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0,
 );
+
+/// Relaxed ordering is a wish, which a device or kernel without it ignores. It is only for the
+/// buffers of large messages, since rings and flushes rely on the order of writes.
+fn access_flags(access: Access, relaxed_ordering: bool) -> ibv_access_flags {
+    use ibv_access_flags as Flags;
+    let order =
+        if relaxed_ordering { Flags::IBV_ACCESS_RELAXED_ORDERING } else { ibv_access_flags(0) };
+    let source = Flags::IBV_ACCESS_REMOTE_READ | order;
+    match access {
+        Access::Local => Flags::IBV_ACCESS_LOCAL_WRITE,
+        Access::Source => source,
+        Access::Payload => source | Flags::IBV_ACCESS_LOCAL_WRITE,
+        Access::OnDemand => source | Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_ON_DEMAND,
+        Access::Shared => REMOTE_ACCESS | Flags::IBV_ACCESS_LOCAL_WRITE,
+    }
+}
 
 pub struct Adapter {
     objects: Arc<Objects>,
@@ -66,7 +104,7 @@ impl Adapter {
     fn new(
         library: &'static Library,
         context: Owned<ibv_context>,
-        number: u8,
+        (number, tuning): (u8, Tuning),
         port: Port,
         limits: &ibv_device_attr,
     ) -> io::Result<Self> {
@@ -97,7 +135,7 @@ impl Adapter {
             let completions = [queue(depths.send_completions)?, queue(depths.receives)?];
             let receives = (library.ibv_create_srq)(domain.raw, &mut shared);
             let receives = Owned::new(receives, library.ibv_destroy_srq)?;
-            Objects { receives, completions, channel, domain, context, library, number }
+            Objects { receives, completions, channel, domain, context, library, number, tuning }
         };
         let adapter = Self { objects: Arc::new(objects), port, depths };
         for descriptor in adapter.descriptors() {
@@ -156,18 +194,7 @@ impl Device for Adapter {
     }
 
     unsafe fn register(&self, memory: Range<usize>, access: Access) -> io::Result<MemoryRegion> {
-        use ibv_access_flags as Flags;
-        // Relaxed ordering is a wish, which a device or kernel without it ignores.
-        let source = Flags::IBV_ACCESS_REMOTE_READ | Flags::IBV_ACCESS_RELAXED_ORDERING;
-        let flags = match access {
-            Access::Local => Flags::IBV_ACCESS_LOCAL_WRITE,
-            Access::Source => source,
-            Access::Payload => source | Flags::IBV_ACCESS_LOCAL_WRITE,
-            Access::OnDemand => {
-                source | Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_ON_DEMAND
-            }
-            Access::Shared => REMOTE_ACCESS | Flags::IBV_ACCESS_LOCAL_WRITE,
-        };
+        let flags = access_flags(access, Site::get().relaxed_ordering);
         let Objects { library, domain, .. } = &*self.objects;
         let (start, len) = (ptr::with_exposed_provenance_mut(memory.start), memory.len());
         // SAFETY: the kernel checks the range, and the region keeps the domain alive.
@@ -262,5 +289,20 @@ impl Device for Adapter {
     fn describe(&self, status: u32) -> String {
         // SAFETY: it returns a constant string for any number.
         unsafe { string((self.objects.library.ibv_wc_status_str)(status)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_buffers_of_large_messages_have_relaxed_ordering() {
+        let all =
+            [Access::Local, Access::Shared, Access::Source, Access::Payload, Access::OnDemand];
+        let relaxed = ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING.0;
+        let which = |wish| all.map(|access| access_flags(access, wish).0 & relaxed != 0);
+        assert_eq!(which(true), [false, false, true, true, true]);
+        assert_eq!(which(false), [false; 5]);
     }
 }

@@ -3,9 +3,7 @@
 use std::io;
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::time::Duration;
 
-use ferrule_base::settings::verbs::{VERBS_ACK_TIMEOUT, VERBS_SERVICE_LEVEL, VERBS_TRAFFIC_CLASS};
 use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
 use rdma_mummy_sys::*;
 
@@ -13,13 +11,11 @@ use super::library::{Blank, Owned, check};
 use super::{Objects, REMOTE_ACCESS};
 use crate::verbs::device::{Local, Queue, RemoteOp, Side, Verb, Work};
 use crate::verbs::route::PathRecord;
+use crate::verbs::site::Site;
 
 /// Verbs has no query for the inline limit, so we ask for less until the device agrees. On mlx5,
 /// each of these fills a whole number of 64-byte blocks in the send queue.
 const INLINE_WISHES: [u32; 4] = [220, 92, 28, 0];
-
-/// The field holds 7, but Soft-RoCE takes that as for ever, and a dead link would hang.
-const RETRIES: u8 = 6;
 
 /// For a receiver that is not ready, as it may be for as long as it computes.
 const RETRY_FOR_EVER: u8 = 7;
@@ -27,24 +23,10 @@ const RETRY_FOR_EVER: u8 = 7;
 /// The code for 0.64 ms, which a sender waits when we are out of receive buffers.
 const NOT_READY_PAUSE: u8 = 12;
 
-const HOP_LIMIT: u8 = 255;
-
 pub struct RcQueue {
     pair: Owned<ibv_qp>,
     objects: Arc<Objects>,
     max_inline: usize,
-}
-
-fn ack_timeout() -> u8 {
-    VERBS_ACK_TIMEOUT.get().map_or(18, |it| it.0)
-}
-
-/// By when a device must have given up on a packet. A time-out of zero means never.
-pub fn longest_retrying() -> Option<Duration> {
-    // InfiniBand lets a timer take up to four times as long as it is set for.
-    let timeouts = 4 * (u32::from(RETRIES) + 1);
-    let exponent = ack_timeout();
-    (exponent != 0).then(|| Duration::from_nanos(4096 << exponent) * timeouts)
 }
 
 #[inline(always)]
@@ -102,6 +84,7 @@ impl Queue for RcQueue {
     }
 
     fn connect(&mut self, path: &PathRecord) -> io::Result<()> {
+        let (site, tuning) = (Site::get(), &self.objects.tuning);
         let mut attributes = ibv_qp_attr {
             port_num: self.objects.number,
             pkey_index: path.partition,
@@ -113,23 +96,23 @@ impl Queue for RcQueue {
             max_rd_atomic: path.max_reads,
             max_dest_rd_atomic: path.max_reads,
             min_rnr_timer: NOT_READY_PAUSE,
-            timeout: ack_timeout(),
-            retry_cnt: RETRIES,
+            timeout: site.ack_timeout,
+            retry_cnt: tuning.retries,
             rnr_retry: RETRY_FOR_EVER,
             ..Blank::blank()
         };
         let address = &mut attributes.ah_attr;
         (address.port_num, address.dlid) = (self.objects.number, path.lid);
-        address.sl = VERBS_SERVICE_LEVEL.get().map_or(0, |it| it.0);
-        if let Some((sgid_index, peer)) = path.global {
+        address.sl = site.service_level;
+        if let Some((gid_index, peer)) = path.global {
             address.is_global = 1;
             address.grh = ibv_global_route {
                 dgid: ibv_gid { raw: peer.octets() },
                 // The kernel then derives RoCE's UDP source port from the two queue numbers.
                 flow_label: 0,
-                sgid_index,
-                hop_limit: HOP_LIMIT,
-                traffic_class: VERBS_TRAFFIC_CLASS.get().unwrap_or(0),
+                sgid_index: self.objects.locate_gid(gid_index),
+                hop_limit: site.hop_limit,
+                traffic_class: tuning.traffic_class,
             };
         }
         // Each step must name exactly these, as `ibv_modify_qp(3)` lists them.

@@ -117,6 +117,8 @@ impl Simulated {
                 is_cut: false,
                 packets_sent: 0,
                 refuses_to_pin: false,
+                refuses_queues: false,
+                refuses_to_connect: false,
                 hides_pinned_pages: false,
                 regions: Default::default(),
                 receives: Default::default(),
@@ -130,6 +132,19 @@ impl Simulated {
             });
         });
         Self { fabric: fabric.clone(), nic, model, port }
+    }
+
+    /// The same port, with the faults that it has now, as a further process sees it.
+    #[cfg(test)]
+    pub fn reopen(&self) -> Self {
+        let again = Self::new(&self.fabric, self.with_nic(|nic| nic.rail), self.model);
+        self.fabric.with(|fabric| {
+            let [old, new] = fabric.nics.get_disjoint_mut([self.nic, again.nic]).unwrap();
+            (new.port, new.is_down, new.is_cut) = (old.port.clone(), old.is_down, old.is_cut);
+            (new.refuses_to_pin, new.refuses_queues) = (old.refuses_to_pin, old.refuses_queues);
+            new.refuses_to_connect = old.refuses_to_connect;
+        });
+        Self { port: self.port.clone(), ..again }
     }
 
     pub fn with_nic<T>(&self, action: impl FnOnce(&mut Nic) -> T) -> T {
@@ -193,6 +208,9 @@ impl Queue for Handle {
     }
 
     fn connect(&mut self, path: &PathRecord) -> io::Result<()> {
+        if self.fabric.with(|fabric| fabric.nics[self.nic].refuses_to_connect) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
         assert!(path.first_sent < 1 << 24 && path.global.is_some() == self.model().is_roce);
         assert!(self.with_pair(|pair| pair.path.replace(*path)).is_none());
         Ok(())
@@ -241,6 +259,10 @@ impl Device for Simulated {
         &self.port
     }
 
+    fn is_up(&self) -> bool {
+        self.with_nic(|nic| !nic.is_down)
+    }
+
     fn depths(&self) -> Depths {
         self.model.depths
     }
@@ -259,6 +281,9 @@ impl Device for Simulated {
     }
 
     fn create_queue(&self) -> io::Result<Handle> {
+        if self.with_nic(|nic| nic.refuses_queues) {
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+        }
         let (handle, pair) = (self.handle(), Pair { nic: self.nic, ..Pair::default() });
         self.fabric.with(|fabric| fabric.pairs.insert(handle.number, pair));
         Ok(handle)

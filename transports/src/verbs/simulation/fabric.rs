@@ -72,6 +72,8 @@ pub struct Nic {
     /// Those that arrived.
     pub packets_sent: u64,
     pub refuses_to_pin: bool,
+    pub refuses_queues: bool,
+    pub refuses_to_connect: bool,
     pub hides_pinned_pages: bool,
     pub regions: BTreeMap<u32, (Range<usize>, Access)>,
     pub receives: VecDeque<(u64, Local)>,

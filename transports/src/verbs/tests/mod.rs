@@ -7,6 +7,8 @@ mod frames;
 pub mod heap;
 mod network;
 mod pairing;
+mod routes;
+mod site;
 mod timing;
 mod transfers;
 
