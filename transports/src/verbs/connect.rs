@@ -14,10 +14,10 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use ferrule_base::host_name;
 use ferrule_base::settings::verbs::{
     CacheMode, Uncached, VERBS_CACHE, VERBS_CACHE_LIMIT, VERBS_RINGS, VERBS_UNCACHED,
 };
+use ferrule_base::{JobId, host_name};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,7 @@ use super::adapter::{self, Adapter};
 use super::device::{Device, Queue, RemoteAddress};
 use super::history::{History, Identity, Reports, RouteId};
 use super::interface::{Interface, Reservation};
+use super::neighbours::Neighbours;
 use super::pairing::{Pairing, Standing};
 use super::ports::OpenPorts;
 use super::proof::{self, Proof, Test};
@@ -77,6 +78,8 @@ struct Shared<D: Device> {
     open: Box<Opener<D>>,
     ports: OnceLock<Result<OpenPorts<D>, Error>>,
     history: Arc<Mutex<History>>,
+    /// `None` for a process that shares nothing with them.
+    neighbours: Mutex<Option<Neighbours>>,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -202,8 +205,8 @@ impl<D: Device> Connector<D> {
     }
 
     fn with_opener(options: Options, open: Box<Opener<D>>) -> Self {
-        let (ports, history, warnings) = Default::default();
-        Self(Arc::new(Shared { options, open, ports, history, warnings }))
+        let (ports, history, neighbours, warnings) = Default::default();
+        Self(Arc::new(Shared { options, open, ports, history, neighbours, warnings }))
     }
 
     pub(super) fn options(&self) -> &Options {
@@ -249,6 +252,32 @@ impl<D: Device> Connector<D> {
     /// Lets the next handshake try the routes again that failed at least `period` before `now`.
     pub fn expire_failures(&self, now: Instant, period: Duration) {
         self.0.history.lock().expire(now, period);
+    }
+
+    /// From now on, failures are shared with the other ranks of `job` on this node.
+    pub fn join_neighbours(&self, job: JobId, retry_period: Duration) {
+        self.0.neighbours.lock().get_or_insert_with(|| Neighbours::new(job, retry_period));
+    }
+
+    /// Takes in what `peer` has told us in a handshake, and passes it on to the node's other ranks.
+    fn hear(&self, [us, peer]: [Identity; 2], reports: &Reports) {
+        let now = Instant::now();
+        self.0.history.lock().learn([us, peer], reports, now);
+        let left_out = self.0.history.lock().left_out(peer.node);
+        if let (Some(neighbours), Some((ports, at))) = (&mut *self.0.neighbours.lock(), left_out) {
+            neighbours.publish([us.node, peer.node], ports, now.saturating_duration_since(at));
+        }
+    }
+
+    /// Takes in what the node's other ranks have found of these routes.
+    fn ask_neighbours(&self, [us, peer]: [Identity; 2], pairing: &Pairing) {
+        let Some(neighbours) = &*self.0.neighbours.lock() else { return };
+        for (route, age) in neighbours.failures([us.node, peer.node], &pairing.pairs()) {
+            let (port, host) = (&pairing.ends(route)[0].name, host_name());
+            let cause = format!("RDMA failed on {port} of {host} for another of its ranks");
+            let Some(at) = Instant::now().checked_sub(age) else { continue };
+            self.0.history.lock().inherit(RouteId::new(peer, route), &cause, at);
+        }
     }
 
     fn unusable(&self, open: &OpenPorts<D>) -> Unusable {
@@ -319,11 +348,8 @@ impl<D: Device> Connector<D> {
             let inactive = Self::why_inactive(open, &offer);
             return Err(inactive.unwrap_or_else(|| why_no_route([ports, &offer.ports])));
         }
-        self.0.history.lock().learn(
-            [open.identity, offer.identity],
-            &offer.reports,
-            Instant::now(),
-        );
+        self.hear([open.identity, offer.identity], &offer.reports);
+        self.ask_neighbours([open.identity, offer.identity], &pairing);
 
         let (mut unusable, mut exhausted) = (self.unusable(open), None);
         let (routes, qps) = loop {
@@ -370,7 +396,7 @@ impl<D: Device> Connector<D> {
     /// Takes in what the callee has left out.
     pub(crate) fn learn(&self, failed: &FailedRoutes) {
         if let (Ok(open), Ok((peer, reports))) = (self.open_ports(), decode(&failed.routes)) {
-            self.0.history.lock().learn([open.identity, peer], &reports, Instant::now());
+            self.hear([open.identity, peer], &reports);
         }
     }
 

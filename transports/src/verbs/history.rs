@@ -215,7 +215,7 @@ impl History {
         }
     }
 
-    /// The proof began `at` that time, so a failure that was noted later stands.
+    /// The proof began `at` that time, so a failure that is noted later still voids it.
     pub fn note_proof(&mut self, RouteId { peer, ends }: RouteId, at: Instant) {
         self.remove_failures(peer.node, |it| it == (ends, State::Expired));
         let proofs = &mut self.successes.entry(peer.node).or_default().proofs;
@@ -317,6 +317,22 @@ impl History {
         self.failures.get(&node).filter(|it| it.left_out().next().is_some()).map(|it| &*it.cause)
     }
 
+    /// The pairs of ports to `node` that are left out, and since when.
+    pub fn left_out(&self, node: u64) -> Option<(Vec<[u8; 2]>, Instant)> {
+        let failures = self.failures.get(&node)?;
+        let ports = Vec::from_iter(failures.left_out().map(|ends| ends.ports));
+        (!ports.is_empty()).then_some((ports, failures.latest))
+    }
+
+    /// For a failure that another process has found `at` that time.
+    pub fn inherit(&mut self, RouteId { peer, ends }: RouteId, cause: &str, at: Instant) {
+        if self.last_proof(peer.node, ends) <= Some(at)
+            && let Some(failures) = self.about_to_fail(peer.node, ends, cause, at)
+        {
+            failures.leave_out(ends, at);
+        }
+    }
+
     /// Takes in a handshake with `peer`: it is alive, and it has told us `reports`.
     pub fn learn(&mut self, [us, peer]: [Identity; 2], reports: &Reports, now: Instant) {
         if let Some(failures) = self.failures.get_mut(&peer.node) {
@@ -332,11 +348,8 @@ impl History {
                 Some(_) => continue,
                 None => now.checked_sub(report.age).unwrap_or(now),
             };
-            if ends.ports.iter().all(|&port| usize::from(port) < MAX_RAILS)
-                && self.last_proof(peer.node, ends) <= Some(at)
-                && let Some(failures) = self.about_to_fail(peer.node, ends, &reports.cause, at)
-            {
-                failures.leave_out(ends, at);
+            if ends.ports.iter().all(|&port| usize::from(port) < MAX_RAILS) {
+                self.inherit(RouteId { peer, ends }, &reports.cause, at);
             }
         }
     }

@@ -17,6 +17,7 @@ mod grants;
 mod history;
 mod interface;
 mod memlock;
+mod neighbours;
 mod packet;
 mod pairing;
 mod pinned;

@@ -156,6 +156,11 @@ impl<'a> Pairing<'a> {
         self.candidates.is_empty()
     }
 
+    /// One route for each pair of ports.
+    pub fn pairs(&self) -> Vec<Route> {
+        self.candidates.chunk_by(|a, b| a.ports() == b.ports()).map(|pair| pair[0].route).collect()
+    }
+
     /// Picks the `most` nearest rails, with no port on two of them. The first is for messages, and
     /// `turn` picks among equals so that a node's ranks spread out.
     pub fn rails(
@@ -215,7 +220,7 @@ impl<'a> Pairing<'a> {
         rails.iter().map(|&route| speed(self.ends(route))).sum()
     }
 
-    fn ends(&self, route: Route) -> [&'a Port; 2] {
+    pub fn ends(&self, route: Route) -> [&'a Port; 2] {
         [0, 1].map(|end| &self.ports[end][route[end].port])
     }
 }

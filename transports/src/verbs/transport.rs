@@ -27,6 +27,15 @@ fn terms(bytes: Vec<u8>) -> Terms {
     Terms { bytes, descriptors: Vec::new() }
 }
 
+impl<D: Device> Connector<D> {
+    fn begin_handshake(&self, options: &Options) {
+        self.expire_failures(Instant::now(), options.retry_period);
+        if let Some(job) = options.job {
+            self.join_neighbours(job, options.retry_period);
+        }
+    }
+}
+
 impl<D: Device> Connect for Connector<D>
 where
     Self: Default,
@@ -39,7 +48,7 @@ where
     }
 
     fn offer(&self, options: &Options) -> Result<Terms, String> {
-        self.expire_failures(Instant::now(), options.retry_period);
+        self.begin_handshake(options);
         self.offer().map(terms).map_err(here)
     }
 
@@ -48,7 +57,7 @@ where
         options: &Options,
         offer: Terms,
     ) -> Result<Option<(Pending<D>, Terms)>, String> {
-        self.expire_failures(Instant::now(), options.retry_period);
+        self.begin_handshake(options);
         let answer = self.answer(&offer.bytes).map_err(here)?;
         // Ports without a cable are common, and worth a word only to a user who demands RDMA.
         if answer.is_none()

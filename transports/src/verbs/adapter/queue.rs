@@ -4,6 +4,7 @@ use std::io;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use nix::errno::Errno;
 use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
 use rdma_mummy_sys::*;
 
@@ -13,9 +14,9 @@ use crate::verbs::device::{Local, Queue, RemoteOp, Side, Verb, Work};
 use crate::verbs::route::PathRecord;
 use crate::verbs::site::Site;
 
-/// Verbs has no query for the inline limit, so we ask for less until the device agrees. On mlx5,
-/// each of these fills a whole number of 64-byte blocks in the send queue.
-const INLINE_WISHES: [u32; 4] = [220, 92, 28, 0];
+/// Verbs has no query for the inline limit, so we ask for less until the device agrees. With the
+/// first, a write fills the 256 bytes that mlx5 hands over at once. Then come irdma's and bnxt_re's.
+const INLINE_WISHES: [u32; 5] = [220, 101, 96, 28, 0];
 
 /// For a receiver that is not ready, as it may be for as long as it computes.
 const RETRY_FOR_EVER: u8 = 7;
@@ -47,6 +48,8 @@ impl RcQueue {
             wish.cap =
                 ibv_qp_cap { max_send_wr: depth, max_send_sge: 1, max_inline_data, ..wish.cap };
             let library = objects.library;
+            // bnxt_re refuses without setting it, and an old error would mislead the user.
+            Errno::clear();
             // SAFETY: the pair keeps `objects` alive.
             let pair = unsafe {
                 Owned::new(
@@ -57,7 +60,7 @@ impl RcQueue {
             Ok(Self {
                 pair,
                 objects: objects.clone(),
-                max_inline: wish.cap.max_inline_data as usize,
+                max_inline: wish.cap.max_inline_data.min(max_inline_data) as usize,
             })
         };
         let [first, rest @ ..] = INLINE_WISHES;

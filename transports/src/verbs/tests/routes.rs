@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ferrule_base::JobId;
+
 use super::cluster::{Cluster, OPTIONS, link};
 use super::{Model, Shared, Simulated};
 use crate::list::Kind;
@@ -141,6 +143,23 @@ fn a_dead_rail_is_left_out_until_it_works_again() {
         a_minute_later(&[&caller, &callee]);
         assert_eq!(nodes.outcome(&caller, &callee), (rails.into(), false, 0));
     }
+}
+
+#[test]
+fn ranks_that_have_never_met_learn_from_their_neighbours() {
+    let nodes = Nodes::new(3, 2);
+    nodes.change(0, 0, |nic| nic.is_cut = true);
+    let rank = |node, job| {
+        let options = options(&[Kind::simulated, Kind::tcp], Duration::from_secs(3600));
+        nodes.process(node).with_options(Options { job: Some(job), ..options })
+    };
+    let (job, other_job) = (JobId::random(), JobId::random());
+    let first = [rank(0, job), rank(1, job)];
+    assert_eq!(nodes.outcome(&first[0], &first[1]), (1, true, 1));
+    assert_eq!(nodes.outcome(&rank(0, job), &rank(1, job)), (1, true, 0));
+    assert_eq!(nodes.outcome(&rank(1, job), &rank(0, job)), (1, true, 0));
+    assert_eq!(nodes.outcome(&rank(2, job), &rank(1, job)), (2, false, 0));
+    assert_eq!(nodes.outcome(&rank(0, other_job), &rank(1, other_job)), (1, true, 1));
 }
 
 #[test]
