@@ -18,6 +18,7 @@ fn programs() -> Vec<(&'static str, PathBuf)> {
         ("freed", "verbs/freed.c"),
         ("meet", "verbs/meet.c"),
         ("repeat", "verbs/repeat.c"),
+        ("sniff", "verbs/sniff.c"),
         ("stale", "verbs/stale.c"),
         ("steady", "verbs/steady.c"),
         ("suite", "p2p/suite.c"),
@@ -71,6 +72,22 @@ fn two_nodes_with_no_setting() {
                 r#"FERRULE_TRANSPORTS=verbs $pair prlimit --memlock=65536 $nobody "$repeat" 8 2"#,
             ),
             ("unknown-device", r#"FERRULE_VERBS_DEVICES=mlx5_0 $pair "$repeat" 8 2"#),
+            (
+                "site",
+                r#"export UCX_RC_VERBS_TRAFFIC_CLASS=96 UCX_IB_PATH_MTU=2048 FERRULE_VERBS_MTU=1024
+                "$sniff" eth0 $pair "$repeat" 20000 2"#,
+            ),
+            (
+                "defaults-with-a-shared-address",
+                r#"for node in node0 node1; do ssh $node ip address add 10.200.0.1/32 dev eth0; done
+                "$sniff" eth0 $pair "$repeat" 20000 2"#,
+            ),
+            (
+                "exhausted",
+                r#"mount -t cgroup -o rdma none /sys/fs/cgroup; mkdir /sys/fs/cgroup/job
+                echo 'rxe0 hca_object=2' >/sys/fs/cgroup/job/rdma.max; echo $$ >/sys/fs/cgroup/job/tasks
+                $pair "$repeat" 8 2"#,
+            ),
         ],
     );
     cases["check"]
@@ -113,6 +130,15 @@ fn two_nodes_with_no_setting() {
         case.says("RLIMIT_MEMLOCK is 64 KiB").says("ulimit -l unlimited");
     }
     cases["unknown-device"].succeeds().says_once("names mlx5_0, but the active ports are: rxe0:1");
+
+    cases["site"]
+        .succeeds_on_verbs()
+        .counts("traffic_class", 96..=96)
+        .counts("longest", 1024..1100);
+    let defaults = cases["defaults-with-a-shared-address"].succeeds_on_verbs();
+    defaults.counts("traffic_class", 106..=106).counts("longest", 4096..);
+    let exhausted = cases["exhausted"].succeeds().says_once("using TCP in place of RDMA: on node0");
+    exhausted.says("on rxe0:1").says("RDMA cgroup has run out");
 }
 
 #[test]

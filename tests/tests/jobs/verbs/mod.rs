@@ -2,6 +2,7 @@
 
 mod boot;
 mod lab;
+mod ports;
 
 use ferrule_tests::*;
 
