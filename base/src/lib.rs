@@ -1,7 +1,9 @@
 //! Process ids, secrets, settings and logging: what every other crate shares.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+pub mod checkers;
 mod countdown;
 pub mod counters;
 mod explain;

@@ -1,7 +1,10 @@
 //! A program's memory, seen as a sequence of packed bytes.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
+
+use ferrule_base::checkers;
 
 use crate::copy::Copier;
 use crate::{Plan, memory};
@@ -181,6 +184,15 @@ impl Buffer {
                 let offset = self.skipped + offset;
                 plan.for_each_run(offset, len, |at, len| visit(self.pointer(at as usize), len));
             }
+        }
+    }
+
+    /// Tells the tools that check memory of an access by the kernel, a neighbour or an adapter.
+    pub fn expect_access(&self, range: &Range<usize>, is_write: bool) {
+        if checkers::are_present() {
+            self.for_each_run(range.start, range.len(), |start, len| {
+                checkers::expect_access(start.addr()..start.addr() + len, is_write);
+            });
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::ptr;
 
+use ferrule_base::checkers;
+
 /// How far into a page a buffer that users' data passes through had best start. Their large ones
 /// start at or just after a page's start, and a copy stalls if its target lies slightly further
 /// into its page than its source.
@@ -61,6 +63,9 @@ unsafe fn copy_by_call(from: *const u8, to: *mut u8, len: usize) {
 
 /// Copies into memory rather than into this core's cache, for a reader on a distant core.
 pub fn copy_past_cache(from: &[u8], to: &mut [u8]) {
+    if checkers::are_present() {
+        return copy_slice(from, to);
+    }
     #[cfg(target_arch = "x86_64")]
     if to.len() == from.len() && to.len() >= x86::STEP && is_x86_feature_detected!("avx") {
         // SAFETY: just checked, and a unique borrow overlaps nothing.
@@ -98,6 +103,8 @@ mod x86 {
     use std::arch::x86_64::*;
     use std::sync::LazyLock;
 
+    use ferrule_base::checkers;
+
     /// One cache line.
     pub const STEP: usize = 64;
 
@@ -113,6 +120,9 @@ mod x86 {
     #[inline]
     pub fn better_than_memcpy(len: usize) -> Option<Copier> {
         static BEST: LazyLock<Option<Copier>> = LazyLock::new(|| {
+            if checkers::are_present() {
+                return Some(copy_for_checkers as Copier);
+            }
             let is_amd = __cpuid(0).ebx.to_le_bytes() == *b"Auth";
             let signature = __cpuid(1).eax;
             let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
@@ -120,6 +130,17 @@ mod x86 {
             (is_amd && is_x86_feature_detected!("avx")).then_some(best)
         });
         if (2 << 10..=1 << 20).contains(&len) { *BEST } else { None }
+    }
+
+    /// A sanitizer checks `memcpy`. Memcheck would remember that we once stored padding in a shared
+    /// buffer, and take what a neighbour stores there later for uninitialised.
+    ///
+    /// # Safety
+    /// As for [`copy`].
+    unsafe fn copy_for_checkers(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { std::ptr::copy_nonoverlapping(from, to, len) };
+        checkers::mark_defined(to.addr()..to.addr() + len);
     }
 
     /// # Safety

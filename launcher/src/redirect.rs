@@ -29,6 +29,18 @@ pub fn to_ferrule(env: &mut BTreeMap<OsString, OsString>) {
     if folder.join(AUDITOR).exists() {
         put_first(env, "LD_AUDIT", &folder.join(AUDITOR));
     }
+    suppress_false_races(env, &folder.join("ferrule/tsan.supp"));
+}
+
+/// ThreadSanitizer takes only one file of suppressions, so the user's own is left in place.
+fn suppress_false_races(env: &mut BTreeMap<OsString, OsString>, file: &Path) {
+    let Some(path) = file.to_str().filter(|path| !path.contains('"') && file.exists()) else {
+        return;
+    };
+    let options = env.entry("TSAN_OPTIONS".into()).or_default();
+    if !options.to_string_lossy().contains("suppressions=") {
+        options.push(format!(" suppressions=\"{path}\""));
+    }
 }
 
 fn put_first(env: &mut BTreeMap<OsString, OsString>, name: &str, item: &Path) {

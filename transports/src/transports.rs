@@ -273,6 +273,7 @@ impl Transports {
         let memory = base + range.start..base + range.end;
         let (key, handle) =
             dispatch!(&mut self.all, link.transport, |it| it.expose(link.id, memory, access))?;
+        buffer.expect_access(&range, access == Access::Write);
         Some(Exposure { transport: link.transport, access, key, handle })
     }
 
@@ -294,6 +295,7 @@ impl Transports {
         into: (Buffer, Range<usize>),
         token: u64,
     ) -> Transfer {
+        into.0.expect_access(&into.1, true);
         dispatch!(&mut self.all, link.transport, |it| it.get(link.id, key, into, token))
     }
 
@@ -305,6 +307,7 @@ impl Transports {
         from: (Buffer, Range<usize>),
         token: u64,
     ) -> Transfer {
+        from.0.expect_access(&from.1, false);
         dispatch!(&mut self.all, link.transport, |it| it.put(link.id, key, from, token))
     }
 
@@ -329,6 +332,7 @@ impl Transports {
         self.allowed.iter().find_map(|id| {
             // SAFETY: the caller's promise.
             dispatch!(&mut self.all, id, |it| unsafe { it.register(memory.clone()) })
+                .inspect(|_| _ = ferrule_base::checkers::mark_defined(memory.clone()))
         })
     }
 

@@ -97,7 +97,9 @@ fn redirector(build: &Build, lib: &Path) -> Result<()> {
     cc.args(["-ffreestanding", "-fno-stack-protector", "-nostartfiles", "-Wl,--as-needed"]);
     cc.arg("-fvisibility=hidden").args(["audit.c", "static_tls.c"].map(|name| sources.join(name)));
     shell::run(&mut cc)?;
-    shell::copy(sources.join("valgrind.supp"), lib.join("ferrule/valgrind.supp"))?;
+    for name in ["tsan.supp", "valgrind.supp"] {
+        shell::copy(sources.join(name), lib.join("ferrule").join(name))?;
+    }
     shell::copy(built, lib.join(NAME))
 }
 

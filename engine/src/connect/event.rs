@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, mpsc};
 
 use crossbeam_queue::SegQueue;
-use ferrule_base::ProcessId;
+use ferrule_base::{ProcessId, checkers};
 use ferrule_transports::Connection;
 use nix::sys::eventfd::EventFd;
 
@@ -41,6 +41,7 @@ impl Events {
     }
 
     pub fn push(&self, event: Event) {
+        checkers::note_push(self);
         self.queue.push(event);
         self.has_any.store(true, SeqCst);
         signal(&self.wake_engine);
@@ -54,7 +55,10 @@ impl Events {
     /// [`Self::has_any`] stays true until this returns `None`, since more events may be queued.
     pub fn pop(&self) -> Option<Event> {
         self.has_any.store(false, SeqCst);
-        self.queue.pop().inspect(|_| self.has_any.store(true, SeqCst))
+        let event = self.queue.pop()?;
+        checkers::note_pop(self);
+        self.has_any.store(true, SeqCst);
+        Some(event)
     }
 
     pub fn promise<T>(&self) -> (Promise<T>, Reply<T>) {
