@@ -5,6 +5,7 @@
 mod copies;
 pub mod integer;
 mod loaded;
+pub mod profiling;
 pub mod section;
 pub mod special;
 pub mod text;

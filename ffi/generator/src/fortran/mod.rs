@@ -8,11 +8,13 @@ mod interface;
 mod role;
 mod shim;
 mod source;
+mod twins;
 
 use std::collections::HashSet;
 
 use self::role::Role;
 pub use self::source::{header, modules};
+use self::twins::Twins;
 use crate::function::{Function, Parameter};
 use crate::{Abi, Api, entry};
 
@@ -110,13 +112,25 @@ impl<'a> Procedure<'a> {
         format!("ferrule_{}_shim_{name}", self.abi.name())
     }
 
-    /// What gfortran calls it, and its profiling twin.
+    /// What gfortran calls it.
     fn symbols(&self) -> Vec<String> {
-        let mut names = vec![self.specific_name().to_lowercase()];
-        if self.style == Style::Classic && self.dummies().any(|(_, role)| role == Role::Allocated) {
-            names.push(format!("{}_cptr", names[0]));
-        }
-        names.iter().flat_map(|name| [format!("{name}_"), format!("p{name}_")]).collect()
+        let name = self.specific_name().to_lowercase();
+        let allocates = self.dummies().any(|(_, role)| role == Role::Allocated);
+        let with_pointer =
+            (self.style == Style::Classic && allocates).then(|| format!("{name}_cptr_"));
+        [format!("{name}_")].into_iter().chain(with_pointer).collect()
+    }
+
+    /// The profiling twins of one of its symbols. MPICH's `mpi_f08` has names of its own for them.
+    fn profiling_symbols(&self, symbol: &str) -> Vec<String> {
+        let is_special = (self.style, self.abi) == (Style::Modern, Abi::Mpich);
+        let special = is_special.then(|| symbol.replacen("mpi_", "pmpir_", 1));
+        [format!("p{symbol}")].into_iter().chain(special).collect()
+    }
+
+    /// The private name of one of its symbols.
+    fn entry_name(&self, symbol: &str) -> String {
+        format!("ferrule_{}_{symbol}", self.abi.name())
     }
 }
 
@@ -126,16 +140,31 @@ fn procedures(api: &Api, abi: Abi) -> impl Iterator<Item = Procedure<'_>> {
 
 /// The Rust side for one ABI: the entry points of Fortran's own rows, and all shims.
 pub fn rust_module(api: &Api, abi: Abi) -> String {
-    let shims = procedures(api, abi).filter(|procedure| !procedure.shares_shim());
-    entry::module_with(&api.fortran, abi, &shims.map(|it| shim::write(&it)).collect::<String>())
+    let twins = Twins::all(api, abi);
+    let shims = procedures(api, abi).map(|procedure| {
+        let twins = twins.iter().find(|it| it.fortran.name == procedure.function.name);
+        shim::write(&procedure, twins)
+    });
+    let more: String = shims.chain(twins.iter().map(Twins::switch)).collect();
+    entry::module_with(&api.fortran, abi, &more)
 }
 
-/// The part of a linker script that gives the shims their public names.
+/// The part of a linker script that gives the shims their public names. It comes last, since it also
+/// gives some of C's names to a switch.
 pub(crate) fn aliases(api: &Api, abi: Abi) -> String {
-    let aliases = |procedure: Procedure| {
-        let target = procedure.shim_name();
-        let names = procedure.symbols().into_iter().map(|name| format!("{name} = {target};\n"));
-        format!("EXTERN({target})\n{}", names.collect::<String>())
+    let mut script = String::new();
+    let mut define = |names: Vec<String>, target: String| {
+        script += &format!("EXTERN({target})\n");
+        script.extend(names.iter().map(|name| format!("{name} = {target};\n")));
     };
-    procedures(api, abi).map(aliases).collect()
+    for procedure in procedures(api, abi) {
+        for symbol in procedure.symbols() {
+            define(procedure.profiling_symbols(&symbol), procedure.shim_name());
+            define(vec![symbol.clone()], procedure.entry_name(&symbol));
+        }
+    }
+    for twins in Twins::all(api, abi) {
+        define(vec![twins.c.name.clone(), format!("P{}", twins.c.name)], twins.switch_name());
+    }
+    script
 }

@@ -1,9 +1,13 @@
-//! Writes a shim: the Rust function that Fortran calls.
+//! Writes a shim: the Rust functions that Fortran calls.
+//!
+//! One function adapts the arguments and calls the C function that it is given. The profiling name
+//! gives it ours, and the plain name gives it a profiler's wrapper if there is one.
 //!
 //! The Fortran argument `x` is called `f_x`, its hidden length `len_x`, and what C gets `x`. The
 //! work is done by `ffi`'s `fortran` module.
 
 use super::role::{Role, is_array, is_by_value};
+use super::twins::Twins;
 use super::{Procedure, Style};
 use crate::entry::Entry;
 use crate::function::{Direction, Parameter};
@@ -34,7 +38,8 @@ impl Adapter {
     }
 }
 
-pub fn write(procedure: &Procedure) -> String {
+/// `twins` is given if the function has a row of its own for Fortran.
+pub fn write(procedure: &Procedure, twins: Option<&Twins>) -> String {
     let (function, entry) = (procedure.function, Entry(procedure.function));
     let dummies = || procedure.dummies();
     let mut signature = Vec::from_iter(dummies().map(|(p, role)| {
@@ -51,31 +56,62 @@ pub fn write(procedure: &Procedure) -> String {
     signature.extend(hidden.map(|(p, _)| format!("len_{}: usize", p.name)));
 
     let mut adapters = Vec::from_iter(function.parameters.iter().map(|p| adapt(procedure, p)));
-    let arguments = Vec::from_iter(adapters.iter().map(|it| format!("{} as _", it.argument)));
+    let arguments = Vec::from_iter(adapters.iter().map(|it| it.argument.clone()));
     // Lengths are expressions over plain values, and a section replaces its count and datatype.
     let mut steps = Vec::from_iter(function.parameters.iter().zip(&mut adapters));
     steps.sort_by_key(|(p, _)| is_array(p) || matches!(p.kind, Kind::Buffer { .. }));
     let before: String = steps.iter().map(|(_, adapter)| adapter.before.as_str()).collect();
     let after: String = steps.iter().map(|(_, adapter)| adapter.after.as_str()).collect();
 
-    let c_types = function.parameters.iter().map(|p| format!("_: {}", entry.argument_type(p)));
-    let c_result = entry.result_type();
+    // A wrapper takes C's types, and so does the switch behind it.
+    let c_function = twins.map_or(function, |twins| twins.c);
+    let c_types =
+        c_function.parameters.iter().map(|p| format!("_: {}", Entry(c_function).argument_type(p)));
+    let (c_types, c_result) = (Vec::from_iter(c_types).join(", "), entry.result_type());
     let (result, conclusion) = match &function.returns {
         Some(_) => (c_result, "code"),
         None if procedure.has_error_code() => ("()", "report(ierror, code)"),
         None => ("()", ""),
     };
-    format!(
-        "\n#[unsafe(export_name = \"{shim}\")]\n\
-         unsafe extern \"C\" fn {shim}({signature}) -> {result} {{\n\
-         \x20   unsafe extern \"C\" {{ fn {callee}({c_types}) -> {c_result}; }}\n\
-         {before}    let code = {callee}({arguments});\n{after}    {conclusion}\n}}\n",
-        shim = procedure.shim_name(),
-        signature = signature.join(", "),
-        callee = symbols::internal_name(function, procedure.abi),
-        c_types = Vec::from_iter(c_types).join(", "),
-        arguments = arguments.join(", "),
-    )
+    let (shim, direct) = match twins {
+        Some(twins) => (procedure.shim_name(), twins.switch_name()),
+        None => (procedure.shim_name(), symbols::internal_name(function, procedure.abi)),
+    };
+    let names = Vec::from_iter(signature.iter().filter_map(|it| Some(it.split_once(':')?.0)));
+    let (names, signature) = (names.join(", "), signature.join(", "));
+    // Both of the functions that call `adapt` begin so.
+    let head = |name: &str| {
+        format!(
+            "\n#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {name}({signature}) -> {result} {{\n\
+             \x20   unsafe extern \"C\" {{ fn {direct}({c_types}) -> {c_result}; }}\n\
+             \x20   let direct = {direct} as *const ();\n"
+        )
+    };
+    let comma = if names.is_empty() { "" } else { ", " };
+    let call_with = |callee: &str| format!("    adapt_{shim}({names}{comma}{callee})\n}}\n");
+    let mut code = String::new();
+    if !procedure.shares_shim() {
+        let mark = twins
+            .map(|it| format!("    let _mark = FromFortran::mark({});\n", it.call(&arguments)));
+        code += &format!(
+            "\nunsafe fn adapt_{shim}({signature}{comma}callee: *const ()) -> {result} {{\n\
+             \x20   let callee: unsafe extern \"C\" fn({c_types}) -> {c_result} = std::mem::transmute(callee);\n\
+             {before}{mark}    let code = callee({arguments});\n{after}    {conclusion}\n}}\n",
+            mark = mark.unwrap_or_default(),
+            arguments = Vec::from_iter(arguments.iter().map(|it| format!("{it} as _"))).join(", "),
+        );
+        code += &(head(&shim) + &call_with("direct"));
+    }
+    for symbol in procedure.symbols() {
+        let name = procedure.entry_name(&symbol);
+        code += &head(&name);
+        code += &format!(
+            "    static CALLEE: Callee = Callee::new(c\"{symbol}\", c\"{}\");\n",
+            function.name
+        );
+        code += &call_with(&format!("CALLEE.get({name} as *const (), direct)"));
+    }
+    code
 }
 
 fn adapt(procedure: &Procedure, p: &Parameter) -> Adapter {

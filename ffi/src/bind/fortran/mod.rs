@@ -19,6 +19,7 @@ use super::info::checked;
 use super::session::nth_set;
 use crate::abi::Abi;
 use crate::fortran::integer::*;
+use crate::fortran::profiling::{Callee, FromFortran};
 use crate::fortran::section::*;
 use crate::fortran::special::{self, Fortran};
 use crate::fortran::text::*;

@@ -175,8 +175,9 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
         let in_table: BTreeSet<_> = api.functions(abi).map(|function| &*function.name).collect();
         let in_fortran = vendor.fortran_exports();
         let is_fortran = |name: &str| {
+            let prefixes = ["mpi_", "pmpi_", "pmpir_"];
             let is_procedure =
-                name.trim_start_matches('p').starts_with("mpi_") && name.ends_with('_');
+                prefixes.iter().any(|it| name.starts_with(it)) && name.ends_with('_');
             in_fortran.contains(name) || name.starts_with("__mpi_") || is_procedure
         };
         let is_known = |name: &str| {
