@@ -5,7 +5,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ProcessId;
+use crate::{JobId, ProcessId};
+
+/// A rank lists no more of its operations than this.
+pub const MOST_PENDING: usize = 256;
+
+/// The byte by which `mpiexec` asks a rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Question {
+    Wait,
+    WaitAndStack,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Wait {
@@ -15,6 +25,20 @@ pub struct Wait {
     /// How long nothing has moved. `None` if the program tests in a loop of its own.
     pub idle: Option<Duration>,
     pub pending: Vec<Pending>,
+    pub evidence: Evidence,
+}
+
+/// What decides whether a wait can be part of a deadlock.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    /// Nothing has moved since the rank's previous answer.
+    pub is_unchanged: bool,
+    /// Something that it has sent may have yet to arrive.
+    pub has_undelivered: bool,
+    /// Another thread may send a message, or complete a request.
+    pub has_other_threads: bool,
+    /// The jobs that have members in its communicators.
+    pub jobs: Vec<JobId>,
 }
 
 /// A send or receive that has not finished.

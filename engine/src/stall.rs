@@ -2,12 +2,14 @@
 //!
 //! All of it is worked out on demand from the queues, so a message pays nothing for it.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use ferrule_base::hang::{Action, Label, Pending};
+use ferrule_base::hang::{Action, Evidence, Label, MOST_PENDING, Pending};
 use ferrule_base::{ProcessId, fold_ranges};
+use ferrule_transports::Transports;
 
-use crate::endpoint::Endpoints;
+use crate::endpoint::{Endpoints, Status};
 use crate::ids::{ContextId, EndpointId};
 use crate::matching::Pattern;
 use crate::request::{Requests, Stage};
@@ -17,8 +19,8 @@ use crate::tag::{Context, Route, Tags};
 /// It gets that time, or `None` if the program tests in a loop of its own.
 pub type StallHook = fn(Option<Duration>);
 
-/// So many requests are listed, and so many messages of each context searched for near misses.
-const MOST_LISTED: usize = 256;
+/// So many messages of each context are searched for near misses.
+const MOST_SEARCHED: usize = 256;
 
 /// The requests under way, oldest slot first. `probing` adds the last probe that failed.
 pub fn pending(
@@ -43,7 +45,25 @@ pub fn pending(
     let probe = tags.failed_probe().filter(|_| probing);
     let probe = probe.and_then(|(id, pattern)| receiving(id, pattern, tags));
     let requests = requests.find_all(|_| true).into_iter().filter_map(of_request);
-    probe.into_iter().chain(requests).take(MOST_LISTED).collect()
+    probe.into_iter().chain(requests).take(MOST_PENDING).collect()
+}
+
+/// The engine's part of it. A link may need a pass or two to learn that its frames have arrived.
+pub fn evidence(tags: &Tags, endpoints: &Endpoints, transports: &mut Transports) -> Evidence {
+    let mut has_undelivered = false;
+    for (_, endpoint) in endpoints.iter() {
+        has_undelivered |= match endpoint.status() {
+            Status::Open(link) => endpoint.has_queued() | !transports.is_flushed(link),
+            Status::Unconnected => endpoint.has_queued(),
+            // A link is being replaced, or a failure is about to end a wait.
+            Status::Changing => true,
+            Status::Failed(_) => false,
+        };
+    }
+    let groups = tags.contexts().iter().filter_map(Context::peers);
+    let jobs = groups.flat_map(|peers| peers.jobs()).map(|(job, _)| job);
+    let jobs = HashSet::<_>::from_iter(jobs).into_iter().collect();
+    Evidence { has_undelivered, jobs, ..Evidence::default() }
 }
 
 fn receiving(id: ContextId, Pattern { source, tag }: Pattern, tags: &Tags) -> Option<Pending> {
@@ -52,7 +72,7 @@ fn receiving(id: ContextId, Pattern { source, tag }: Pattern, tags: &Tags) -> Op
     // Messages of the library's own are no mistake of the user's.
     let is_users = |it: &&Context| it.waker().is_none() && tag.is_none_or(|tag| tag >= 0);
     let mut near_misses = tags.contexts().iter().filter(is_users).flat_map(|other| {
-        tags.unexpected_in(other).take(MOST_LISTED).filter_map(move |(from, held_tag)| {
+        tags.unexpected_in(other).take(MOST_SEARCHED).filter_map(move |(from, held_tag)| {
             let from = member(other, from);
             let differences = [
                 other.id() != id,

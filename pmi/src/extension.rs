@@ -13,6 +13,10 @@ pub const OWNER: &str = "owner";
 /// The `msg` in the answer to `lookup_name` if that rank has ended without publishing it.
 pub const ENDED: &str = "owner_has_ended";
 
+/// Makes `mpiexec` print the stack of a rank of another launcher. The job, the rank and a socket's
+/// number follow.
+pub const STACK_FLAG: &str = "--internal-stack";
+
 /// A command without an answer that hands `mpiexec` one end of a new socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
@@ -20,6 +24,8 @@ pub enum Channel {
     Spawn,
     /// `mpiexec` writes a byte to ask what the rank waits for, and reads one frame.
     Inspection,
+    /// For one request to report the rank's stack.
+    Stack,
 }
 
 impl Channel {
@@ -27,10 +33,13 @@ impl Channel {
         match self {
             Self::Spawn => "ferrule_spawn",
             Self::Inspection => "ferrule_inspection",
+            Self::Stack => "ferrule_stack",
         }
     }
 
     pub fn from_command(name: &str) -> Option<Self> {
-        [Self::Spawn, Self::Inspection].into_iter().find(|channel| channel.command() == name)
+        [Self::Spawn, Self::Inspection, Self::Stack]
+            .into_iter()
+            .find(|channel| channel.command() == name)
     }
 }

@@ -155,6 +155,12 @@ impl Launcher {
         Ok(self.client.extended().map(|socket| socket.send_with_socket(&command)).transpose()?)
     }
 
+    /// The socket and the bytes by which a signal handler can do as [`Self::open_channel`] does.
+    pub fn channel_request(&self, channel: Channel) -> Option<(BorrowedFd<'_>, Vec<u8>)> {
+        let socket = self.client.extended()?;
+        Some((socket.as_fd(), Command::new(channel.command()).encode(socket.version).into()))
+    }
+
     /// Tells Ferrule's `mpiexec` that a peer has died, so that it reports the peer's failure.
     pub fn note_lost_peer(&self) {
         if let Some(socket) = self.client.extended() {

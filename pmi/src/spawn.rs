@@ -89,7 +89,7 @@ fn start_launcher() -> Result<Children> {
     LAUNCHERS.lock().retain_mut(|(launcher, _)| {
         launcher.try_wait().is_ok_and(|status| status.map(note_end).is_none())
     });
-    let path = MPIEXEC.get().clone().or_else(installed_mpiexec).unwrap_or("mpiexec".into());
+    let path = mpiexec();
     let start = || {
         let (socket, theirs) = UnixStream::pair()?;
         let mut command = Command::new(&path);
@@ -98,6 +98,11 @@ fn start_launcher() -> Result<Children> {
         io::Result::Ok(Children { socket, own_launcher: Some(launcher) })
     };
     start().map_err(|cause| Error::NoMpiexec { path: path.clone(), cause })
+}
+
+/// The `mpiexec` that serves this process under another launcher.
+pub fn mpiexec() -> PathBuf {
+    MPIEXEC.get().clone().or_else(installed_mpiexec).unwrap_or("mpiexec".into())
 }
 
 /// The `mpiexec` of the tree from which this code was loaded.

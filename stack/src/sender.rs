@@ -157,7 +157,7 @@ fn spawn(arguments: &[CString], variable: &Option<CString>, socket: &UnixStream)
     // SAFETY: both arrays hold C strings, and end with a null pointer.
     let error = unsafe {
         let (path, argv, envp) = (argv[0], argv.as_ptr().cast(), envp.as_ptr().cast());
-        libc::posix_spawn(&mut child, path, null(), null(), argv, envp)
+        libc::posix_spawnp(&mut child, path, null(), null(), argv, envp)
     };
     (error == 0).then_some(child)
 }

@@ -29,6 +29,7 @@ const ALTERNATE_STACK: NonZero<usize> = NonZero::new(1 << 20).unwrap();
 
 struct Watch {
     reporter: Reporter,
+    before: fn(),
     /// The beginning of the line that is printed if the reporter fails.
     prefix: String,
     /// A child that was forked from this process is not the rank.
@@ -44,14 +45,15 @@ const NOT_YET: i32 = 0;
 const REPORTED: i32 = -1;
 
 /// Has `reporter` report this process's crash. `prefix` begins a line of ours on standard error.
-pub fn watch(reporter: Reporter, prefix: String) {
+/// `before` is called first, in the handler.
+pub fn watch(reporter: Reporter, prefix: String, before: fn()) {
     // Valgrind prints a stack itself, and takes a fault that is sent again for one of its own.
     let preloaded = std::env::var_os("LD_PRELOAD").unwrap_or_default();
     if preloaded.to_string_lossy().contains("vgpreload_core") {
         return;
     }
     let earlier = SIGNALS.map(action_of);
-    if WATCH.set(Watch { reporter, prefix, process: Pid::this(), earlier }).is_err() {
+    if WATCH.set(Watch { reporter, before, prefix, process: Pid::this(), earlier }).is_err() {
         return;
     }
     provide_alternate_stack();
@@ -166,6 +168,7 @@ fn report(watch: &Watch, signal: Signal, details: Option<(&libc::siginfo_t, &lib
         address: address.map_or(0, |address| address.addr() as u64),
         ..Message::default()
     };
+    (watch.before)();
     if !watch.reporter.report(message, details.map(|(_, context)| Registers::of_context(context))) {
         let mut line = std::io::Cursor::new([0; 512]);
         let _ =

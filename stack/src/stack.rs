@@ -121,6 +121,8 @@ impl Outline {
                     stack.lines.push(call);
                     is_in_call = true;
                 }
+                // What was inlined into the library's functions would bury the program's frames.
+                None if is_ours => stack.lines.extend(frames.last().map(Frame::to_string)),
                 None => stack.lines.extend(frames.iter().map(Frame::to_string)),
             }
             if function.as_deref() == Some("main") {

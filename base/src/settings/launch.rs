@@ -9,8 +9,10 @@ settings! {
     REDIRECT: bool = "1";
     /// Have a rank print what it waits for, once it has waited for so many seconds. 0 means never.
     HANG_REPORT: u32 = "0";
-    /// The `mpiexec` that spawns under other launchers. Empty means the one installed with the
-    /// library, or else the one on `PATH`.
+    /// Print the stack of a rank that crashes. With 0 the library handles no crash.
+    CRASH_STACK: bool = "1";
+    /// The `mpiexec` that spawns, and prints stacks, under other launchers. Empty means the one
+    /// installed with the library, or else the one on `PATH`.
     MPIEXEC: Option<PathBuf> = "";
     /// Seconds that `MPI_Comm_connect` waits for an accept, unless its info says. 0 means for ever.
     CONNECT_TIMEOUT: u32 = "600";

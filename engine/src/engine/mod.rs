@@ -15,7 +15,7 @@ use std::sync::{Arc, Once};
 
 use ferrule_base::ProcessId;
 use ferrule_base::counters::{Counter, Counters};
-use ferrule_base::hang::Pending;
+use ferrule_base::hang::{Evidence, Pending};
 use ferrule_base::settings::engine::{SECOND_LOOK, UNEXPECTED_LIMIT};
 use ferrule_transports::{Connector, Doorbell, Presence, TransportId, Transports};
 
@@ -211,6 +211,13 @@ impl Engine {
     pub fn pending(&self, probing: bool) -> Vec<Pending> {
         let Protocols { tags, requests, endpoints, .. } = &self.worker.lock().protocols;
         stall::pending(probing, tags, requests, endpoints)
+    }
+
+    /// What might yet end this process's wait, as far as the engine knows.
+    pub fn evidence(&self) -> Evidence {
+        self.with(|Worker { protocols, transports, .. }| {
+            stall::evidence(&protocols.tags, &protocols.endpoints, transports)
+        })
     }
 
     /// The reverse of [`Members::encode`].

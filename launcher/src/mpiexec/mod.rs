@@ -15,6 +15,7 @@ pub mod options;
 mod placement;
 mod protocol;
 mod signals;
+mod stack;
 mod stdio;
 
 use std::ffi::OsString;
@@ -24,6 +25,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
+use ferrule_pmi::extension::STACK_FLAG;
 use ferrule_pmi::spawn::SERVE_FLAG;
 
 use self::options::Invocation;
@@ -47,6 +49,7 @@ fn run(args: Vec<OsString>) -> Result<u8> {
     signals::block()?;
     match args.first().and_then(|arg| arg.to_str()) {
         Some(AGENT_FLAG) => return agent::serve_head().map(|()| 0),
+        Some(STACK_FLAG) => return stack::serve(&args[1..]).map(|()| 0),
         Some(SERVE_FLAG) => return head::serve_spawn(),
         _ => {}
     }

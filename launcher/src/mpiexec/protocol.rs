@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ferrule_base::JobId;
-use ferrule_base::hang::Wait;
+use ferrule_base::hang::{Question, Wait};
 use ferrule_pmi::spawn::SpawnMessage;
+use ferrule_stack::{Crash, Stack};
 use serde::{Deserialize, Serialize};
 
 use super::keepalive::KeepaliveAddress;
@@ -53,7 +54,11 @@ pub enum Order {
     Suspend,
     Resume,
     /// Ask each rank what it waits for.
-    Inspect,
+    Inspect(Question),
+    /// Stop those of these ranks that are on the node for a moment, and report their stacks.
+    Sample(Vec<RankId>),
+    /// Let the job's ranks, which were held for a debugger, go on.
+    Release(JobNumber),
     /// Sends `signal` to the job's ranks, and kills those that are left after `grace`.
     End {
         job: JobNumber,
@@ -126,6 +131,12 @@ pub enum Report {
     /// The rank is gone, and all its output has been sent.
     Closed(RankId),
     Activity(RankId, Activity),
+    /// For a hang report. `None` if it cannot be read.
+    Stack(RankId, Option<Stack>),
+    /// The rank is about to die.
+    Crashed(RankId, Crash, Stack),
+    /// It comes when the rank is started, and again when one of its processes starts MPI.
+    Process(RankId, ProcessInfo),
     Spawn {
         spawn_id: SpawnId,
         message: Box<SpawnMessage>,
@@ -140,6 +151,14 @@ pub enum Report {
 pub enum Stream {
     Out,
     Err,
+}
+
+/// What a debugger needs to attach to a rank.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessInfo {
+    pub pid: i32,
+    pub executable: OsString,
+    pub has_started_mpi: bool,
 }
 
 /// How a rank ended, or why it did not start.
@@ -194,6 +213,8 @@ pub struct Launch {
     pub input: Option<(u32, Input)>,
     /// The head's output is a terminal, so the ranks' should look like one.
     pub terminal: bool,
+    /// The ranks wait at the start of MPI until `Release`.
+    pub is_held: bool,
 }
 
 impl Launch {

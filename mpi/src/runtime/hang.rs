@@ -4,12 +4,13 @@
 //! no call records anything, and a rank that is outside MPI simply does not answer.
 
 use std::ffi::{CStr, c_void};
+use std::fs;
 use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use ferrule_base::hang::Wait;
+use ferrule_base::hang::{Evidence, Question, Wait};
 use ferrule_base::log;
 use ferrule_base::settings::launch::HANG_REPORT;
 use ferrule_pmi::extension::Channel;
@@ -17,11 +18,22 @@ use ferrule_pmi::{Launcher, framed};
 use parking_lot::Mutex;
 
 use super::process::Process;
+use super::{ThreadLevel, crash};
 
 /// The socket on which `mpiexec` asks.
 static INSPECTOR: OnceLock<UnixStream> = OnceLock::new();
-/// When this rank last printed its part. The lock also lets only one thread answer.
-static PRINTED: Mutex<Option<Instant>> = Mutex::new(None);
+/// The lock also lets only one thread answer.
+static REPORTS: Mutex<Reports> =
+    Mutex::new(Reports { is_asked: false, wants_stack: false, answered: None, printed: None });
+
+struct Reports {
+    /// A question has been read, and not yet answered.
+    is_asked: bool,
+    wants_stack: bool,
+    /// When this rank last answered `mpiexec`, and when it last printed its part itself.
+    answered: Option<Instant>,
+    printed: Option<Instant>,
+}
 
 /// Lets the launcher ask, if it is Ferrule's.
 pub fn listen(launcher: &Launcher) {
@@ -40,25 +52,71 @@ pub fn on_stall(idle: Option<Duration>) {
     if super::background::is_this_thread() {
         return;
     }
-    let Some(mut printed) = PRINTED.try_lock() else { return };
-    if let Some(mut inspector) = INSPECTOR.get()
-        && let Ok(1..) = inspector.read(&mut [0; 64])
-    {
-        // If `mpiexec` does not read, it no longer cares.
-        let _ = framed::send(inspector, &describe(idle));
+    let Some(mut reports) = REPORTS.try_lock() else { return };
+    let since = idle.map(|idle| Instant::now() - idle);
+    if let Some(inspector) = INSPECTOR.get() {
+        reports.answer(inspector, since);
     }
     let limit = Duration::from_secs((*HANG_REPORT.get()).into());
-    let is_news = |idle| idle >= limit && printed.is_none_or(|at| at.elapsed() > idle);
-    if !limit.is_zero() && idle.is_some_and(is_news) {
+    if !limit.is_zero() && idle >= Some(limit) && reports.printed < since {
+        reports.printed = Some(Instant::now());
         log::tell(describe(idle));
-        *printed = Some(Instant::now());
+        crash::on_standard_error(Process::get().launcher).report_wait();
+    }
+}
+
+impl Reports {
+    /// A sleeper answers one nap after it has read the question. That nap shows that nothing which
+    /// arrived before the question is still to be looked at. `since` is when something last moved.
+    fn answer(&mut self, mut inspector: &UnixStream, since: Option<Instant>) {
+        let mut bytes = [0; 64];
+        let len = inspector.read(&mut bytes).unwrap_or(0);
+        if len > 0 {
+            self.wants_stack |= bytes[..len].contains(&(Question::WaitAndStack as u8));
+            self.is_asked = true;
+        }
+        if !self.is_asked || (len > 0 && since.is_some()) {
+            return;
+        }
+        let Process { engine, launcher, .. } = Process::get();
+        let mut wait = describe(since.map(|since| since.elapsed()));
+        let is_unchanged = since.is_some() && since < self.answered;
+        let has_other_threads = has_other_threads(wait.call.as_deref());
+        wait.evidence = Evidence { is_unchanged, has_other_threads, ..engine.evidence() };
+        (self.is_asked, self.answered) = (false, Some(Instant::now()));
+        // If `mpiexec` does not read, it no longer cares.
+        let _ = framed::send(inspector, &wait);
+        if std::mem::take(&mut self.wants_stack)
+            && let Some(reporter) = crash::through_launcher(launcher)
+        {
+            reporter.report_wait();
+        }
     }
 }
 
 fn describe(idle: Option<Duration>) -> Wait {
     let (engine, call) = (&Process::get().engine, current_call());
     let probing = call.as_ref().is_some_and(|call| call.to_ascii_lowercase().ends_with("probe"));
-    Wait { process: engine.id(), call, idle, pending: engine.pending(probing) }
+    let pending = engine.pending(probing);
+    Wait { process: engine.id(), call, idle, pending, evidence: Evidence::default() }
+}
+
+/// Whether a thread other than this one could end the wait of `call`, or that of another rank.
+fn has_other_threads(call: Option<&str>) -> bool {
+    /// The library's threads that start nothing by themselves. The kernel keeps 15 bytes of a name.
+    const PASSIVE: [&str; 3] = ["ferrule", "ferrule-unmaps", "ferrule-progres"];
+    let Ok(threads) = fs::read_dir("/proc/self/task") else { return true };
+    let names = threads.flatten().map(|thread| fs::read_to_string(thread.path().join("comm")));
+    let may_call = super::thread_level() == ThreadLevel::Multiple || ferrule_engine::is_threaded();
+    let may_wait_for_file = call.is_none_or(|call| call.starts_with("MPI_Wait"));
+    let mut callers = 0;
+    for name in names {
+        match name.unwrap_or_default().trim_end() {
+            "ferrule-io" if may_wait_for_file => return true,
+            name => callers += usize::from(!PASSIVE.contains(&name) && name != "ferrule-io"),
+        }
+    }
+    may_call && callers > 1
 }
 
 unsafe extern "C" {
@@ -79,7 +137,6 @@ fn current_call() -> Option<String> {
             let is_exported = libc::dladdr(start, &mut found) != 0 && found.dli_saddr == start;
             (is_exported && !found.dli_sname.is_null()).then(|| CStr::from_ptr(found.dli_sname))?
         };
-        let name = name.to_str().ok()?.trim_start_matches('P');
-        name.starts_with("MPI_").then(|| name.to_owned())
+        ferrule_stack::mpi_call(name.to_str().ok()?)
     })
 }

@@ -6,6 +6,7 @@
 
 mod background;
 mod barrier;
+mod crash;
 mod hang;
 mod process;
 mod users;

@@ -9,7 +9,7 @@ use ferrule_engine::{
 };
 use ferrule_pmi::Launcher;
 
-use super::{barrier, hang};
+use super::{barrier, crash, hang};
 use crate::comm::{Comm, open_lobby};
 use crate::error::Result;
 use crate::{bail, error};
@@ -52,6 +52,7 @@ impl Process {
         let launcher = LAUNCHER.get_or_init(|| launcher);
         let rank = launcher.rank();
         log::start(rank);
+        crash::watch(launcher);
         ferrule_transports::check_settings().map_err(|invalid| error!(Other, "{invalid}"))?;
         ferrule_collectives::Tuning::get()?;
         if rank == 0 {

@@ -20,9 +20,11 @@ fn one_failure_gets_one_message_and_sets_the_status() {
     ] {
         let outcome = mpiexec(4, compile("launch/fail.c")).args(words.split(' ')).fails();
         outcome.complains("mpiexec: rank 1 on ").complains(message);
+        // A crash has its stack too, under a line of its own.
+        let messages = outcome.stderr.lines().filter(|line| !line.starts_with("    "));
         assert_eq!(
-            (outcome.status.code(), outcome.stderr.lines().count()),
-            (Some(status), 1),
+            (outcome.status.code(), messages.count()),
+            (Some(status), if status == 139 { 2 } else { 1 }),
             "{outcome}"
         );
         match words {

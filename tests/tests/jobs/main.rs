@@ -18,6 +18,7 @@ mod runtime;
 mod soak;
 mod stress;
 mod supervision;
+mod tools;
 mod verbs;
 mod window;
 mod wrappers;

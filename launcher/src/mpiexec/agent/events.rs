@@ -4,16 +4,19 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, mpsc};
 
+use ferrule_stack::{Request, Stack};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::program::Executables;
-use crate::mpiexec::protocol::{JobNumber, Order, RankExit};
+use crate::mpiexec::protocol::{JobNumber, Order, RankExit, RankId};
 
 pub enum Event {
     Order(Order),
     HeadLost(io::Error),
     /// The search for a job's programs has ended.
     Found(JobNumber, Result<Executables, RankExit>),
+    /// A stack has been read, with the request of a rank that has crashed.
+    Stack(RankId, Option<Stack>, Option<Request>),
 }
 
 #[derive(Clone)]

@@ -9,12 +9,13 @@ use ferrule_pmi::extension::{Channel, PEER_LOST, REASON, RESUME, VERSION_FIELD};
 use ferrule_pmi::mapping;
 use ferrule_pmi::wire::Command;
 
+use super::events::EventSender;
 use super::group::ProcessGroup;
 use super::names::NameService;
 use super::process::{self, EXEC_FAILED, Starter};
 use super::rank::{Descriptor, Rank};
 use super::spawn::SpawnRequests;
-use super::{Outbox, report_unstarted};
+use super::{Outbox, report_unstarted, stacks};
 use crate::mpiexec::clock::Time;
 use crate::mpiexec::protocol::{Entries, JobNumber, Launch, RankId, Report, Stage};
 
@@ -34,10 +35,18 @@ pub struct Job {
     local_size: usize,
     in_fence: usize,
     uses_mpi: bool,
+    /// While the job is held for a debugger, the answers to `init` that are kept back.
+    held: Option<Vec<(u32, Command)>>,
+    event_sender: EventSender,
 }
 
 impl Job {
-    pub fn start(launch: &Launch, starter: &Starter, outbox: &mut Outbox) -> Self {
+    pub fn start(
+        launch: &Launch,
+        starter: &Starter,
+        event_sender: EventSender,
+        outbox: &mut Outbox,
+    ) -> Self {
         let mut ranks = BTreeMap::new();
         for (index, id) in launch.rank_ids().enumerate() {
             if launch.binding.report {
@@ -46,7 +55,9 @@ impl Job {
             match starter.start(index) {
                 Ok(process) => {
                     outbox.extend(process.input.is_some().then_some(Report::InputWanted));
-                    ranks.insert(id.rank, Rank::new(id, launch.ranks[index].1, process));
+                    let rank = Rank::new(id, launch.ranks[index].1, process);
+                    outbox.push(rank.describe_process(starter.executable(index).into()));
+                    ranks.insert(id.rank, rank);
                 }
                 Err(exit) => {
                     // One failure ends the job, so the rest need not be tried.
@@ -66,6 +77,8 @@ impl Job {
             local_size: launch.ranks.len(),
             in_fence: 0,
             uses_mpi: false,
+            held: launch.is_held.then(Vec::new),
+            event_sender,
         }
     }
 
@@ -114,6 +127,12 @@ impl Job {
         }
     }
 
+    pub fn release(&mut self) {
+        for (rank, answer) in self.held.take().unwrap_or_default() {
+            self.ranks.get_mut(&rank).into_iter().for_each(|rank| rank.pmi.answer(&answer));
+        }
+    }
+
     pub fn complete_fence(&mut self, entries: Entries) {
         self.store.extend(entries);
         self.in_fence = 0;
@@ -137,10 +156,16 @@ impl Job {
             "init" => {
                 rank.restart();
                 self.names.program_has_started(id.rank);
-                result("response_to_init", command.text("pmi_version") == Some("1"))
+                let executable = std::fs::read_link(format!("/proc/{}/exe", rank.pid()));
+                outbox.push(rank.describe_process(executable.unwrap_or_default()));
+                let answer = result("response_to_init", command.text("pmi_version") == Some("1"))
                     .with("pmi_version", 1)
                     .with("pmi_subversion", 1)
-                    .with(VERSION_FIELD, ferrule_base::VERSION)
+                    .with(VERSION_FIELD, ferrule_base::VERSION);
+                match &mut self.held {
+                    Some(held) => return held.push((id.rank, answer)),
+                    None => answer,
+                }
             }
             "get_maxes" => result("maxes", true)
                 .with("kvsname_max", MAX_KEY_LEN)
@@ -203,6 +228,9 @@ impl Job {
             name => match Channel::from_command(name).zip(rank.pmi.take_socket()) {
                 Some((Channel::Spawn, socket)) => return requests.add(socket),
                 Some((Channel::Inspection, socket)) => return rank.inspect_through(socket),
+                Some((Channel::Stack, socket)) => {
+                    return stacks::serve(id, socket, self.event_sender.clone());
+                }
                 None => result("error", false).with("msg", "unsupported_command"),
             },
         };

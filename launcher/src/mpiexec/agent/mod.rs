@@ -15,6 +15,7 @@ mod program;
 mod rank;
 mod remote;
 mod spawn;
+mod stacks;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -24,6 +25,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ferrule_stack::{Request, Stack};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -181,6 +183,9 @@ impl Agent {
                     match event {
                         Event::Order(order) => self.handle_order(order),
                         Event::Found(job, found) => self.found(job, found),
+                        Event::Stack(rank, stack, request) => {
+                            self.report_stack(rank, stack, request)
+                        }
                         Event::HeadLost(error) => return Err(error).context("lost mpiexec"),
                     }
                 }
@@ -230,11 +235,17 @@ impl Agent {
                 self.signal_all(libc::SIGCONT);
                 self.state = State::Running;
             }
-            Order::Inspect => {
+            Order::Inspect(question) => {
                 let pending = self.pending.values().flat_map(|job| job.launch.rank_ids());
                 let pending = pending.map(|rank| Report::Activity(rank, Activity::NotStarted));
-                let answers = Vec::from_iter(self.ranks().filter_map(Rank::inspect).chain(pending));
-                self.outbox.extend(answers);
+                let known = self.ranks().filter_map(|rank| rank.inspect(question));
+                self.outbox.extend(Vec::from_iter(known.chain(pending)));
+            }
+            Order::Sample(ranks) => ranks.into_iter().for_each(|id| self.sample(id)),
+            Order::Release(job) => {
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    job.release();
+                }
             }
             Order::End { job, signal, grace } => {
                 self.found(
@@ -258,6 +269,26 @@ impl Agent {
                 self.finishing = true;
             }
         }
+    }
+
+    fn sample(&mut self, id: RankId) {
+        let pending = self.pending.get(&id.job);
+        let is_pending = pending.is_some_and(|job| job.launch.rank_ids().any(|it| it == id));
+        match self.rank(id) {
+            Some(rank) if rank.is_running() => stacks::sample(id, rank.pid(), self.event_sender()),
+            None if !is_pending => {}
+            _ => self.outbox.push(Report::Stack(id, None)),
+        }
+    }
+
+    /// A rank dies only after this, so the head hears of its crash before it hears of its end.
+    fn report_stack(&mut self, id: RankId, stack: Option<Stack>, request: Option<Request>) {
+        match (request.as_ref().and_then(|request| request.crash), stack) {
+            (Some(_), _) if self.rank(id).is_some_and(|rank| rank.lost_peer) => {}
+            (Some(crash), Some(stack)) => self.outbox.push(Report::Crashed(id, crash, stack)),
+            (_, stack) => self.outbox.push(Report::Stack(id, stack)),
+        }
+        request.into_iter().for_each(Request::confirm);
     }
 
     /// Starts the search for a job's programs. `Event::Found` follows.
@@ -306,8 +337,15 @@ impl Agent {
             let executables = executables.expect("they were found");
             let load = self.ranks().filter(|rank| rank.is_running()).count();
             let starter = Starter::new(&launch, &executables, &mut self.machine, load);
-            self.jobs.insert(number, Job::start(&launch, &starter, &mut self.outbox));
+            self.jobs.insert(
+                number,
+                Job::start(&launch, &starter, self.event_sender.clone(), &mut self.outbox),
+            );
         }
+    }
+
+    fn rank(&self, id: RankId) -> Option<&Rank> {
+        self.jobs.get(&id.job)?.ranks.get(&id.rank)
     }
 
     fn ranks(&self) -> impl Iterator<Item = &Rank> {

@@ -14,16 +14,22 @@ pub struct Connection {
     unfinished: Vec<u8>,
     /// Sockets that came with commands.
     passed: VecDeque<UnixStream>,
+    /// The process that wrote last. Under a wrapper script it is not the one that we started.
+    writer: Option<i32>,
 }
 
 impl Connection {
     /// `socket` does not block.
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket: Some(socket), unfinished: Vec::new(), passed: VecDeque::new() }
+        Self { socket: Some(socket), unfinished: Vec::new(), passed: VecDeque::new(), writer: None }
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.socket.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn writer(&self) -> Option<i32> {
+        self.writer
     }
 
     /// The commands that have come.
@@ -51,15 +57,21 @@ impl Connection {
 
     fn read(&mut self) -> nix::Result<usize> {
         let fd = self.fd().ok_or(Errno::EBADF)?.as_raw_fd();
-        let (mut bytes, mut control) = ([0; 4096], nix::cmsg_space!(RawFd));
+        let (mut bytes, mut control) = ([0; 4096], nix::cmsg_space!(libc::ucred, RawFd));
         let mut buffers = [IoSliceMut::new(&mut bytes)];
         let message =
             recvmsg::<()>(fd, &mut buffers, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
         for control in message.cmsgs().into_iter().flatten() {
-            if let ControlMessageOwned::ScmRights(fds) = control {
-                // SAFETY: the kernel has just made these descriptors for us.
-                self.passed
-                    .extend(fds.into_iter().map(|fd| unsafe { UnixStream::from_raw_fd(fd) }));
+            match control {
+                ControlMessageOwned::ScmRights(fds) => {
+                    // SAFETY: the kernel has just made these descriptors for us.
+                    let sockets = fds.into_iter().map(|fd| unsafe { UnixStream::from_raw_fd(fd) });
+                    self.passed.extend(sockets);
+                }
+                ControlMessageOwned::ScmCredentials(writer) if writer.pid() > 0 => {
+                    self.writer = Some(writer.pid());
+                }
+                _ => {}
             }
         }
         let len = message.bytes;

@@ -11,6 +11,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use ferrule_base::host_name;
@@ -24,6 +25,7 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{ForkResult, Pid, fork};
+use socket2::SockRef;
 
 use super::binding::{self, Machine};
 use super::group::{KillPipe, ProcessGroup};
@@ -80,6 +82,10 @@ impl<'a> Starter<'a> {
         self.run(command, index).map_err(|error| failure(&program.name, &error))
     }
 
+    pub fn executable(&self, index: usize) -> &Path {
+        &self.executables[&self.launch.ranks[index].1].path
+    }
+
     pub fn describe_binding(&self, index: usize) -> String {
         let processors = self.processors[index].as_ref().map_or("all".into(), binding::list);
         let rank = self.launch.ranks[index].0;
@@ -106,6 +112,7 @@ impl<'a> Starter<'a> {
     fn run(&self, mut command: Command, index: usize) -> io::Result<Process> {
         let (pmi, their_pmi) = UnixStream::pair()?;
         pmi.set_nonblocking(true)?;
+        SockRef::from(&pmi).set_passcred(true)?;
         let kill_pipe = KillPipe::new()?;
         let (out, their_out) =
             self.launch.terminal.then(terminal).and_then(Result::ok).map_or_else(pipe, Ok)?;

@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use ferrule_base::hang::Question;
 use nix::poll::PollFlags;
 use socket2::SockRef;
 
@@ -14,7 +16,7 @@ use super::incoming::Incoming;
 use super::process::Process;
 use super::{Outbox, pmi};
 use crate::mpiexec::clock::{self, Time};
-use crate::mpiexec::protocol::{Activity, RankExit, RankId, Report, Stage, Stream};
+use crate::mpiexec::protocol::{Activity, ProcessInfo, RankExit, RankId, Report, Stage, Stream};
 
 /// After a failure, how long what a rank leaves running, such as a `tee`, may go on writing.
 const LINGER: Duration = Duration::from_secs(1);
@@ -108,6 +110,17 @@ impl Rank {
         self.is_running
     }
 
+    /// The process that uses MPI as this rank, or else the one that we started.
+    pub fn pid(&self) -> i32 {
+        let user = self.pmi.writer().filter(|_| self.stage == Stage::Running);
+        user.unwrap_or(self.group.leader().as_raw())
+    }
+
+    pub fn describe_process(&self, executable: PathBuf) -> Report {
+        let (executable, has_started_mpi) = (executable.into(), self.stage == Stage::Running);
+        Report::Process(self.id, ProcessInfo { pid: self.pid(), executable, has_started_mpi })
+    }
+
     /// Signals the rank and whatever it has started.
     pub fn signal(&self, signal: i32) {
         self.group.signal(signal);
@@ -154,6 +167,10 @@ impl Rank {
         let (leader, mut status) = (self.group.leader().as_raw(), 0);
         // SAFETY: `status` is a valid place.
         if !self.is_running || unsafe { libc::waitpid(leader, &mut status, libc::WNOHANG) } <= 0 {
+            return None;
+        }
+        // We have stopped it ourselves, to read its stack.
+        if libc::WIFSTOPPED(status) {
             return None;
         }
         self.is_running = false;
@@ -215,14 +232,15 @@ impl Rank {
     }
 
     /// Returns the rank's activity if the agent knows it, and otherwise asks the rank.
-    pub fn inspect(&self) -> Option<Report> {
+    pub fn inspect(&self, question: Question) -> Option<Report> {
         let activity = match (self.stage, &self.inspection) {
             _ if !self.is_running => Activity::Ended,
             (Stage::BeforeInit | Stage::AfterSessions, _) => Activity::NotStarted,
             (Stage::Finalized, _) => Activity::Finished,
             (Stage::Running, None) => Activity::Starting,
             (Stage::Running, Some(socket)) => {
-                let _ = SockRef::from(socket).send_with_flags(&[0], libc::MSG_DONTWAIT);
+                let _ =
+                    SockRef::from(socket).send_with_flags(&[question as u8], libc::MSG_DONTWAIT);
                 return None;
             }
         };

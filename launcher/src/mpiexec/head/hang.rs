@@ -1,52 +1,119 @@
-//! The hang report: what each rank waits for, with like ranks folded, and the cycle of a deadlock.
+//! The hang report: what each rank waits for and where, with like ranks folded.
+//!
+//! It asks every rank, and then gathers the stacks. If the answers show a cycle it asks again, since
+//! ranks answer at different times, and each may have waited for the other in turn.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use ferrule_base::hang::Wait;
+use ferrule_base::hang::{Question, Wait};
 use ferrule_base::{ProcessId, fold_ranges};
+use ferrule_stack::Stack;
 
+use super::deadlock::{self, Answers, Cycle};
 use super::failure::Failure;
 use crate::mpiexec::clock::{self, Time};
-use crate::mpiexec::protocol::{Activity, JobNumber, RankId};
+use crate::mpiexec::protocol::{Activity, JobNumber, Order, RankId};
 
-/// A rank that waits in MPI answers within about 0.2 s.
+/// A rank that waits in MPI answers within about 0.3 s.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
+const TIME_TO_ANSWER_AGAIN: Duration = Duration::from_secs(3);
+const TIME_FOR_STACKS: Duration = Duration::from_secs(5);
+/// A link may learn only in the second round that its frames have arrived, and that counts as
+/// movement in the third.
+const MOST_ROUNDS: usize = 4;
 const MOST_STEPS_SHOWN: usize = 12;
-
-/// Calls that may wait for something other than the ranks that we know.
-const OUTWARD_CALLS: [&str; 5] =
-    ["MPI_File", "MPI_Comm_accept", "MPI_Comm_connect", "MPI_Comm_join", "MPI_Comm_spawn"];
+const MOST_STACKS_SHOWN: usize = 16;
 
 /// A report whose answers are coming in.
 pub struct HangReport {
     pub deadline: Time,
     /// The failure that ends the job once the report is printed.
     pub then_fail: Option<Failure>,
-    answers: BTreeMap<RankId, Option<Activity>>,
+    /// The answers of each round. The first are printed.
+    rounds: Vec<Answers>,
     unanswered: usize,
+    stacks: BTreeMap<RankId, Option<Stack>>,
+    /// `Some` while the report waits for the stacks of these ranks.
+    awaited_stacks: Option<BTreeSet<RankId>>,
+    cycle: Option<Cycle>,
 }
 
 impl HangReport {
-    pub fn new(ranks: impl Iterator<Item = RankId>) -> Self {
-        let answers = BTreeMap::from_iter(ranks.map(|rank| (rank, None)));
+    /// `order_all` gives an order to every agent.
+    pub fn start(ranks: impl Iterator<Item = RankId>, order_all: impl Fn(Order)) -> Self {
+        let answers = Answers::from_iter(ranks.map(|rank| (rank, None)));
+        order_all(Order::Inspect(Question::WaitAndStack));
         Self {
             deadline: clock::now() + TIME_TO_ANSWER,
             then_fail: None,
             unanswered: answers.len(),
-            answers,
+            rounds: vec![answers],
+            stacks: BTreeMap::new(),
+            awaited_stacks: None,
+            cycle: None,
         }
     }
 
     pub fn note(&mut self, rank: RankId, activity: Activity) {
-        if let Some(answer @ None) = self.answers.get_mut(&rank) {
+        // A later round waits only for the ranks that answered in the one before.
+        let earlier = self.rounds.iter().nth_back(1);
+        let is_awaited = earlier.is_none_or(|it| it.get(&rank).is_some_and(Option::is_some));
+        if let Some(answer @ None) = self.rounds.last_mut().and_then(|it| it.get_mut(&rank)) {
             *answer = Some(activity);
-            self.unanswered -= 1;
+            self.unanswered -= usize::from(is_awaited);
         }
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.unanswered == 0 || self.deadline <= clock::now()
+    pub fn note_stack(&mut self, rank: RankId, stack: Option<Stack>) {
+        if self.rounds.len() == 1 {
+            let known = self.stacks.entry(rank).or_default();
+            *known = stack.or(known.take());
+            self.awaited_stacks.iter_mut().for_each(|ranks| _ = ranks.remove(&rank));
+        }
+    }
+
+    /// Takes the next step if it is time to, and returns whether the report is complete.
+    pub fn advance(&mut self, order_all: impl Fn(Order)) -> bool {
+        let missing = self.awaited_stacks.as_ref().map_or(self.unanswered, BTreeSet::len);
+        if missing > 0 && clock::now() < self.deadline {
+            return false;
+        }
+        if self.rounds.len() == 1 && self.awaited_stacks.take().is_none() {
+            self.ask_for_stacks(&order_all);
+            return self.advance(order_all);
+        }
+        let latest = self.rounds.last().expect("there is a first round");
+        self.cycle = self.rounds.iter().nth_back(1).and_then(|it| deadlock::prove(it, latest));
+        if self.cycle.is_some() || self.rounds.len() == MOST_ROUNDS || !deadlock::suspect(latest) {
+            return true;
+        }
+        let next = Answers::from_iter(latest.keys().map(|&rank| (rank, None)));
+        self.unanswered = latest.values().flatten().count();
+        self.deadline = clock::now() + TIME_TO_ANSWER_AGAIN;
+        self.rounds.push(next);
+        order_all(Order::Inspect(Question::Wait));
+        false
+    }
+
+    /// A rank that waits sends its own, and the others have to be stopped.
+    fn ask_for_stacks(&mut self, order_all: &impl Fn(Order)) {
+        let (mut awaited, mut sampled) = (BTreeSet::new(), Vec::new());
+        for (&rank, activity) in self.answers() {
+            match activity {
+                Some(Activity::Ended) => continue,
+                _ if self.stacks.contains_key(&rank) => continue,
+                Some(Activity::Waiting(_)) => {}
+                _ => sampled.push(rank),
+            }
+            awaited.insert(rank);
+        }
+        order_all(Order::Sample(sampled));
+        (self.awaited_stacks, self.deadline) = (Some(awaited), clock::now() + TIME_FOR_STACKS);
+    }
+
+    fn answers(&self) -> &Answers {
+        &self.rounds[0]
     }
 
     pub fn text(&self) -> String {
@@ -62,12 +129,16 @@ impl HangReport {
                     Some(Activity::Ended) => {
                         same("ended, but a process that it started holds its output open")
                     }
-                    None => same("outside MPI"),
+                    None => match self.stack(rank).and_then(|stack| stack.call.as_ref()) {
+                        Some(call) => same(&format!("busy in {call}")),
+                        None => same("outside MPI"),
+                    },
                 })
             },
             |ranks| format!("{}: ", name_all(ranks)),
             true,
         );
+        lines.extend(self.folded_stacks());
         lines.extend(self.fold(
             |rank, activity| match activity {
                 Some(Activity::Waiting(wait)) => {
@@ -80,15 +151,28 @@ impl HangReport {
             },
             false,
         ));
-        lines.extend(self.deadlock());
+        lines.extend(self.cycle.as_ref().map(describe_cycle));
         format!("what each rank waits for:\n  {}", lines.join("\n  "))
     }
 
-    fn waits(&self) -> impl Iterator<Item = (RankId, &Wait)> {
-        self.answers.iter().filter_map(|(&rank, activity)| match activity {
-            Some(Activity::Waiting(wait)) => Some((rank, wait)),
-            _ => None,
-        })
+    fn stack(&self, rank: RankId) -> Option<&Stack> {
+        self.stacks.get(&rank)?.as_ref()
+    }
+
+    /// Ranks that compute tend to be each at another line, so not all of them are shown.
+    fn folded_stacks(&self) -> Vec<String> {
+        let mut sets = HashMap::<(JobNumber, &Stack), Vec<RankId>>::new();
+        for (&rank, stack) in &self.stacks {
+            stack.iter().for_each(|stack| sets.entry((rank.job, stack)).or_default().push(rank));
+        }
+        let mut sets = Vec::from_iter(sets);
+        sets.sort_by_key(|((_, stack), ranks)| (stack.call.is_none(), ranks[0]));
+        let hidden = sets.split_off(sets.len().min(MOST_STACKS_SHOWN)).len();
+        sets.sort_by_key(|(_, ranks)| ranks[0]);
+        let lines = sets
+            .iter()
+            .map(|((_, stack), ranks)| format!("stack of {}:{stack:4}", name_all(ranks)));
+        lines.chain((hidden > 0).then(|| format!("stacks that are not shown: {hidden}"))).collect()
     }
 
     /// One text with peers by their ranks, and one with peers by their distance, as in a ring.
@@ -98,7 +182,7 @@ impl HangReport {
         wait: &Wait,
         text: impl Fn(&dyn Fn(ProcessId) -> String) -> Option<String>,
     ) -> Option<Wordings> {
-        let last = self.answers.range(..=RankId { rank: u32::MAX, ..rank }).next_back()?.0;
+        let last = self.answers().range(..=RankId { rank: u32::MAX, ..rank }).next_back()?.0;
         let size = i64::from(last.rank) + 1;
         let relative = |peer: ProcessId| {
             if peer.job != wait.process.job || i64::from(peer.rank) >= size {
@@ -117,8 +201,10 @@ impl HangReport {
         subject: impl Fn(&[RankId]) -> String,
         timed: bool,
     ) -> Vec<String> {
-        let worded =
-            self.answers.iter().filter_map(|(&rank, activity)| Some((rank, word(rank, activity)?)));
+        let worded = self
+            .answers()
+            .iter()
+            .filter_map(|(&rank, activity)| Some((rank, word(rank, activity)?)));
         let worded = Vec::from_iter(worded);
         let mut uses = HashMap::<(JobNumber, usize, &str), usize>::new();
         for (rank, wordings) in &worded {
@@ -147,7 +233,7 @@ impl HangReport {
     }
 
     fn how_long(&self, ranks: &[RankId]) -> String {
-        let times = ranks.iter().filter_map(|rank| match &self.answers[rank] {
+        let times = ranks.iter().filter_map(|rank| match &self.answers()[rank] {
             Some(Activity::Waiting(wait)) => wait.idle,
             _ => None,
         });
@@ -156,27 +242,6 @@ impl HangReport {
             None => String::new(),
             Some((least, most)) if least == most => format!(", for {most} s"),
             Some((least, most)) => format!(", for {least} to {most} s"),
-        }
-    }
-
-    /// A rank is stuck if all that could release it are stuck. Any cycle among those is a deadlock.
-    fn deadlock(&self) -> Option<String> {
-        let ranks: HashMap<ProcessId, RankId> =
-            self.waits().map(|(rank, wait)| (wait.process, rank)).collect();
-        let needs = self.waits().filter_map(|(rank, wait)| Some((rank, Need::of(wait, &ranks)?)));
-        let mut stuck = BTreeMap::from_iter(needs);
-        loop {
-            let not_stuck = self.answers.keys().filter(|rank| !stuck.contains_key(rank));
-            let not_stuck = HashSet::<&RankId>::from_iter(not_stuck);
-            let before = stuck.len();
-            stuck.retain(|_, need| match need {
-                Need::OneOf(peers) => !peers.iter().any(|peer| not_stuck.contains(peer)),
-                Need::Anyone(_) => not_stuck.is_empty(),
-                Need::Everyone => true,
-            });
-            if stuck.len() == before {
-                return cycle(&stuck);
-            }
         }
     }
 }
@@ -188,60 +253,20 @@ fn same(text: &str) -> Wordings {
     [text.to_owned(), text.to_owned()]
 }
 
-/// Who could release a rank that sleeps.
-#[derive(PartialEq)]
-enum Need<'a> {
-    OneOf(Vec<RankId>),
-    /// It is in this call, with a wildcard or with no message pending.
-    Anyone(&'a str),
-    /// It is in `MPI_Finalize`, and so will never release another.
-    Everyone,
-}
-
-impl<'a> Need<'a> {
-    /// `None` if it may be released by something that we do not see.
-    fn of(wait: &'a Wait, ranks: &HashMap<ProcessId, RankId>) -> Option<Self> {
-        let call = wait.idle.and(wait.call.as_deref())?;
-        let peers: Option<Vec<ProcessId>> =
-            wait.pending.iter().map(|pending| pending.message.peer).collect();
-        match peers.filter(|peers| !peers.is_empty()) {
-            _ if call == "MPI_Finalize" => Some(Self::Everyone),
-            _ if OUTWARD_CALLS.iter().any(|outward| call.starts_with(outward)) => None,
-            Some(peers) => peers
-                .iter()
-                .map(|peer| ranks.get(peer).copied())
-                .collect::<Option<_>>()
-                .map(Self::OneOf),
-            None => Some(Self::Anyone(call)),
-        }
-    }
-}
-
-fn cycle(stuck: &BTreeMap<RankId, Need>) -> Option<String> {
-    let next = |rank: RankId| match &stuck[&rank] {
-        Need::OneOf(peers) => Some(peers[0]),
-        need => {
-            let others = || stuck.iter().filter(|&(&other, _)| other != rank);
-            let elsewhere = others().find(|&(_, theirs)| theirs != need);
-            elsewhere.or(others().find(|_| *need != Need::Everyone)).map(|(&other, _)| other)
-        }
-    };
-    let (mut path, mut places) = (Vec::new(), HashMap::new());
-    let mut rank = *stuck.keys().next()?;
-    while !places.contains_key(&rank) {
-        places.insert(rank, path.len());
-        path.push(rank);
-        rank = next(rank)?;
-    }
-    let mut steps = Vec::from_iter(path[places[&rank]..].iter().map(|&rank| name_all(&[rank])));
+fn describe_cycle(Cycle { ranks, threaded }: &Cycle) -> String {
+    let mut steps = Vec::from_iter(ranks.iter().map(|&rank| name_all(&[rank])));
     if steps.len() > MOST_STEPS_SHOWN {
         steps.splice(MOST_STEPS_SHOWN - 1..steps.len() - 1, ["...".to_owned()]);
     }
-    Some(format!("deadlock: {} -> {}", steps.join(" -> "), steps[0]))
+    let path = format!("{} -> {}", steps.join(" -> "), steps[0]);
+    match threaded {
+        None => format!("deadlock: {path}"),
+        Some(rank) => format!("cycle: {path}; another thread of {} may end it", name_all(&[*rank])),
+    }
 }
 
 /// "ranks 0-3,8", of one job.
-fn name_all(ranks: &[RankId]) -> String {
+pub fn name_all(ranks: &[RankId]) -> String {
     let numbers = fold_ranges(ranks.iter().map(|id| id.rank));
     let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
     match ranks[0].job {
@@ -253,33 +278,71 @@ fn name_all(ranks: &[RankId]) -> String {
 #[cfg(test)]
 mod tests {
     use ferrule_base::JobId;
-    use ferrule_base::hang::{Action, Label, Pending};
+    use ferrule_base::hang::{Action, Evidence, Label, Pending};
 
     use super::*;
 
-    /// Each rank is in a call and receives from a peer, or is outside MPI if the call is empty.
     fn report(ranks: &[(&str, Option<u32>)]) -> String {
+        report_with(ranks, |_| {})
+    }
+
+    /// Each rank is in a call and receives from a peer, or is outside MPI if the call is empty.
+    /// `change` alters the evidence of rank 0, which otherwise shows that it is stuck.
+    fn report_with(ranks: &[(&str, Option<u32>)], change: fn(&mut Evidence)) -> String {
         let process = |rank| ProcessId { job: JobId([0; 16]), rank };
-        let mut hang_report =
-            HangReport::new((0..ranks.len() as u32).map(|rank| RankId { job: 0, rank }));
-        for (rank, &(call, peer)) in (0..).zip(ranks).filter(|(_, (call, _))| !call.is_empty()) {
-            let label =
-                |peer| Label { peer: Some(process(peer)), tag: Some(1), communicator: "W".into() };
-            let pending = peer.map(|peer| Pending {
-                action: Action::Receive,
-                message: label(peer),
-                near_miss: None,
-            });
-            let idle = Some(Duration::from_secs(2));
-            let wait = Wait {
-                process: process(rank),
-                call: Some(call.into()),
-                idle,
-                pending: Vec::from_iter(pending),
-            };
-            hang_report.note(RankId { job: 0, rank }, Activity::Waiting(wait));
+        let all = (0..ranks.len() as u32).map(|rank| RankId { job: 0, rank });
+        let mut hang_report = HangReport::start(all, drop);
+        loop {
+            for (rank, &(call, peer)) in (0..).zip(ranks).filter(|(_, (call, _))| !call.is_empty())
+            {
+                let pending = peer.map(|peer| Pending {
+                    action: Action::Receive,
+                    message: Label {
+                        peer: Some(process(peer)),
+                        tag: Some(1),
+                        communicator: "W".into(),
+                    },
+                    near_miss: None,
+                });
+                let mut wait = Wait {
+                    process: process(rank),
+                    call: Some(call.into()),
+                    idle: Some(Duration::from_secs(2)),
+                    pending: Vec::from_iter(pending),
+                    evidence: Evidence { is_unchanged: true, ..Evidence::default() },
+                };
+                if rank == 0 {
+                    change(&mut wait.evidence);
+                }
+                hang_report.note(RankId { job: 0, rank }, Activity::Waiting(wait));
+            }
+            hang_report.deadline = Time::ZERO;
+            if hang_report.advance(drop) {
+                return hang_report.text();
+            }
         }
-        hang_report.text()
+    }
+
+    #[test]
+    fn a_cycle_is_no_deadlock_while_something_may_end_it() {
+        let pair = [("MPI_Recv", Some(1)), ("MPI_Recv", Some(0))];
+        assert!(report(&pair).contains("deadlock"));
+        assert!(!report_with(&pair, |it| it.is_unchanged = false).contains("->"));
+        assert!(!report_with(&pair, |it| it.has_undelivered = true).contains("->"));
+        let text = report_with(&pair, |it| it.has_other_threads = true);
+        assert!(text.ends_with(
+            "\n  cycle: rank 0 -> rank 1 -> rank 0; another thread of rank 0 may end it"
+        ));
+
+        let anyone = [("MPI_Recv", None), ("MPI_Recv", Some(0))];
+        assert!(report(&anyone).contains("deadlock"));
+        assert!(!report_with(&anyone, |it| it.jobs.push(JobId([1; 16]))).contains("->"));
+    }
+
+    #[test]
+    fn a_collective_may_wait_for_others_than_its_pending_receives() {
+        let text = report(&[("MPI_Barrier", Some(1)), ("MPI_Recv", Some(0)), ("", None)]);
+        assert!(!text.contains("->"), "{text}");
     }
 
     #[test]

@@ -6,10 +6,13 @@
 //! Invariant: once a job is ending, further failures of its ranks are not reported. So the user
 //! reads the first cause, and not the errors that follow from it.
 
+mod crash;
+mod deadlock;
 mod failure;
 mod hang;
 mod input;
 mod job;
+mod mpir;
 mod node;
 mod output;
 mod plan;
@@ -27,9 +30,11 @@ use anyhow::Result;
 use ferrule_pmi::spawn::OUTPUT_LOST;
 use nix::sys::signal::Signal;
 
+use self::crash::Crashes;
 use self::failure::{Failure, Severity};
 use self::hang::HangReport;
 use self::job::Job;
+use self::mpir::ProcessTable;
 use self::node::{NodeIndex, Nodes};
 use self::output::Printer;
 use self::plan::{Plan, Planner};
@@ -70,6 +75,7 @@ pub fn run(options: Options) -> Result<u8> {
     let plan = planner.command_line(&options)?;
     let mut head = Head::new(planner, &options, plan.places.len() == 1)?;
     head.timeout = options.timeout.map(|limit| (clock::now() + limit, limit));
+    head.process_table = ProcessTable::new(plan.places.len());
     head.start(plan, options.input_rank);
     Ok(head.run())
 }
@@ -100,6 +106,8 @@ struct Head {
     /// When the user's time limit ends, and how long it was.
     timeout: Option<(Time, Duration)>,
     hang_report: Option<HangReport>,
+    crashes: Crashes,
+    process_table: ProcessTable,
     suspension: Option<Suspension>,
     /// The failure that is printed at the end, and that gives the exit status.
     failure: Option<Failure>,
@@ -129,6 +137,8 @@ impl Head {
             input: None,
             timeout: None,
             hang_report: None,
+            crashes: Crashes::default(),
+            process_table: ProcessTable::default(),
             failure: None,
             exit_deadline: None,
             is_ending: false,
@@ -163,7 +173,12 @@ impl Head {
         self.printer.flush(stream);
     }
 
+    fn print_crashes(&mut self) {
+        self.crashes.take_messages().into_iter().for_each(|message| self.printer.say(message));
+    }
+
     fn print_failure(&mut self) {
+        self.print_crashes();
         if let Some(message) = self.failure.as_mut().and_then(|failure| failure.message.take()) {
             self.printer.say(message);
         }
@@ -174,6 +189,7 @@ impl Head {
         while !is_done(self) && self.exit_deadline.is_none_or(|last| clock::now() < last) {
             let deadlines = [
                 self.hang_report.as_ref().map(|hang_report| hang_report.deadline),
+                self.crashes.deadline(),
                 self.suspension.as_ref().and_then(|suspension| suspension.deadline),
                 self.timeout.map(|(end, _)| end),
                 self.exit_deadline,
@@ -212,6 +228,7 @@ impl Head {
             binding: plan.binding,
             input,
             terminal: io::stdout().is_terminal(),
+            is_held: self.process_table.holds_ranks(),
         };
         for (node, ranks) in shares {
             self.nodes.order(node, Order::Start(Box::new(Launch { ranks, ..common.clone() })));
@@ -313,6 +330,7 @@ impl Head {
                 }
             }
             Report::Exited { rank, exit } => {
+                self.process_table.note_ready(rank);
                 let Some(job) = self.jobs.get_mut(&rank.job) else { return };
                 let (failure, severity) = Failure::of_exit(&job.name(rank.rank, host), exit);
                 if matches!(severity, Severity::AfterFinalize | Severity::AfterSessions)
@@ -330,6 +348,15 @@ impl Head {
                     hang_report.note(rank, activity);
                 }
             }
+            Report::Stack(rank, stack) => {
+                if let Some(hang_report) = &mut self.hang_report {
+                    hang_report.note_stack(rank, stack);
+                }
+            }
+            // One that follows another kind of failure is no cause.
+            Report::Crashed(..) if self.is_ending && self.crashes.deadline().is_none() => {}
+            Report::Crashed(rank, crash, stack) => self.crashes.note(rank, host, crash, stack),
+            Report::Process(rank, process) => self.process_table.note_process(rank, host, process),
             Report::Spawn { spawn_id, message } => self.spawn((node, spawn_id), *message),
             Report::SpawnJoined(spawn_id) => self.spawn_joined((node, spawn_id)),
             Report::SpawnClosed(spawn_id) => self.spawn_closed((node, spawn_id)),
@@ -370,8 +397,14 @@ impl Head {
         if let Some((_, limit)) = self.timeout.take_if(|(end, _)| *end <= clock::now()) {
             self.start_hang_report(Some(Failure::of_timeout(limit)));
         }
-        if let Some(hang_report) = self.hang_report.take_if(|hang_report| hang_report.is_complete())
-        {
+        if self.crashes.deadline().is_some_and(|deadline| deadline <= clock::now()) {
+            self.print_crashes();
+        }
+        if !self.is_ending && self.process_table.publish() {
+            self.nodes.order_all(&Order::Release(0));
+        }
+        let order_all = |order| self.nodes.order_all(&order);
+        if let Some(hang_report) = self.hang_report.take_if(|it| it.advance(order_all)) {
             if !self.is_ending && !self.jobs.is_empty() {
                 self.printer.say(hang_report.text());
             }
@@ -388,9 +421,10 @@ impl Head {
             .jobs
             .iter()
             .flat_map(|(&job, state)| state.open().map(move |rank| RankId { job, rank }));
-        let hang_report = self.hang_report.get_or_insert_with(|| HangReport::new(ranks));
+        let order_all = |order| self.nodes.order_all(&order);
+        let hang_report =
+            self.hang_report.get_or_insert_with(|| HangReport::start(ranks, order_all));
         hang_report.then_fail = hang_report.then_fail.take().or(then_fail);
-        self.nodes.order_all(&Order::Inspect);
     }
 
     /// Ends every job, unless that is under way.

@@ -13,13 +13,13 @@ fn library(abi: Abi) -> PathBuf {
 }
 
 /// The flags that build a program on our library of `abi`.
-fn flags(abi: Abi) -> [String; 3] {
+pub fn flags(abi: Abi) -> [String; 3] {
     let prefix = prefix_with_all_abis().display();
     let include = format!("-I{prefix}/{}", abi.include_folder());
     [include, library(abi).display().to_string(), format!("-Wl,-rpath,{prefix}/lib")]
 }
 
-fn compile_for(abi: Abi, source: &str) -> PathBuf {
+pub fn compile_for(abi: Abi, source: &str) -> PathBuf {
     Program::new(source).compiler("cc").flags(flags(abi)).compile()
 }
 
