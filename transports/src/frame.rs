@@ -82,7 +82,8 @@ pub trait Sink {
     /// The remote memory access of `len` bytes that was started with `token` is complete.
     fn transferred(&mut self, link: LinkId, token: u64, len: usize);
 
-    /// The link is broken for good. Once it is detached, its transfers touch no memory.
+    /// The link is broken for good. Once it is detached, its transfers touch no memory. One that is
+    /// resumable may stay attached: it refuses frames, lists new transfers, and is never flushed.
     fn failed(&mut self, link: LinkId, cause: io::Error);
 }
 

@@ -31,11 +31,14 @@ pub use connector::{
 };
 pub use frame::{Header, LinkId, Retry, Sink};
 pub use list::TransportId;
-pub use path::{Access, Exposure, Key, PathCapabilities, Registration, Transfer};
+pub use path::{
+    Access, Exposure, Key, PathCapabilities, Registration, Transfer, TransferKind,
+    UnfinishedTransfer,
+};
 pub use settings::{change_setting, check_settings};
 pub use shm::{Doorbell, Presence, Segment, Stores, barrier, passing};
 pub use tcp::silence;
-pub use transport::{Armed, Capabilities, DIRECT, Limits, Proof, SHORT, Verdict};
+pub use transport::{Armed, Capabilities, DIRECT, Limits, Proof, SHORT, Unfinished, Verdict};
 pub use transports::{Link, Path, Transports};
 pub use verbs::diagnostics;
 #[cfg(any(test, feature = "simulation"))]

@@ -19,6 +19,11 @@ impl<T> LinkMap<T> {
         self.0[id.index()] = Some(Box::new(link));
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (LinkId, &mut T)> {
+        let places = self.0.iter_mut().zip(0..);
+        places.filter_map(|(link, index)| Some((LinkId(index), link.as_deref_mut()?)))
+    }
+
     pub fn remove(&mut self, id: LinkId) -> Box<T> {
         self.0[id.index()].take().expect("the link is attached")
     }

@@ -1,6 +1,8 @@
 //! The values with which data moves from buffer to buffer, beside a link.
 
-use ferrule_datatype::MemoryKind;
+use std::ops::Range;
+
+use ferrule_datatype::{Buffer, MemoryKind};
 use serde::{Deserialize, Serialize};
 
 use crate::TransportId;
@@ -25,7 +27,7 @@ pub struct PathCapabilities {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Key {
     pub(crate) address: u64,
-    /// `None` for memory that needs no registration.
+    /// `None` for memory that needs no registration. A port that it is not registered on has zero.
     pub(crate) remote_keys: Option<[u32; MAX_RAILS]>,
 }
 
@@ -64,17 +66,41 @@ impl Exposure {
 /// Memory that any peer may read and write until this is dropped.
 pub struct Registration {
     key: Key,
+    len: usize,
     _regions: Box<dyn Send + Sync>,
 }
 
 impl Registration {
-    pub(crate) fn new(key: Key, regions: impl Send + Sync + 'static) -> Self {
-        Self { key, _regions: Box::new(regions) }
+    pub(crate) fn new(key: Key, len: usize, regions: impl Send + Sync + 'static) -> Self {
+        Self { key, len, _regions: Box::new(regions) }
     }
 
     pub fn key(&self) -> Key {
         self.key
     }
+
+    /// The memory that a peer's key names, if `len` bytes at it lie within this.
+    pub fn locate(&self, key: Key, len: usize) -> Option<*mut u8> {
+        let offset = usize::try_from(key.address.checked_sub(self.key.address)?).ok()?;
+        (offset.checked_add(len)? <= self.len)
+            .then(|| std::ptr::with_exposed_provenance_mut(key.address as usize))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransferKind {
+    Get,
+    Put,
+    Flush,
+}
+
+/// A transfer as it was started. Any part of it may have been done. A flush has an empty buffer.
+pub struct UnfinishedTransfer {
+    pub token: u64,
+    pub kind: TransferKind,
+    pub key: Key,
+    pub buffer: Buffer,
+    pub range: Range<usize>,
 }
 
 /// What became of a get, put or flush.

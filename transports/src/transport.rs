@@ -1,6 +1,7 @@
 //! What a transport implements. [`Transports`](crate::Transports) and
 //! [`Connector`](crate::Connector) document the methods that they pass on.
 
+use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
@@ -14,7 +15,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Access, Exposure, Header, Key, LinkId, Options, PathCapabilities, Registration, Retry, Sink,
-    Transfer,
+    Transfer, UnfinishedTransfer,
 };
 
 /// The longest payload of a short send. This much shares a cache line with its header.
@@ -30,6 +31,23 @@ pub(crate) const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 pub struct Capabilities {
     /// The peer can map our memory, and the link passes descriptors.
     pub shares_memory: bool,
+    /// It keeps each frame until the peer has delivered it, so another link can go on in its place.
+    pub is_resumable: bool,
+}
+
+/// Where a suspended link stopped. The counts wrap.
+pub struct Unfinished {
+    /// Frames that were given to the sink or to a direct receive.
+    pub received: u32,
+    /// Frames for which a send has answered `Ok`.
+    pub sent: u32,
+    /// The last of those, oldest first: at least all that the peer may lack.
+    pub frames: VecDeque<(Header, Box<[u8]>)>,
+    /// Those that were started and not reported, in the order of their starts.
+    pub transfers: Vec<UnfinishedTransfer>,
+    /// One of our adapters has had a fatal error, so puts of the peer that it acknowledged may not
+    /// have reached our memory.
+    pub may_have_lost_writes: bool,
 }
 
 /// When a link switches protocols.
@@ -205,7 +223,11 @@ pub(crate) trait Transport: Rma + Sized {
 
     fn detach(&mut self, id: LinkId);
 
-    /// Whether there is anything to poll. It changes only in `attach` and `detach`.
+    fn suspend(&mut self, _: LinkId, _: &mut impl Sink) -> Unfinished {
+        panic!("the link is not resumable")
+    }
+
+    /// Whether there is anything to poll. It changes only when a link comes or goes.
     fn is_active(&self) -> bool;
 
     fn limits(&self, id: LinkId, message: &Buffer) -> Limits;
@@ -244,6 +266,8 @@ pub(crate) trait Transport: Rma + Sized {
     /// Called once in several thousand passes, for work that can wait.
     fn sweep(&mut self) {}
 
+    fn probe_silent_links(&mut self) {}
+
     fn drain(&mut self, id: LinkId, sink: &mut impl Sink);
 
     fn is_flushed(&mut self, id: LinkId) -> bool;
@@ -265,6 +289,8 @@ pub(crate) trait Transport: Rma + Sized {
 }
 
 /// Moves data from buffer to buffer. A transport that has no path keeps these refusals.
+///
+/// Only a transport that is resumable may answer [`Transfer::Started`].
 pub(crate) trait Rma {
     /// Whether this link has the path that the transport's properties describe.
     fn has_path(&self, _: LinkId) -> bool {

@@ -13,7 +13,7 @@ use crate::list::{All, dispatch, dispatch_short, for_each};
 use crate::transport::{PollCost, Rma, Transport};
 use crate::{
     Access, Armed, Capabilities, Connection, Connector, Doorbell, Exposure, Header, Key, Limits,
-    LinkId, PathCapabilities, Registration, Retry, Sink, Transfer, TransportId,
+    LinkId, PathCapabilities, Registration, Retry, Sink, Transfer, TransportId, Unfinished,
 };
 
 /// While other transports are busier, one whose poll is a system call is left out of this many
@@ -106,6 +106,15 @@ impl Transports {
         self.note_activity();
     }
 
+    /// Stops a link that [is resumable](Capabilities::is_resumable) for good, whether or not it is
+    /// broken. Delivers every frame that has arrived in order and every transfer that has completed,
+    /// and detaches it.
+    pub fn suspend(&mut self, link: Link, sink: &mut impl Sink) -> Unfinished {
+        let unfinished = dispatch!(&mut self.all, link.transport, |it| it.suspend(link.id, sink));
+        self.note_activity();
+        unfinished
+    }
+
     fn note_activity(&mut self) {
         self.has_network = false;
         for_each!(&mut self.all, |it, properties| {
@@ -145,8 +154,8 @@ impl Transports {
     /// Sends the payload at `offset` in `message`, within the link's [`Limits`].
     ///
     /// After `Retry`, the same frame must be the next that is tried on this link, and room for it
-    /// wakes a sleeper that arms afterwards. A link that is broken answers `Retry` or drops the
-    /// frame, and a poll reports it.
+    /// wakes a sleeper that arms afterwards. A link that is broken answers `Retry` or takes the
+    /// frame, and a poll reports it. Only a resumable link still has the frame then.
     #[inline]
     pub fn send(
         &mut self,
@@ -217,6 +226,13 @@ impl Transports {
         for_each!(&mut self.all, |it, _| it.sweep());
     }
 
+    /// For a waiter that has been idle for a while; passes also do it now and then. It probes each
+    /// link that has been silent for a second or two and would not find a cut by itself. A probe
+    /// may wake a sleeper, but it is nothing that a poll counts as moved.
+    pub fn probe_silent_links(&mut self) {
+        for_each!(&mut self.all, |it, _| Transport::probe_silent_links(it));
+    }
+
     /// Has the next pass that finds nothing else poll the sockets too.
     #[inline]
     pub fn poll_everything_next(&mut self) {
@@ -282,7 +298,7 @@ impl Transports {
         dispatch!(&mut self.all, exposure.transport, |it| it.retire(exposure, moved));
     }
 
-    /// Whether the key is of this path's kind, and the path works.
+    /// Whether the key is of this path's kind and covers the ports that it uses, and the path works.
     pub fn accepts(&mut self, Path(link): Path, key: &Key) -> bool {
         dispatch!(&self.all, link.transport, |it| it.accepts(link.id, key))
     }

@@ -167,6 +167,43 @@ fn a_flushed_link_can_be_closed_drained_and_replaced_by_one_of_any_transport() {
 }
 
 #[test]
+fn a_resumable_link_can_be_suspended_in_full_flow_and_taken_up_by_one_of_any_transport() {
+    let mut bytes = random_bytes(1000);
+    let message = buffer(&mut bytes);
+    for first in transports().filter(|id| id.properties().capabilities.is_resumable) {
+        let mut resent = 0;
+        for (stop, next) in
+            [1, 40, 150].into_iter().flat_map(|it| transports().map(move |id| (it, id)))
+        {
+            let (mut pair, mut sent) = (Pair::new(first), [Vec::new(), Vec::new()]);
+            for (end, sent) in pair.ends.iter_mut().zip(&mut sent) {
+                queue(end, &message, [8, 8, 8, 100, 256].repeat(60), sent);
+            }
+            pair.run(&[0, 1], |_, end| end.inbox.frames.len() >= stop);
+            // The first end has stopped when these are sent.
+            let early = pair.ends[0].suspend();
+            queue(&mut pair.ends[1], &message, [8, 256], &mut sent[1]);
+            pair.ends[1].send();
+            let mut unfinished = [early, pair.ends[1].suspend()];
+            let received = unfinished.each_ref().map(|it| it.received);
+            for (me, (end, ours)) in pair.ends.iter_mut().zip(&mut unfinished).enumerate() {
+                assert_eq!(ours.received as usize, end.inbox.frames.len());
+                let missing = (ours.sent - received[1 - me]) as usize;
+                assert!(ours.frames.len() >= missing);
+                for (header, payload) in ours.frames.iter_mut().rev().take(missing) {
+                    end.outbox.push_front((*header, buffer(payload), 0));
+                }
+                resent += missing;
+                end.inbox.failure = None;
+            }
+            pair.connect(next);
+            deliver(&mut pair, &sent);
+        }
+        assert!(resent > 0);
+    }
+}
+
+#[test]
 fn a_sender_whose_peer_has_gone_hears_of_it() {
     let mut bytes = random_bytes(1000);
     let message = buffer(&mut bytes);

@@ -7,9 +7,11 @@ mod paths;
 mod lab {
     #[test]
     fn the_contract_holds_on_the_real_libibverbs() {
-        let job = ferrule_tests::Job::new("env").arg("FERRULE_TRANSPORTS=verbs");
-        let job = job.arg(std::env::current_exe().unwrap());
+        // The second run is as on an adapter that has no shared receive queue.
+        let script = r#"export FERRULE_TRANSPORTS=verbs
+            "$@" && FERRULE_INTERNAL_NO_SHARED_RECEIVES=1 "$@""#;
+        let job = ferrule_tests::Job::shell(script).arg(std::env::current_exe().unwrap());
         let job = job.args(["contract::frames", "contract::paths", "--nocapture"]);
-        job.in_rdma_lab(1).timeout(600).succeeds().complains("testing verbs");
+        job.in_rdma_lab(1).timeout(900).succeeds().complains("testing verbs");
     }
 }

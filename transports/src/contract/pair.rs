@@ -19,7 +19,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use crate::verbs::tests::{Model, OPTIONS, Shared, Simulated};
 use crate::{
     Armed, Connector, Header, Link, LinkId, Options, Registration, Sink, TransportId, Transports,
-    verbs,
+    Unfinished, verbs,
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -134,6 +134,11 @@ impl End {
 
     pub fn detach(&mut self) {
         self.transports.detach(self.link.take().unwrap());
+    }
+
+    pub fn suspend(&mut self) -> Unfinished {
+        self.is_stalled = false;
+        self.transports.suspend(self.link.take().unwrap(), &mut self.inbox)
     }
 
     /// Registers with the link's own transport, where the lab has two with RDMA.

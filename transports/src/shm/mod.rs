@@ -79,7 +79,7 @@ impl Transport for Shm {
 
     const PROPERTIES: Properties = Properties {
         title: "shared memory",
-        capabilities: Capabilities { shares_memory: true },
+        capabilities: Capabilities { shares_memory: true, is_resumable: false },
         path: Some(kernel_copy::CAPABILITIES),
         poll_cost: PollCost::Loads,
         socket: SocketKind::Unix,

@@ -79,7 +79,7 @@ impl Transport for Tcp {
 
     const PROPERTIES: Properties = Properties {
         title: "TCP",
-        capabilities: Capabilities { shares_memory: false },
+        capabilities: Capabilities { shares_memory: false, is_resumable: false },
         path: None,
         poll_cost: PollCost::SystemCall,
         socket: SocketKind::Any,

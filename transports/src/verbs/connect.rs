@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use super::adapter::{self, Adapter};
 use super::device::{Device, Queue, RemoteAddress};
 use super::history::{History, Identity, Reports, RouteId};
-use super::interface::{Interface, Reservation};
+use super::interface::{Account, Interface, Reservation};
 use super::neighbours::Neighbours;
 use super::pairing::{Pairing, Standing};
 use super::ports::OpenPorts;
@@ -129,7 +129,9 @@ struct QueueTerms {
 #[derive(Serialize, Deserialize)]
 struct Terms {
     queues: Vec<QueueTerms>,
-    credits: RemoteAddress,
+    credit: RemoteAddress,
+    /// How many frames it takes before it has to return credit.
+    window: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -163,6 +165,8 @@ pub(super) struct PendingQueuePair<D: Device> {
 /// Queue pairs that wait for the peer's.
 pub struct Pending<D: Device = Adapter> {
     pub(super) qps: Vec<PendingQueuePair<D>>,
+    /// After the queue pairs, so that it is dropped after them.
+    pub(super) account: Account<D>,
     pub(super) interfaces: Vec<Arc<Interface<D>>>,
     pub(super) peer_ports: Vec<Port>,
     peer: Identity,
@@ -175,7 +179,8 @@ pub struct Pending<D: Device = Adapter> {
 /// Queue pairs that are ready to be attached.
 pub struct Connection<D: Device = Adapter> {
     pub(super) ends: Pending<D>,
-    pub(super) peer_credits: RemoteAddress,
+    pub(super) peer_credit: RemoteAddress,
+    pub(super) window: u32,
     peer_queues: Vec<QueueTerms>,
     /// The first queue pair that could not be connected, and why. It is halted, so the link fails
     /// like any other, and its successor takes another route.
@@ -462,7 +467,18 @@ impl<D: Device> Connector<D> {
         peer_ports: Vec<Port>,
     ) -> Result<Pending<D>, Error> {
         let (interfaces, connector) = (self.interfaces()?.to_vec(), self.clone());
-        Ok(Pending { qps, interfaces, peer_ports, peer, distrusts_proofs: false, connector })
+        let home = &interfaces[qps[0].route[0].port];
+        let account =
+            Account::open(home).map_err(Error::on(&home.device.port().name, "add a link"))?;
+        Ok(Pending {
+            qps,
+            account,
+            interfaces,
+            peer_ports,
+            peer,
+            distrusts_proofs: false,
+            connector,
+        })
     }
 }
 
@@ -496,7 +512,8 @@ impl<D: Device> Pending<D> {
         };
         Ok(Terms {
             queues: self.qps.iter().map(queue).collect(),
-            credits: self.interfaces[self.qps[0].route[0].port].credits.remote_address(),
+            credit: self.account.remote_address(),
+            window: self.account.share.window() as u32,
         })
     }
 
@@ -539,11 +556,16 @@ impl<D: Device> Pending<D> {
                 self.qps[index].queue.halt();
                 self.connector.note_failure(id, &cause);
                 broken.get_or_insert((index, cause));
+            } else if index == 0 {
+                // SAFETY: ends are connected once, and drop their queue pairs first.
+                let posted = unsafe { self.account.post_receives(&mut self.qps[0].queue) };
+                posted.map_err(Error::on(&self.ends(route)[0].name, "post receives"))?;
             }
         }
         Ok(Connection {
             ends: self,
-            peer_credits: theirs.credits,
+            peer_credit: theirs.credit,
+            window: theirs.window,
             peer_queues: theirs.queues,
             broken,
         })

@@ -1,7 +1,7 @@
 //! The little that the transport asks of an RDMA port.
 //!
 //! [`Adapter`](super::Adapter) answers with `libibverbs`; the tests have a simulated device. The
-//! words and rules are those of verbs, for reliable connections on one shared receive queue.
+//! words and rules are those of verbs, for reliable connections.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -15,7 +15,10 @@ use super::route::{PathRecord, Port};
 /// How deep a device's queues are.
 #[derive(Clone, Copy, Debug)]
 pub struct Depths {
+    /// For all queue pairs together.
     pub receives: usize,
+    /// Zero if they share one receive queue, and else the depth of each one's own.
+    pub own_receives: usize,
     /// For each queue pair.
     pub sends: u32,
     /// For all queue pairs together.
@@ -24,7 +27,8 @@ pub struct Depths {
 
 impl Depths {
     /// What a device provides, unless its limits are lower.
-    pub const WANTED: Self = Self { receives: 512, sends: 128, send_completions: 4095 };
+    pub const WANTED: Self =
+        Self { receives: 4096, own_receives: 0, sends: 128, send_completions: 4095 };
 }
 
 /// What a region is registered for. The device may read any of them.
@@ -61,7 +65,7 @@ impl Local {
 }
 
 /// Memory of a peer.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RemoteAddress {
     pub address: u64,
     pub key: u32,
@@ -180,11 +184,21 @@ pub trait Queue: Send {
     /// queue pair is dropped; if it is inline, during the call.
     unsafe fn post(&mut self, work: Work) -> io::Result<()>;
 
+    /// As [`Device::post_receives`], for a connected queue pair with a receive queue of its own.
+    ///
+    /// # Safety
+    ///
+    /// Each is the device's until its completion, or until the queue pair is dropped.
+    unsafe fn post_receives(
+        &mut self,
+        buffers: impl Iterator<Item = (u64, Local)>,
+    ) -> io::Result<()>;
+
     /// Fails its work, and takes no more from the peer.
     fn halt(&mut self);
 }
 
-/// One port, with a protection domain, a shared receive queue and two completion queues.
+/// One port, with a protection domain, two completion queues, and mostly a shared receive queue.
 pub trait Device: Send + Sync + 'static {
     type Region: Region;
     type Queue: Queue;
@@ -208,7 +222,7 @@ pub trait Device: Send + Sync + 'static {
 
     fn create_queue(&self) -> io::Result<Self::Queue>;
 
-    /// Posts buffers, each with the id for its completion.
+    /// Posts buffers to the shared receive queue, each with the id for its completion.
     ///
     /// # Safety
     ///

@@ -1,18 +1,44 @@
 //! Sleeping on the completion channels, and what becomes of failures.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrule_base::host_name;
 
 use super::Verbs;
-use super::device::{Device, Event, Queue};
+use super::device::{Device, Event};
 use crate::{Armed, Sink};
 
 /// Polls between two looks at what no completion announces. A look is a system call.
 pub const EVENT_PERIOD: u32 = 1 << 14;
 
+/// A link is probed once nothing has come from it between two scans that are this far apart.
+pub const SCAN_PERIOD: Duration = Duration::from_secs(1);
+
 impl<D: Device> Verbs<D> {
+    /// Only a sender learns that a link is cut, so this sends something on those that are silent.
+    /// The probe is a write of the credit, which also lets the peer drop the last frames it keeps.
+    pub fn probe_silent_links(&mut self, now: Instant) {
+        if now < self.next_scan {
+            return;
+        }
+        self.next_scan = now + SCAN_PERIOD;
+        for (_, link) in self.links.iter_mut() {
+            let rail = &mut self.rails[link.qps[0].rail];
+            link.take_credit(rail);
+            let counts = [link.inbound.delivered(), link.kept.sent()];
+            let [delivered, sent] = std::mem::replace(&mut link.counts_at_scan, counts);
+            if sent == counts[1] {
+                link.kept.shrink();
+                link.outbound.measure_room(&link.kept);
+            }
+            // One at a time, since Soft-RoCE may restart its time for retries at each post.
+            if delivered == counts[0] && !link.qps[0].awaits_completion() {
+                link.write_credit(rail, true);
+            }
+        }
+    }
+
     /// Prepares to sleep: what one more poll does not find makes a descriptor readable.
     /// False if there is work already.
     pub fn arm(&mut self, armed: &mut Armed) -> bool {
@@ -36,7 +62,7 @@ impl<D: Device> Verbs<D> {
 
     /// A poll skips send queues that owe no completion, but any work may fail.
     pub(super) fn reap_all(&mut self) {
-        (0..self.rails.len()).for_each(|rail| while self.reap(rail) {});
+        (0..self.rails.len()).for_each(|rail| while self.reap(rail).is_some() {});
     }
 
     #[cold]
@@ -62,7 +88,10 @@ impl<D: Device> Verbs<D> {
                             rail.fail(id, cause);
                         }
                     }
-                    Event::Fatal(cause) => rail.fail_all(cause),
+                    Event::Fatal(cause) => {
+                        rail.is_broken = true;
+                        rail.fail_all(cause);
+                    }
                 }
             }
             // Soft-RoCE stops counting retries if work fails at once behind work that was lost.
@@ -81,11 +110,15 @@ impl<D: Device> Verbs<D> {
         let mut faults = std::mem::take(&mut self.rails[index].faults);
         faults.retain(|&(id, _)| !std::mem::replace(&mut self.links[id].failed, true));
         for (id, cause) in &faults {
-            self.links[*id].qps.iter_mut().for_each(|qp| qp.queue.halt());
+            let link = &mut self.links[*id];
+            link.qps.iter_mut().for_each(|qp| qp.halt());
             let rail = &self.rails[index];
             let (port, host) = (&rail.interface.device.port().name, host_name());
             let state = if rail.port_is_down { ", which is down" } else { "" };
             let message = format!("RDMA failed on {port} of {host}{state}: {cause}");
+            let routes = link.routes.iter().zip(&link.qps).filter(|(_, qp)| qp.rail == index);
+            link.routes = routes.map(|(&route, _)| route).collect();
+            link.routes.iter().for_each(|&route| self.connector.note_failure(route, &message));
             sink.failed(*id, io::Error::other(message));
         }
         !faults.is_empty()

@@ -9,6 +9,7 @@
 mod adapter;
 mod cache;
 mod connect;
+mod credits;
 mod device;
 pub mod diagnostics;
 mod error;
@@ -16,11 +17,13 @@ mod events;
 mod grants;
 mod history;
 mod interface;
+mod kept;
 mod memlock;
 mod neighbours;
 mod packet;
 mod pairing;
 mod pinned;
+mod pool;
 mod ports;
 mod proof;
 mod queue_pair;
@@ -40,23 +43,26 @@ mod transport;
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 pub use self::adapter::{Adapter, installed_ports};
 use self::cache::Cache;
 pub use self::connect::{Connection, Connector, Options, Pending};
+use self::credits::{Control, Inbound, Outbound};
 use self::device::{Device, Queue, RemoteAddress};
 pub use self::error::Error;
 use self::grants::{Grant, Streak};
-pub use self::interface::MAX_PAYLOAD;
-use self::packet::Signal;
+use self::history::RouteId;
+use self::interface::Account;
+use self::kept::Kept;
+pub use self::packet::MAX_PAYLOAD;
 use self::queue_pair::{QueuePair, Scratch};
 use self::rail::Rail;
 use self::transfer::Transfers;
-use crate::LinkId;
 use crate::frame::Traffic;
 use crate::link_map::LinkMap;
 use crate::path::MAX_RAILS;
+use crate::{LinkId, Sink, Unfinished};
 
 /// Why registrations cannot be cached in this process, if so.
 pub fn can_watch_memory() -> io::Result<()> {
@@ -65,15 +71,22 @@ pub fn can_watch_memory() -> io::Result<()> {
 
 struct Link<D: Device> {
     qps: Box<[QueuePair<D>]>,
-    /// The sequence numbers of the next packet out and in.
-    sent: u16,
-    received: u16,
+    /// After the queue pairs, so that it is dropped after them.
+    account: Account<D>,
+    kept: Kept,
+    outbound: Outbound,
+    inbound: Inbound,
     writer: Option<ring::Writer>,
     streak: Streak,
-    peer_credits: RemoteAddress,
+    /// The peer's credit word for this link.
+    peer_credit: RemoteAddress,
+    /// The frames that had been delivered and sent at the last scan for silent links.
+    counts_at_scan: [u32; 2],
     /// Those with fragments left to post, oldest first.
     transfers: VecDeque<usize>,
     failed: bool,
+    /// Those of the queue pairs. Once the link has failed, only those that are blamed for it.
+    routes: Vec<RouteId>,
 }
 
 #[derive(Default)]
@@ -90,13 +103,14 @@ pub struct Verbs<D: Device = Adapter> {
     /// Empty until the first link is attached.
     rails: Vec<Rail<D>>,
     grants: Vec<Grant<D>>,
-    /// Answers about rings for which there has been no room yet.
-    answers: Vec<(LinkId, Signal)>,
+    /// Credits and signals for which there has been no room yet.
+    unposted: Vec<(LinkId, Control)>,
     transfers: Transfers,
     cache: Cache<D>,
     connector: Connector<D>,
     scratch: Scratch,
     polls_to_events: u32,
+    next_scan: Instant,
     sleeps: u32,
     /// Busy peers that found no ring free.
     refusals: u32,
@@ -109,12 +123,13 @@ impl<D: Device> Verbs<D> {
             links: LinkMap::new(),
             rails: Vec::new(),
             grants: Vec::new(),
-            answers: Vec::new(),
+            unposted: Vec::new(),
             transfers: Transfers::default(),
             cache: Cache::new(*connector.options()),
             connector,
             scratch: Scratch::default(),
             polls_to_events: events::EVENT_PERIOD,
+            next_scan: Instant::now(),
             sleeps: 0,
             refusals: 0,
             counts: Counts::default(),
@@ -134,8 +149,9 @@ impl<D: Device> Verbs<D> {
 
     /// The connection must come from this transport's connector, or a clone of it.
     pub fn attach(&mut self, id: LinkId, connection: Connection<D>) {
-        let Connection { ends: Pending { qps, interfaces, peer_ports, .. }, peer_credits, .. } =
-            connection;
+        let Connection { ends, peer_credit, window, .. } = connection;
+        let Pending { qps, account, interfaces, peer_ports, .. } = ends;
+        let routes = qps.iter().map(|qp| qp.id).collect();
         if self.rails.is_empty() {
             self.rails = interfaces.into_iter().map(Rail::new).collect();
         }
@@ -145,35 +161,62 @@ impl<D: Device> Verbs<D> {
             rail.owners.insert(qp.queue.number(), (id, index));
             let most =
                 rail.interface.device.port().max_message.min(peer_ports[ports[1]].max_message);
-            QueuePair::new(qp.queue, id, ports, most as usize, rail).with_posted(qp.posted)
+            QueuePair::new(qp.queue, (id, index), ports, most as usize, rail).with_posted(qp.posted)
         });
         let link = Link {
             qps: qps.collect(),
-            sent: 0,
-            received: 0,
+            kept: Kept::default(),
+            outbound: Outbound::new(window),
+            inbound: Inbound::new(account.share.window()),
+            account,
             writer: None,
             streak: Streak::default(),
-            peer_credits,
+            peer_credit,
+            counts_at_scan: [u32::MAX; 2],
             transfers: VecDeque::new(),
             failed: false,
+            routes,
         };
         self.links.insert(id, link);
     }
 
+    /// Stops a link, delivers what has arrived, and detaches it.
+    pub fn suspend(&mut self, id: LinkId, sink: &mut impl Sink) -> Unfinished {
+        let link = &mut self.links[id];
+        link.failed = true;
+        // The peer is alive, so a route that has failed stays out.
+        link.routes.clear();
+        link.qps.iter_mut().for_each(QueuePair::halt);
+        self.handle_events();
+        self.drain(id, sink);
+        let link = &mut self.links[id];
+        let home = link.qps[0].rail;
+        link.take_credit(&mut self.rails[home]);
+        let unfinished = Unfinished {
+            received: link.inbound.delivered(),
+            sent: link.kept.sent(),
+            frames: link.kept.frames(&self.rails[home]),
+            transfers: self.transfers.unfinished(id),
+            may_have_lost_writes: link.qps.iter().any(|qp| self.rails[qp.rail].is_broken),
+        };
+        self.detach(id);
+        unfinished
+    }
+
     /// From now on, the link's transfers touch no memory.
     pub fn detach(&mut self, id: LinkId) {
-        let qps = self.links.remove(id).qps;
-        let home = qps[0].rail;
+        let Link { qps, account, kept, failed, routes, .. } = *self.links.remove(id);
+        // Work also fails because the peer has left, and that says nothing about the route.
+        routes.into_iter().filter(|_| failed).for_each(|it| self.connector.forget_failure(it));
+        kept.close(&mut self.rails[qps[0].rail]);
         for qp in qps {
             let rail = &mut self.rails[qp.rail];
             qp.close(rail);
             rail.faults.retain(|&(link, _)| link != id);
         }
-        if let Some(credit) = self.rails[home].interface.credit(id) {
-            credit.store(ring::NO_CREDIT, Relaxed);
-        }
+        drop(account);
         self.grants.retain(|grant| grant.link != id);
-        self.answers.retain(|&(link, _)| link != id);
+        self.unposted.retain(|&(link, _)| link != id);
         self.transfers.forget(id, &mut self.cache);
         // Before a new queue pair can get one of the old numbers.
         self.reap_all();

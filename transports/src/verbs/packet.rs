@@ -8,16 +8,22 @@ use crate::Header;
 
 pub const OVERHEAD: usize = Prefix::SIZE + Header::SIZE;
 
+/// The longest payload of a frame.
+pub const MAX_PAYLOAD: usize = 8 << 10;
+
+/// A cache line more, for the prefix and the header.
+pub const BUFFER: usize = MAX_PAYLOAD + 64;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Prefix {
-    /// Counts a link's packets, whether they go by the queue or by the ring.
+    /// Counts a link's frames, whether they go by the queue or by the ring.
     pub sequence: u16,
-    /// The index of the sender's credit for this link.
-    pub credit_index: u16,
-    /// The header holds a [`Signal`].
-    pub is_signal: bool,
     /// In a ring, the words before the trailer. One byte, so it cannot be seen half written.
     pub words: u8,
+    /// The header holds a [`Signal`].
+    pub is_signal: bool,
+    /// How many frames the sender has delivered from this link.
+    pub delivered: u32,
 }
 
 impl Prefix {
@@ -25,17 +31,50 @@ impl Prefix {
 
     #[inline]
     pub fn to_bits(self) -> u64 {
-        let Self { sequence, credit_index, is_signal, words } = self;
+        let Self { sequence, words, is_signal, delivered } = self;
         u64::from(sequence)
-            | u64::from(credit_index) << 16
-            | u64::from(is_signal) << 32
-            | u64::from(words) << 40
+            | u64::from(words) << 16
+            | u64::from(is_signal) << 24
+            | u64::from(delivered) << 32
     }
 
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
-        let (sequence, credit_index) = (bits as u16, (bits >> 16) as u16);
-        Self { sequence, credit_index, is_signal: bits >> 32 & 1 != 0, words: (bits >> 40) as u8 }
+        let (sequence, words, delivered) = (bits as u16, (bits >> 16) as u8, (bits >> 32) as u32);
+        Self { sequence, words, is_signal: bits >> 24 & 1 != 0, delivered }
+    }
+}
+
+/// What a receiver writes to its sender's memory: the count of delivered frames, a check of that
+/// count because the word may be seen half written, and a byte that says whether the ring is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Credit(u64);
+
+impl Credit {
+    pub const SIZE: usize = size_of::<u64>();
+
+    pub fn new(delivered: u32, ring_is_open: bool) -> Self {
+        let check = u64::from(delivered).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        Self(u64::from(delivered) | check << 32 | u64::from(ring_is_open) << 63)
+    }
+
+    #[inline(always)]
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    pub fn to_bytes(self) -> [u8; Self::SIZE] {
+        self.0.to_le_bytes()
+    }
+
+    #[inline(always)]
+    pub fn ring_is_open(self) -> bool {
+        self.0 >> 63 != 0
+    }
+
+    /// `None` while a write is landing.
+    pub fn delivered(self) -> Option<u32> {
+        Some(self.0 as u32).filter(|&count| self == Self::new(count, self.ring_is_open()))
     }
 }
 
@@ -61,19 +100,27 @@ pub fn parse(packet: &[u8]) -> Option<(Prefix, Header, &[u8])> {
     ))
 }
 
-/// What the two ends say to each other about a ring.
-#[derive(Clone, Copy, Debug)]
+/// What the two ends say to each other about rings and windows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// You may write here, while the credit allows it.
+    /// You may write here, while the credit word says that the ring is open.
     Grant { ring: RemoteAddress, in_order: bool },
     /// I want the ring back.
     Revoke,
     /// I have written to it for the last time.
     Revoked,
-    /// I have withdrawn your credit, because I am going to sleep.
+    /// I have closed the ring, because I am going to sleep.
     Pause,
     /// I have seen that, so no write of mine comes after this.
     Paused,
+    /// I have used my whole window.
+    OutOfCredit,
+    /// Your window from now on, which is no smaller than before. It answers that.
+    Window(u32),
+    /// Keep to this smaller window.
+    Recall(u32),
+    /// I do, from this frame on.
+    Recalled,
 }
 
 impl Signal {
@@ -86,6 +133,10 @@ impl Signal {
             Self::Revoked => Header::new(3, [0; 3], 0),
             Self::Pause => Header::new(4, [0; 3], 0),
             Self::Paused => Header::new(5, [0; 3], 0),
+            Self::OutOfCredit => Header::new(6, [0; 3], 0),
+            Self::Window(window) => Header::new(7, [window, 0, 0], 0),
+            Self::Recall(window) => Header::new(8, [window, 0, 0], 0),
+            Self::Recalled => Header::new(9, [0; 3], 0),
         }
     }
 
@@ -98,6 +149,10 @@ impl Signal {
             3 => Some(Self::Revoked),
             4 => Some(Self::Pause),
             5 => Some(Self::Paused),
+            6 => Some(Self::OutOfCredit),
+            7 => Some(Self::Window(low)),
+            8 => Some(Self::Recall(low)),
+            9 => Some(Self::Recalled),
             _ => None,
         }
     }

@@ -11,9 +11,6 @@ use super::proof::ProofMemory;
 use super::route::Port;
 use crate::path::MAX_RAILS;
 
-/// What all ports together pin for buffers, however many peers there are.
-const BUFFER_BUDGET: usize = 8 << 20;
-
 /// Each list has an entry for each port.
 pub struct OpenPorts<D: Device> {
     pub interfaces: Vec<Arc<Interface<D>>>,
@@ -39,9 +36,8 @@ impl<D: Device> OpenPorts<D> {
             // The rest of the limit is for the cache, the queues and windows.
             let allowed = memlock().map_or(usize::MAX, |limit| limit / 4);
             let name = device.port().name.clone();
-            let made = ProofMemory::new(&device, process).and_then(|memory| {
-                Ok((Interface::new(device, allowed.min(BUFFER_BUDGET) / count)?, memory))
-            });
+            let made = ProofMemory::new(&device, process)
+                .and_then(|memory| Ok((Interface::new(device, allowed, count)?, memory)));
             match made.map_err(Error::on(&name, "set up buffers")) {
                 Ok((interface, memory)) => {
                     interfaces.push(Arc::new(interface));

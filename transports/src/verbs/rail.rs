@@ -1,4 +1,4 @@
-//! What the links on one port share: buffers, completion queues and their credits.
+//! What the links on one port share: buffers and completion queues.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -8,10 +8,8 @@ use std::time::Instant;
 
 use super::device::{Completion, Device, Side};
 use super::interface::Interface;
+use super::pool::BATCH;
 use crate::LinkId;
-
-/// Completions taken in one poll, and receive buffers given back in one post.
-pub const BATCH: usize = 16;
 
 /// A link, and the index of one of its queue pairs.
 pub type Owner = (LinkId, u8);
@@ -49,12 +47,69 @@ impl Owners {
     }
 }
 
+/// Which send buffers are in use. One is held by its work, and by its frame while that is kept.
+pub struct SendBuffers {
+    free: Vec<u16>,
+    holders: Box<[u8]>,
+    /// The most that one queue pair's work holds, so that a cut link leaves some for the others.
+    pub most_each: usize,
+    /// The queue pairs that may hold any, by their work or by their link's frames.
+    pub borrowers: Vec<Owner>,
+}
+
+impl SendBuffers {
+    fn new(count: u16) -> Self {
+        let (free, count) = ((0..count).rev().collect(), usize::from(count));
+        let holders = vec![0; count].into();
+        Self { free, holders, most_each: count.div_ceil(4), borrowers: Vec::new() }
+    }
+
+    #[inline]
+    pub fn has_free(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    /// From here on, work that takes one asks for a completion.
+    pub fn are_low(&self) -> bool {
+        self.free.len() < self.most_each
+    }
+
+    /// From here on, kept frames have to leave theirs.
+    pub fn are_nearly_out(&self) -> bool {
+        self.free.len() < self.most_each.div_ceil(4)
+    }
+
+    pub fn take(&mut self) -> u16 {
+        let buffer = self.free.pop().expect("`has_free` was asked");
+        self.hold(buffer);
+        buffer
+    }
+
+    pub fn hold(&mut self, buffer: u16) {
+        self.holders[usize::from(buffer)] += 1;
+    }
+
+    pub fn has_one_holder(&self, buffer: u16) -> bool {
+        self.holders[usize::from(buffer)] == 1
+    }
+
+    pub fn release(&mut self, buffer: u16) {
+        let holders = &mut self.holders[usize::from(buffer)];
+        *holders -= 1;
+        self.free.extend((*holders == 0).then_some(buffer));
+    }
+}
+
 pub struct Rail<D: Device> {
     pub interface: Arc<Interface<D>>,
     pub owners: Owners,
-    pub free_sends: Vec<u16>,
-    /// Receive buffers that we are done with.
-    pub spent_receives: Vec<u16>,
+    pub sends: SendBuffers,
+    /// Whether all queue pairs take their receives from one queue.
+    pub shares_receives: bool,
+    /// Buffers of that queue that we are done with.
+    spent_receives: Vec<u16>,
+    /// So many are posted together. It is not so much of the queue that senders starve meanwhile.
+    repost_batch: usize,
     /// Arrivals that were polled before they could be delivered, oldest first.
     pub held: VecDeque<Completion>,
     /// Signalled work that has not completed.
@@ -62,6 +117,8 @@ pub struct Rail<D: Device> {
     /// Leaves half of the completion queue for the work of queue pairs that fail.
     pub most_awaited: usize,
     pub port_is_down: bool,
+    /// The device has had a fatal error, so it may have lost what it had acknowledged.
+    pub is_broken: bool,
     /// When the links fail if the port is still down, whatever the device says.
     pub give_up_at: Option<Instant>,
     /// Links that have broken, and why. They are reported by the next poll.
@@ -74,12 +131,15 @@ impl<D: Device> Rail<D> {
     pub fn new(interface: Arc<Interface<D>>) -> Self {
         Self {
             owners: Owners::default(),
-            free_sends: (interface.receives..interface.receives + interface.sends).rev().collect(),
-            spent_receives: Vec::with_capacity(interface.receives.into()),
+            sends: SendBuffers::new(interface.sends),
+            shares_receives: interface.pool.is_shared(),
+            spent_receives: Vec::with_capacity(2 * BATCH),
+            repost_batch: (interface.pool.capacity() / 4).clamp(1, BATCH),
             held: VecDeque::new(),
             awaited: 0,
             most_awaited: interface.device.depths().send_completions / 2,
             port_is_down: false,
+            is_broken: false,
             give_up_at: None,
             faults: Vec::new(),
             posts: 0,
@@ -108,16 +168,25 @@ impl<D: Device> Rail<D> {
         }
     }
 
-    /// A batch must not be so much of the queue that senders starve while it gathers.
+    /// Takes back the buffer of a completion. One of a queue pair's own stays with its link.
+    #[inline]
+    pub fn recycle(&mut self, buffer: u16) {
+        if self.shares_receives {
+            self.spent_receives.push(buffer);
+        }
+    }
+
     #[inline]
     pub fn has_batch_to_repost(&self) -> bool {
-        self.spent_receives.len() >= BATCH.min(usize::from(self.interface.receives) / 4).max(1)
+        self.spent_receives.len() >= self.repost_batch
     }
 
     #[inline(never)]
     pub fn repost_receives(&mut self) {
+        let buffers = self.interface.pool.receives(self.spent_receives.drain(..));
         // SAFETY: each came back in a completion, and its frame has been delivered or dropped.
-        if let Err(error) = unsafe { self.interface.post_receives(self.spent_receives.drain(..)) } {
+        // Every queue pair is dropped before its interface.
+        if let Err(error) = unsafe { self.interface.device.post_receives(buffers) } {
             self.fail_all(format_args!("cannot post receives: {error}"));
         }
     }

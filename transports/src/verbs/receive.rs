@@ -3,10 +3,10 @@
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
+use super::credits::Control;
 use super::device::{Completion, Device, Side};
-use super::interface::BUFFER;
-use super::packet::{self, Signal};
-use super::rail::BATCH;
+use super::packet::{self, BUFFER, Prefix, Signal};
+use super::pool::BATCH;
 use super::{Verbs, ring};
 use crate::{Header, LinkId, Sink};
 
@@ -19,12 +19,7 @@ impl<D: Device> Verbs<D> {
             moved |= self.poll_queue(rail, sink);
         }
         for index in 0..self.grants.len() {
-            let grant = &self.grants[index];
-            let is_empty = grant.reader.is_empty();
-            if grant.credit_is_stale() {
-                self.update_credit(index);
-            }
-            if !is_empty {
+            if !self.grants[index].reader.is_empty() {
                 moved |= self.poll_ring(index, sink);
             }
         }
@@ -40,9 +35,10 @@ impl<D: Device> Verbs<D> {
         looks: u32,
         take: impl FnOnce(Header, &[u8]) -> Option<T>,
     ) -> Option<T> {
-        let index = self.grant_of(id).filter(|&index| !self.grants[index].credit_is_stale())?;
-        let (mut looks, rail) = (0..looks, &mut self.rails[self.links[id].qps[0].rail]);
+        let index = self.grant_of(id)?;
+        let mut looks = 0..looks;
         while self.grants[index].reader.is_empty() {
+            let rail = &mut self.rails[self.links[id].qps[0].rail];
             rail.hold_arrivals();
             looks.next().filter(|_| rail.held.is_empty())?;
         }
@@ -57,10 +53,14 @@ impl<D: Device> Verbs<D> {
     ) -> Option<T> {
         let grant = &mut self.grants[index];
         let (link, packet) = (&mut self.links[grant.link], grant.reader.peek()?);
-        let (_, header, payload) =
-            packet::parse(packet).filter(|(prefix, ..)| prefix.sequence == link.received)?;
+        let (prefix, header, payload) = packet::parse(packet)?;
+        // The frame after which credit is due is left to a poll, which returns it.
+        if !link.inbound.is_next(prefix) || link.inbound.is_nearly_due() {
+            return None;
+        }
         let taken = take(header, payload)?;
-        link.received = link.received.wrapping_add(1);
+        link.inbound.count(true);
+        link.kept.heard = prefix.delivered;
         self.counts.frames.received += payload.len() as u64;
         grant.reader.pop(packet.len());
         Some(taken)
@@ -76,7 +76,7 @@ impl<D: Device> Verbs<D> {
         let mut moved = false;
         for index in 0..self.rails.len() {
             if self.rails[index].awaited != 0 {
-                moved |= self.reap(index);
+                moved |= self.reap(index) == Some(true);
             }
             let rail = &mut self.rails[index];
             if rail.has_batch_to_repost() {
@@ -86,8 +86,8 @@ impl<D: Device> Verbs<D> {
                 moved |= self.deliver_held(index, sink) | self.report_faults(index, sink);
             }
         }
-        if !self.answers.is_empty() {
-            self.send_answers();
+        if !self.unposted.is_empty() {
+            self.post_waiting();
         }
         moved | (self.transfers.need_attention() && self.advance_transfers(sink))
     }
@@ -115,7 +115,13 @@ impl<D: Device> Verbs<D> {
     #[cold]
     fn deliver_held(&mut self, rail: usize, sink: &mut impl Sink) -> bool {
         let held = std::mem::take(&mut self.rails[rail].held);
-        held.iter().for_each(|arrival| self.arrive(rail, arrival, sink));
+        for arrival in &held {
+            self.arrive(rail, arrival, sink);
+            // The credit for these frames is on its way back already.
+            if self.rails[rail].has_batch_to_repost() {
+                self.rails[rail].repost_receives();
+            }
+        }
         self.rails[rail].held.len() < held.len()
     }
 
@@ -125,11 +131,15 @@ impl<D: Device> Verbs<D> {
         let buffer = arrival.id() as u16;
         match (rail.owners.get(arrival.queue()), arrival.failure()) {
             (Some((id, _)), None) => {
-                let (start, len) = (rail.interface.buffer(buffer), arrival.received().min(BUFFER));
+                let start = rail.interface.pool.buffer(buffer);
+                let len = arrival.received().min(BUFFER);
                 // SAFETY: the device is done with the buffer until we post it again, below.
                 let packet = unsafe { std::slice::from_raw_parts(start, len) };
                 if self.accept(id, packet, sink).is_none() {
                     self.rails[index].fail(id, "a packet is garbled or out of sequence");
+                }
+                if !self.rails[index].shares_receives {
+                    return self.links[id].qps[0].repost(&mut self.rails[index], buffer);
                 }
             }
             (Some((id, _)), Some(failure)) => rail.fail_with_status(id, failure),
@@ -138,30 +148,53 @@ impl<D: Device> Verbs<D> {
             }
             (None, _) => {}
         }
-        self.rails[index].spent_receives.push(buffer);
+        self.rails[index].recycle(buffer);
     }
 
     /// Takes a packet from the queue. `None` if the peer has broken the protocol.
     #[inline(always)]
     fn accept(&mut self, id: LinkId, packet: &[u8], sink: &mut impl Sink) -> Option<()> {
         let (prefix, header, payload) = packet::parse(packet)?;
-        while prefix.sequence != self.links[id].received {
+        if prefix.is_signal {
+            return self.accept_signal(id, prefix, header, sink);
+        }
+        while !self.links[id].inbound.is_next(prefix) {
             std::hint::cold_path();
             // What is missing went by the ring. Verbs places writes before a later send completes.
             self.poll_ring(self.grant_of(id)?, sink).then_some(())?;
         }
-        let link = &mut self.links[id];
-        link.received = link.received.wrapping_add(1);
-        if prefix.is_signal {
-            return Signal::of(header).map(|signal| self.on_signal(id, signal));
+        let (link, is_short) = (&mut self.links[id], payload.len() <= ring::MAX_PAYLOAD);
+        link.inbound.count(is_short);
+        link.kept.heard = prefix.delivered;
+        let is_busy = is_short && link.streak.extend(self.sleeps);
+        if link.inbound.is_due() {
+            self.post_soon(id, Control::Credit);
         }
-        if payload.len() <= ring::MAX_PAYLOAD && link.streak.extend(self.sleeps) {
-            self.offer_ring(id, prefix.credit_index);
+        if is_busy {
+            self.offer_ring(id);
         }
         self.counts.frames.received += payload.len() as u64;
         // The rest of the batch has left the completion queue, so there is no stopping early.
         let _ = sink.frame(id, header, payload);
         Some(())
+    }
+
+    /// A signal takes effect after the frames that were sent before it. Later ones may have passed
+    /// it by the ring.
+    #[cold]
+    fn accept_signal(
+        &mut self,
+        id: LinkId,
+        prefix: Prefix,
+        header: Header,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
+        while !self.links[id].inbound.is_next(prefix)
+            && self.grant_of(id).is_some_and(|index| self.poll_ring(index, sink))
+        {}
+        let link = &mut self.links[id];
+        link.kept.acknowledge(Some(prefix.delivered), &mut self.rails[link.qps[0].rail]);
+        Signal::of(header).map(|signal| self.on_signal(id, signal))
     }
 
     /// Delivers packets while they are next in sequence. Whether there were any.
@@ -170,13 +203,14 @@ impl<D: Device> Verbs<D> {
         let grant = &mut self.grants[index];
         let (id, reader) = (grant.link, &mut grant.reader);
         let link = &mut self.links[id];
-        let first = link.received;
+        let first = link.inbound.delivered();
         // The credit stays put meanwhile, so this ends within one turn of the ring.
         while let Some(packet) = reader.peek()
             && let Some((prefix, header, payload)) = packet::parse(packet)
-            && prefix.sequence == link.received
+            && link.inbound.is_next(prefix)
         {
-            link.received = link.received.wrapping_add(1);
+            link.inbound.count(true);
+            link.kept.heard = prefix.delivered;
             self.counts.frames.received += payload.len() as u64;
             let flow = sink.frame(id, header, payload);
             reader.pop(packet.len());
@@ -184,6 +218,10 @@ impl<D: Device> Verbs<D> {
                 break;
             }
         }
-        link.received != first
+        let moved = link.inbound.delivered() != first;
+        if link.inbound.is_due() {
+            self.post_soon(id, Control::Credit);
+        }
+        moved
     }
 }

@@ -4,9 +4,8 @@
 //! land, and the reader zeroes it again before the writer may reuse it. A packet is whole once its
 //! trailer is right: a flag in the last byte where the device writes in order, and else a checksum.
 //!
-//! The reader returns *credit* by an RDMA write to one byte in the writer's memory, which tells how
-//! far the ring has been read. Without credit the writer goes back to the queue, so it never waits
-//! for the ring.
+//! A packet takes the ring only while fewer frames are undelivered than it has slots. Otherwise the
+//! writer goes back to the queue, so it never waits for the ring.
 
 use std::io;
 use std::sync::atomic::AtomicU64;
@@ -16,18 +15,13 @@ use super::device::{Access, Device, RemoteAddress};
 use super::packet::{OVERHEAD, Prefix};
 use super::pinned::Pinned;
 
-const SLOTS: u32 = 128;
+pub const SLOTS: u32 = 128;
 const WORD: usize = size_of::<u64>();
 const SLOT_WORDS: usize = 32;
 const SLOT: usize = SLOT_WORDS * WORD;
 
 /// The whole packet stays within the 220 bytes that we ask a device to take inline.
 pub const MAX_PAYLOAD: usize = 184;
-
-/// A credit moves in steps of this many slots.
-const STEP: u32 = SLOTS / 2;
-const OPEN: u8 = 0x80;
-pub const NO_CREDIT: u8 = 0;
 
 #[inline(always)]
 fn trailer(in_order: bool, words: impl Iterator<Item = u64>) -> u64 {
@@ -66,12 +60,6 @@ impl Writer {
     }
 
     #[inline]
-    pub fn has_room(&self, credit: u8) -> bool {
-        let steps_ahead = ((self.written / STEP) as u8).wrapping_sub(credit) & !OPEN;
-        credit != NO_CREDIT && u32::from(steps_ahead) < SLOTS / STEP
-    }
-
-    #[inline]
     pub fn claim_slot(&mut self) -> RemoteAddress {
         let slot = self.ring.at(offset_of(self.written));
         self.written = self.written.wrapping_add(1);
@@ -104,11 +92,6 @@ impl<D: Device> Reader<D> {
 
     pub fn remote_address(&self) -> RemoteAddress {
         self.memory.remote_address()
-    }
-
-    #[inline]
-    pub fn open_credit(&self) -> u8 {
-        (self.read / STEP) as u8 | OPEN
     }
 
     #[inline]

@@ -43,8 +43,10 @@ impl<D: Device> Rma for Verbs<D> {
         self.cache.release(Lease(exposure.handle));
     }
 
-    fn accepts(&self, _: LinkId, key: &Key) -> bool {
-        key.remote_keys.is_some()
+    fn accepts(&self, id: LinkId, key: &Key) -> bool {
+        // A key that was made for an earlier link may lack this one's ports.
+        let qps = &self.links[id].qps;
+        key.remote_keys.is_some_and(|keys| qps.iter().all(|qp| keys[qp.peer_rail] != 0))
     }
 
     fn get(&mut self, id: LinkId, key: Key, into: (Buffer, Range<usize>), token: u64) -> Transfer {
@@ -69,8 +71,8 @@ impl<D: Device> Rma for Verbs<D> {
         let log = |error: &Error| tracing::info!(%error, "memory stays private");
         let interfaces = self.connector.interfaces().inspect_err(log).ok()?;
         interfaces.first()?;
-        let (mut regions, mut keys) = (Vec::new(), [0; MAX_RAILS]);
-        // Verbs refuses to register nothing.
+        let (mut regions, mut keys) = (Vec::new(), [u32::MAX; MAX_RAILS]);
+        // Verbs refuses to register nothing, and no transfer will use those keys.
         for (interface, key) in interfaces.iter().zip(&mut keys).filter(|_| !memory.is_empty()) {
             let device = &interface.device;
             // SAFETY: the caller's promise.
@@ -82,7 +84,7 @@ impl<D: Device> Rma for Verbs<D> {
             regions.push(region);
         }
         let key = Key { address: memory.start as u64, remote_keys: Some(keys) };
-        Some(Registration::new(key, regions))
+        Some(Registration::new(key, memory.len(), regions))
     }
 }
 

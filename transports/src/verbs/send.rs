@@ -1,115 +1,208 @@
-//! Sending a frame: by the peer's ring if it is small and the credit allows, and else by the queue.
+//! Sending a frame: by the peer's ring if it is small and that has room, and else by the queue.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::Ordering::Acquire;
 
-use super::Verbs;
 use super::device::{Device, RemoteOp, Side, Verb};
-use super::interface::CREDITS;
-use super::packet::{self, OVERHEAD, Prefix, Signal};
-use super::queue_pair::{NO_FRAGMENT, QueuePair};
-use super::rail::BATCH;
+use super::kept::SLOT;
+use super::packet::{self, OVERHEAD, Prefix};
+use super::pool::BATCH;
+use super::queue_pair::{NO_FRAGMENT, PROBE, QueuePair};
+use super::rail::Rail;
 use super::ring::{self, Writer};
+use super::{Link, Verbs};
 use crate::{Header, LinkId, Retry};
+
+/// How a packet reaches the peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Ring,
+    Queue,
+}
+
+impl Way {
+    #[inline(always)]
+    fn packet_len(self, payload: usize) -> usize {
+        match self {
+            Self::Ring => Writer::measure(payload).1,
+            Self::Queue => OVERHEAD + payload,
+        }
+    }
+}
+
+impl<D: Device> Link<D> {
+    #[inline(always)]
+    fn may_use_ring(&self, len: usize) -> bool {
+        self.writer.is_some() && len <= ring::MAX_PAYLOAD && self.account.credit().ring_is_open()
+    }
+
+    /// The prefix of the next frame, which also returns the peer's credit.
+    #[inline(always)]
+    fn next_prefix(&mut self) -> Prefix {
+        let delivered = self.inbound.report();
+        Prefix { sequence: self.kept.sent() as u16, delivered, ..Prefix::default() }
+    }
+
+    /// There must be room for the frame, and its packet must fit in a slot.
+    #[inline(always)]
+    fn post_short(
+        &mut self,
+        rail: &mut Rail<D>,
+        way: Way,
+        header: Header,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        let (len, prefix) = (header.payload_len(), self.next_prefix());
+        let packet = &mut self.kept.push_short()[..way.packet_len(len)];
+        let verb = if let (Way::Ring, Some(writer)) = (way, &mut self.writer) {
+            let prefix = Prefix { words: Writer::measure(len).0, ..prefix };
+            writer.seal(packet, |body| fill(&mut packet::begin(body, prefix, header)[..len]));
+            Verb::Remote(RemoteOp::Write, writer.claim_slot())
+        } else {
+            fill(packet::begin(packet, prefix, header));
+            Verb::Send
+        };
+        self.qps[0].post_bytes(rail, verb, packet, NO_FRAGMENT);
+    }
+
+    /// There must be room for the frame, and a send buffer.
+    fn post_long(&mut self, rail: &mut Rail<D>, header: Header, fill: impl FnOnce(&mut [u8])) {
+        let (len, prefix) = (OVERHEAD + header.payload_len(), self.next_prefix());
+        let buffer = self.qps[0].post_buffer(rail, Verb::Send, len, NO_FRAGMENT, |packet| {
+            fill(packet::begin(packet, prefix, header));
+        });
+        self.kept.push_long(buffer, rail);
+    }
+}
 
 impl<D: Device> Verbs<D> {
     /// `fill` writes the payload, which is at most [`MAX_PAYLOAD`](super::MAX_PAYLOAD) long.
-    #[inline(never)]
+    #[inline(always)]
     pub fn send_with(
         &mut self,
         id: LinkId,
         header: Header,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Retry> {
-        let len = header.payload_len();
-        let link = &mut self.links[id];
-        let qp = &mut link.qps[0];
+        let (len, link) = (header.payload_len(), &mut self.links[id]);
+        let (qp, kept) = (&link.qps[0], link.kept.count());
         let rail = &mut self.rails[qp.rail];
-        let (words, packet_len) = Writer::measure(len);
-        if let Some(writer) = &mut link.writer
-            && len <= ring::MAX_PAYLOAD
-            && rail.interface.credit(id).is_some_and(|credit| writer.has_room(credit.load(Acquire)))
-            && qp.can_copy(rail, packet_len)
-        {
-            let prefix = Prefix { sequence: link.sent, words, ..Prefix::default() };
-            let verb = Verb::Remote(RemoteOp::Write, writer.claim_slot());
-            qp.post_copy((rail, &mut self.scratch), verb, packet_len, NO_FRAGMENT, |packet| {
-                writer.seal(packet, |body| fill(&mut packet::begin(body, prefix, header)[..len]));
-            });
-            link.sent = link.sent.wrapping_add(1);
-            self.counts.ring_packets += 1;
-        } else {
-            self.send_by_queue(id, false, header, fill)?;
+        let is_ready = |way: Way| qp.has_room(rail) && qp.takes_inline(way.packet_len(len));
+        if link.may_use_ring(len) {
+            if kept < link.outbound.ring_room && is_ready(Way::Ring) {
+                self.counts.frames.sent += len as u64;
+                self.counts.ring_packets += 1;
+                link.post_short(rail, Way::Ring, header, fill);
+                return Ok(());
+            }
+        } else if kept < link.outbound.queue_room && is_ready(Way::Queue) {
+            self.counts.frames.sent += len as u64;
+            link.post_short(rail, Way::Queue, header, fill);
+            return Ok(());
         }
-        self.counts.frames.sent += len as u64;
-        Ok(())
+        self.send_any(id, header, fill)
     }
 
-    /// Whether there was room.
-    pub(super) fn signal(&mut self, id: LinkId, signal: Signal) -> bool {
-        self.send_by_queue(id, true, signal.to_header(), |_| {}).is_ok()
-    }
-
-    #[inline(always)]
-    fn send_by_queue(
+    /// For a frame that is not inline, or for which no room is known of.
+    #[inline(never)]
+    fn send_any(
         &mut self,
         id: LinkId,
-        is_signal: bool,
         header: Header,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Retry> {
-        let len = OVERHEAD + header.payload_len();
-        let home = &self.links[id].qps[0];
-        if !home.can_copy(&self.rails[home.rail], len) {
-            self.make_room(id, len)?;
-        }
+        let len = header.payload_len();
+        let way = self.make_room(id, len)?;
         let link = &mut self.links[id];
-        let qp = &mut link.qps[0];
-        let credit_index = id.index().min(CREDITS) as u16;
-        let prefix = Prefix { sequence: link.sent, credit_index, is_signal, words: 0 };
-        let on = (&mut self.rails[qp.rail], &mut self.scratch);
-        qp.post_copy(on, Verb::Send, len, NO_FRAGMENT, |it| {
-            fill(packet::begin(it, prefix, header))
-        });
-        link.sent = link.sent.wrapping_add(1);
+        let rail = &mut self.rails[link.qps[0].rail];
+        if way.packet_len(len) <= SLOT {
+            link.post_short(rail, way, header, fill);
+        } else {
+            link.post_long(rail, header, fill);
+        }
+        self.counts.frames.sent += len as u64;
+        self.counts.ring_packets += u64::from(way == Way::Ring);
         Ok(())
     }
 
-    /// A sender that never polls must not be held up by work that is long complete.
-    #[cold]
-    fn make_room(&mut self, id: LinkId, len: usize) -> Result<(), Retry> {
-        let rail = self.links[id].qps[0].rail;
-        self.reap(rail);
-        self.links[id].qps[0].can_copy(&self.rails[rail], len).then_some(()).ok_or(Retry)
+    /// A sender that never polls must not be held up by work that is long complete, or by frames
+    /// that are long delivered.
+    fn make_room(&mut self, id: LinkId, len: usize) -> Result<Way, Retry> {
+        let link = &mut self.links[id];
+        let rail = link.qps[0].rail;
+        link.take_credit(&mut self.rails[rail]);
+        let way = if link.may_use_ring(len) && link.kept.count() < ring::SLOTS {
+            Way::Ring
+        } else if link.kept.count() < link.outbound.window() {
+            Way::Queue
+        } else {
+            self.ask_for_credit(id);
+            return Err(Retry);
+        };
+        let can_post =
+            |it: &Self| it.links[id].qps[0].can_copy(&it.rails[rail], way.packet_len(len));
+        if !can_post(self) {
+            self.reap(rail);
+            can_post(self).then_some(()).ok_or(Retry)?;
+        }
+        let link = &mut self.links[id];
+        link.kept.reserve();
+        link.outbound.measure_room(&link.kept);
+        Ok(way)
     }
 
-    /// Takes a batch of a rail's send completions. Whether there were any.
+    /// Takes a batch of a rail's send completions. `None` if there were none, and else whether any
+    /// was more than the answer to a probe.
     #[inline(never)]
-    pub(super) fn reap(&mut self, index: usize) -> bool {
+    pub(super) fn reap(&mut self, index: usize) -> Option<bool> {
         let mut room = [MaybeUninit::uninit(); BATCH];
         let completions = self.rails[index].poll(Side::Send, &mut room);
+        let mut moved = false;
         for completion in completions {
             let rail = &mut self.rails[index];
+            let (position, fragment) = (completion.id() as u32, (completion.id() >> 32) as u32);
+            moved |= fragment != PROBE;
             let Some((id, qp)) = rail.owners.get(completion.queue()) else { continue };
+            let qp = &mut self.links[id].qps[usize::from(qp)];
             if let Some(failure) = completion.failure() {
+                qp.release_buffers(rail, position);
                 rail.fail_with_status(id, failure);
                 continue;
             }
-            let qp = &mut self.links[id].qps[usize::from(qp)];
-            qp.complete(rail, completion.id() as u32);
-            let fragment = (completion.id() >> 32) as u32;
-            if fragment != NO_FRAGMENT {
+            qp.complete(rail, position);
+            if fragment < PROBE {
                 qp.load -= self.transfers.complete(fragment, &rail.interface, &mut self.cache);
             }
         }
-        !completions.is_empty()
+        if self.rails[index].sends.are_nearly_out() {
+            self.reclaim_buffers(index);
+        }
+        (!completions.is_empty()).then_some(moved)
+    }
+
+    /// Frees the send buffers that wait for a peer's software, and asks for the completions that
+    /// free those of idle queue pairs.
+    #[cold]
+    fn reclaim_buffers(&mut self, index: usize) {
+        let rail = &mut self.rails[index];
+        let mut borrowers = std::mem::take(&mut rail.sends.borrowers);
+        borrowers.retain(|&(id, qp)| {
+            let link = &mut self.links[id];
+            if qp == 0 {
+                link.take_credit(rail);
+                link.kept.move_to_heap(rail);
+            }
+            let keeps_buffers = qp == 0 && link.kept.has_buffers();
+            link.qps[usize::from(qp)].ask_for_buffers(rail, keeps_buffers)
+        });
+        rail.sends.borrowers = borrowers;
     }
 
     /// Whether the peer will find every frame that we sent, however it learns that we have left.
     pub fn is_flushed(&mut self, id: LinkId) -> bool {
         let link = &mut self.links[id];
         let (home, others) = link.qps.split_first_mut().expect("a link has a qp");
-        home.flush_all(&mut self.rails[home.rail], link.peer_credits)
+        !link.failed
+            && home.flush_all(&mut self.rails[home.rail], link.peer_credit)
             && others.iter().all(QueuePair::is_idle)
     }
 }

@@ -15,10 +15,11 @@ use slab::Slab;
 
 use super::cache::{Cache, Lease};
 use super::device::{Access, Device, Local, RemoteAddress, RemoteOp, Verb};
-use super::interface::{Interface, MAX_PAYLOAD};
+use super::interface::Interface;
+use super::packet::MAX_PAYLOAD;
 use super::queue_pair::QueuePair;
 use super::{MAX_RAILS, Verbs};
-use crate::{Key, LinkId, Sink};
+use crate::{Key, LinkId, Sink, TransferKind, UnfinishedTransfer};
 
 /// Long enough for full bandwidth, and short enough for rails to share the load and for a lost
 /// packet to cost little.
@@ -36,6 +37,10 @@ impl Remote {
         Some(Self(key.address, key.remote_keys?))
     }
 
+    fn key(&self) -> Key {
+        Key { address: self.0, remote_keys: Some(self.1) }
+    }
+
     fn on(&self, peer_rail: usize) -> RemoteAddress {
         RemoteAddress { address: self.0, key: self.1[peer_rail] }
     }
@@ -44,6 +49,9 @@ impl Remote {
 struct Transfer {
     link: LinkId,
     token: u64,
+    /// Orders the transfers by their starts.
+    serial: u64,
+    is_flush: bool,
     op: RemoteOp,
     buffer: Buffer,
     /// The bytes of `buffer` that take part. `remote` is the place of the first.
@@ -61,6 +69,8 @@ impl Transfer {
         Self {
             link,
             token,
+            serial: 0,
+            is_flush: false,
             op: RemoteOp::Read,
             buffer: Buffer::EMPTY,
             range: 0..0,
@@ -84,6 +94,7 @@ struct Fragment {
 #[derive(Default)]
 pub struct Transfers {
     all: Slab<Transfer>,
+    started: u64,
     fragments: Slab<Fragment>,
     /// The links that have transfers with fragments left to post.
     waiting: Vec<LinkId>,
@@ -119,6 +130,22 @@ impl Transfers {
             self.done.push((link, token, completed));
         }
         len
+    }
+
+    /// Those of a link that are not complete, oldest first.
+    pub fn unfinished(&self, id: LinkId) -> Vec<UnfinishedTransfer> {
+        let mut ours = Vec::from_iter(self.all.iter().map(|it| it.1).filter(|it| it.link == id));
+        ours.sort_by_key(|transfer| transfer.serial);
+        let describe = |transfer: &Transfer| {
+            let (kind, range) = match transfer.op {
+                _ if transfer.is_flush => (TransferKind::Flush, 0..0),
+                RemoteOp::Read => (TransferKind::Get, transfer.range.clone()),
+                RemoteOp::Write => (TransferKind::Put, transfer.range.clone()),
+            };
+            let (key, buffer) = (transfer.remote.key(), transfer.buffer.clone());
+            UnfinishedTransfer { token: transfer.token, kind, key, buffer, range }
+        };
+        ours.into_iter().map(describe).collect()
     }
 
     /// For a link whose queue pairs are gone.
@@ -173,11 +200,14 @@ impl<D: Device> Verbs<D> {
             return self.transfers.done.push((id, token, 0));
         }
         let range = 0..qps_to_flush.count_ones() as usize;
-        self.enqueue(Transfer { range, qps_to_flush, ..Transfer::empty(id, registered, token) });
+        let flush = Transfer::empty(id, registered, token);
+        self.enqueue(Transfer { is_flush: true, range, qps_to_flush, ..flush });
     }
 
     fn enqueue(&mut self, transfer: Transfer) {
-        let id = transfer.link;
+        self.transfers.started += 1;
+        let (id, transfer) =
+            (transfer.link, Transfer { serial: self.transfers.started, ..transfer });
         let queue = &mut self.links[id].transfers;
         queue.push_back(self.transfers.all.insert(transfer));
         if queue.len() == 1 && !self.post_fragments(id) {
@@ -199,7 +229,7 @@ impl<D: Device> Verbs<D> {
     /// Whether all of a link's fragments are out.
     fn post_fragments(&mut self, id: LinkId) -> bool {
         while let Some(&index) = self.links[id].transfers.front() {
-            let is_flush = self.transfers.all[index].qps_to_flush != 0;
+            let is_flush = self.transfers.all[index].is_flush;
             let had_room =
                 if is_flush { self.post_flush(index) } else { self.post_fragment(index) };
             if !had_room {

@@ -14,6 +14,7 @@ use super::{Connection, Connector, Counts, Error, MAX_PAYLOAD, Pending, Verbs};
 use crate::transport::{Connect, FailedRoutes, PollCost, Properties, SocketKind, Terms, Transport};
 use crate::{
     Armed, Capabilities, Header, Limits, LinkId, Options, Proof, Retry, Sink, TransportId,
+    Unfinished,
 };
 
 /// A look at a ring also polls the queue. This leaves time for a round trip on a network.
@@ -110,7 +111,7 @@ where
 
     const PROPERTIES: Properties = Properties {
         title: "RDMA",
-        capabilities: Capabilities { shares_memory: false },
+        capabilities: Capabilities { shares_memory: false, is_resumable: true },
         path: Some(super::rma::CAPABILITIES),
         poll_cost: PollCost::Call,
         socket: SocketKind::Network,
@@ -130,6 +131,10 @@ where
 
     fn detach(&mut self, id: LinkId) {
         self.detach(id);
+    }
+
+    fn suspend(&mut self, id: LinkId, sink: &mut impl Sink) -> Unfinished {
+        self.suspend(id, sink)
     }
 
     #[inline]
@@ -158,7 +163,7 @@ where
         self.send(id, header, message, 0)
     }
 
-    #[inline]
+    #[inline(never)]
     fn send(
         &mut self,
         id: LinkId,
@@ -189,6 +194,16 @@ where
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         self.poll(sink)
+    }
+
+    fn sweep(&mut self) {
+        Transport::probe_silent_links(self);
+    }
+
+    fn probe_silent_links(&mut self) {
+        if self.is_active() {
+            self.probe_silent_links(Instant::now());
+        }
     }
 
     fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {

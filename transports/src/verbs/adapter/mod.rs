@@ -20,13 +20,13 @@ pub use self::installed::{installed_ports, why_none_is_active};
 use self::library::{Blank, Library, Owned, check, string};
 use self::queue::RcQueue;
 use super::device::{Access, Completion, Depths, Device, Event, Keys, Local, Region, Side};
-use super::rail::BATCH;
 use super::route::{Gid, Port};
 use super::site::Site;
 
 /// In the order in which they must be destroyed.
 struct Objects {
-    receives: Owned<ibv_srq>,
+    /// `None` if each queue pair has its own receive queue.
+    receives: Option<Owned<ibv_srq>>,
     /// By [`Side`].
     completions: [Owned<ibv_cq>; 2],
     channel: Owned<ibv_comp_channel>,
@@ -77,6 +77,22 @@ fn access_flags(access: Access, relaxed_ordering: bool) -> ibv_access_flags {
     }
 }
 
+/// Tests set it to run as on a device that has no shared receive queue.
+const NO_SHARED_RECEIVES: &str = "FERRULE_INTERNAL_NO_SHARED_RECEIVES";
+
+/// The depth of a queue pair's own receive queue. Providers round one more up to a power of two.
+const OWN_RECEIVES: usize = 255;
+
+/// A node may run a rank on each CPU, so a port's receive buffers take a 64th of a CPU's part of
+/// the memory at most, but 8 MiB in any case.
+fn affordable_receives() -> usize {
+    // SAFETY: it only reads a number.
+    let [pages, page, cpus] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE, libc::_SC_NPROCESSORS_ONLN]
+            .map(|name| unsafe { libc::sysconf(name) }.max(1) as usize);
+    (pages * page / cpus / 64 / super::MAX_PAYLOAD).clamp(1024, Depths::WANTED.receives)
+}
+
 pub struct Adapter {
     objects: Arc<Objects>,
     port: Port,
@@ -108,12 +124,12 @@ impl Adapter {
         port: Port,
         limits: &ibv_device_attr,
     ) -> io::Result<Self> {
-        if limits.max_srq == 0 {
-            return Err(io::Error::other("the device has no shared receive queues"));
-        }
+        let is_shared = limits.max_srq > 0 && std::env::var_os(NO_SHARED_RECEIVES).is_none();
         let most = |wanted: usize, limit: i32| wanted.min(limit as usize);
+        let receives = most(affordable_receives(), limits.max_cqe);
         let depths = Depths {
-            receives: most(Depths::WANTED.receives, limits.max_srq_wr.min(limits.max_cqe)),
+            receives: if is_shared { most(receives, limits.max_srq_wr) } else { receives },
+            own_receives: if is_shared { 0 } else { most(OWN_RECEIVES, limits.max_qp_wr) },
             sends: Depths::WANTED.sends.min(limits.max_qp_wr as u32),
             send_completions: most(Depths::WANTED.send_completions, limits.max_cqe),
         };
@@ -133,8 +149,9 @@ impl Adapter {
                 Owned::new(queue, library.ibv_destroy_cq)
             };
             let completions = [queue(depths.send_completions)?, queue(depths.receives)?];
-            let receives = (library.ibv_create_srq)(domain.raw, &mut shared);
-            let receives = Owned::new(receives, library.ibv_destroy_srq)?;
+            let receives = is_shared.then(|| (library.ibv_create_srq)(domain.raw, &mut shared));
+            let receives =
+                receives.map(|it| Owned::new(it, library.ibv_destroy_srq)).transpose()?;
             Objects { receives, completions, channel, domain, context, library, number, tuning }
         };
         let adapter = Self { objects: Arc::new(objects), port, depths };
@@ -211,24 +228,15 @@ impl Device for Adapter {
     }
 
     fn create_queue(&self) -> io::Result<RcQueue> {
-        RcQueue::new(&self.objects, self.depths.sends)
+        RcQueue::new(&self.objects, self.depths)
     }
 
     unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {
-        let mut buffers = buffers.peekable();
-        while buffers.peek().is_some() {
-            let mut chain: [_; BATCH] =
-                std::array::from_fn(|_| (ibv_recv_wr::blank(), ibv_sge::blank()));
-            let mut next = null_mut();
-            for ((request, part), (id, local)) in chain.iter_mut().zip(&mut buffers) {
-                *part = queue::scatter(local);
-                *request = ibv_recv_wr { wr_id: id, next, sg_list: part, num_sge: 1 };
-                next = request;
-            }
-            // SAFETY: the chain lives during the call, and the caller gives up the buffers.
-            check(unsafe { ibv_post_srq_recv(self.objects.receives.raw, next, &mut null_mut()) })?;
-        }
-        Ok(())
+        let shared = self.objects.receives.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        // SAFETY: each chain lives during the call, and the caller gives up the buffers.
+        queue::in_chains(buffers, |it| unsafe {
+            ibv_post_srq_recv(shared.raw, it, &mut null_mut())
+        })
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! A reliable connection's queue pair.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use rdma_mummy_sys::*;
 
 use super::library::{Blank, Owned, check};
 use super::{Objects, REMOTE_ACCESS};
-use crate::verbs::device::{Local, Queue, RemoteOp, Side, Verb, Work};
+use crate::verbs::device::{Depths, Local, Queue, RemoteOp, Side, Verb, Work};
+use crate::verbs::pool::BATCH;
 use crate::verbs::route::PathRecord;
 use crate::verbs::site::Site;
 
@@ -31,22 +33,46 @@ pub struct RcQueue {
 }
 
 #[inline(always)]
-pub fn scatter(local: Local) -> ibv_sge {
+fn scatter(local: Local) -> ibv_sge {
     ibv_sge { addr: local.address as u64, length: local.len, lkey: local.key }
 }
 
+/// Gives `post` these receives as chains of work requests.
+pub fn in_chains(
+    buffers: impl Iterator<Item = (u64, Local)>,
+    mut post: impl FnMut(*mut ibv_recv_wr) -> i32,
+) -> io::Result<()> {
+    let mut buffers = buffers.peekable();
+    while buffers.peek().is_some() {
+        let mut chain = [const { MaybeUninit::uninit() }; BATCH];
+        let mut next = null_mut();
+        for (place, (wr_id, local)) in chain.iter_mut().zip(&mut buffers) {
+            let (request, part) = place.write((ibv_recv_wr::blank(), scatter(local)));
+            *request = ibv_recv_wr { wr_id, next, sg_list: part, num_sge: 1 };
+            next = request;
+        }
+        check(post(next))?;
+    }
+    Ok(())
+}
+
 impl RcQueue {
-    pub(super) fn new(objects: &Arc<Objects>, depth: u32) -> io::Result<Self> {
+    pub(super) fn new(objects: &Arc<Objects>, depths: Depths) -> io::Result<Self> {
         let create = |max_inline_data| {
             let mut wish = ibv_qp_init_attr {
                 send_cq: objects.completions[Side::Send as usize].raw,
                 recv_cq: objects.completions[Side::Receive as usize].raw,
-                srq: objects.receives.raw,
+                srq: objects.receives.as_ref().map_or(null_mut(), |shared| shared.raw),
                 qp_type: ibv_qp_type::IBV_QPT_RC,
                 ..Blank::blank()
             };
-            wish.cap =
-                ibv_qp_cap { max_send_wr: depth, max_send_sge: 1, max_inline_data, ..wish.cap };
+            wish.cap = ibv_qp_cap {
+                max_send_wr: depths.sends,
+                max_recv_wr: depths.own_receives as u32,
+                max_send_sge: 1,
+                max_recv_sge: (depths.own_receives != 0).into(),
+                max_inline_data,
+            };
             let library = objects.library;
             // bnxt_re refuses without setting it, and an old error would mislead the user.
             Errno::clear();
@@ -160,6 +186,14 @@ impl Queue for RcQueue {
         }
         // SAFETY: the request lives during the call, and the caller vouches for its memory.
         check(unsafe { ibv_post_send(self.pair.raw, &mut request, &mut null_mut()) })
+    }
+
+    unsafe fn post_receives(
+        &mut self,
+        buffers: impl Iterator<Item = (u64, Local)>,
+    ) -> io::Result<()> {
+        // SAFETY: each chain lives during the call, and the caller gives up the buffers.
+        in_chains(buffers, |chain| unsafe { ibv_post_recv(self.pair.raw, chain, &mut null_mut()) })
     }
 
     fn halt(&mut self) {

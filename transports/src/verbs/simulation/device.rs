@@ -1,5 +1,6 @@
 //! The simulated fabric, seen through the transport's device seam.
 
+use std::collections::VecDeque;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -178,6 +179,19 @@ impl Handle {
     }
 }
 
+fn post_receives(
+    queue: &mut VecDeque<(u64, Local)>,
+    buffers: impl Iterator<Item = (u64, Local)>,
+    depth: usize,
+) {
+    queue.extend(buffers);
+    assert!(queue.len() <= depth, "the receive queue overran");
+    let mut is_posted = [false; Depths::WANTED.receives];
+    for &(id, _) in &*queue {
+        assert!(!std::mem::replace(&mut is_posted[id as usize], true), "posted twice");
+    }
+}
+
 impl Drop for Handle {
     fn drop(&mut self) {
         self.fabric.with(|fabric| {
@@ -246,8 +260,22 @@ impl Queue for Handle {
         Ok(())
     }
 
+    unsafe fn post_receives(
+        &mut self,
+        buffers: impl Iterator<Item = (u64, Local)>,
+    ) -> io::Result<()> {
+        let depth = self.model().depths.own_receives;
+        self.with_pair(|pair| {
+            assert!(pair.path.is_some() || pair.failed, "a queue pair in reset takes no receives");
+            post_receives(&mut pair.receives, buffers, depth);
+        });
+        self.fabric.with(|fabric| fabric.flush_receives(self.number));
+        Ok(())
+    }
+
     fn halt(&mut self) {
         self.with_pair(|pair| pair.failed = true);
+        self.fabric.with(|fabric| fabric.flush_receives(self.number));
     }
 }
 
@@ -290,13 +318,9 @@ impl Device for Simulated {
     }
 
     unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {
-        self.with_nic(|nic| {
-            for (id, buffer) in buffers {
-                assert!(nic.receives.iter().all(|posted| posted.0 != id), "posted twice");
-                nic.receives.push_back((id, buffer));
-            }
-            assert!(nic.receives.len() <= nic.model.depths.receives, "the receive queue overran");
-        });
+        let Depths { receives, own_receives, .. } = self.model.depths;
+        assert_eq!(own_receives, 0, "the port has no shared receive queue");
+        self.with_nic(|nic| post_receives(&mut nic.receives, buffers, receives));
         Ok(())
     }
 

@@ -101,6 +101,8 @@ pub struct Pair {
     pub path: Option<PathRecord>,
     pub failed: bool,
     pub work: VecDeque<Posted>,
+    /// On a port that has no shared receive queue.
+    pub receives: VecDeque<(u64, Local)>,
     /// So much of `work` has been carried out, but not acknowledged.
     pub unacknowledged: usize,
     /// Parts of the next read or write that have yet to land, last first.
@@ -312,6 +314,15 @@ impl Fabric {
             let completion = Completion::new(posted.work.id, number, 0, status);
             self.nics[pair.nic].complete(Side::Send, completion, posted.number);
         }
+        self.flush_receives(number);
+    }
+
+    /// Gives back the receives of a pair that has failed.
+    pub fn flush_receives(&mut self, number: u32) {
+        let pair = self.pairs.get_mut(&number).unwrap();
+        while let Some((id, _)) = pair.receives.pop_front_if(|_| pair.failed) {
+            self.nics[pair.nic].store(Store::Arrival(Completion::new(id, number, 0, FLUSHED)));
+        }
     }
 
     /// The number and port of the pair at the other end, if it answers.
@@ -359,7 +370,8 @@ impl Fabric {
             Verb::Remote(op, remote) => (op, self.nics[there].remote(remote, len, op)?),
             Verb::Send => {
                 let nic = &mut self.nics[there];
-                let Some((id, room)) = nic.receives.pop_front() else {
+                let own = self.pairs.get_mut(&peer).unwrap().receives.pop_front();
+                let Some((id, room)) = own.or_else(|| nic.receives.pop_front()) else {
                     self.not_ready += 1;
                     return Ok(if nic.is_cut { Progress::Lost } else { Progress::Unfinished });
                 };

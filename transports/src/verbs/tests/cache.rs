@@ -15,6 +15,7 @@ use super::cluster::{Cluster, OPTIONS, link};
 use super::fabric::Model;
 use crate::Transfer;
 use crate::transport::Rma;
+use crate::verbs::device::Access;
 
 const MIB: usize = 1 << 20;
 
@@ -44,9 +45,10 @@ fn is_cached(cluster: &mut Cluster, bytes: &[u8]) -> bool {
 }
 
 fn pinned(cluster: &Cluster) -> usize {
-    // The first three are the memory for proofs, the buffers and the credits.
+    // The transport's own buffers and credits are registered in other ways.
+    let is_users = |it: &&(_, Access)| !matches!(it.1, Access::Local | Access::Shared);
     let port = &cluster.processes[0].ports[0];
-    port.with_nic(|nic| nic.regions.values().skip(3).map(|(range, _)| range.len()).sum())
+    port.with_nic(|nic| nic.regions.values().filter(is_users).map(|(range, _)| range.len()).sum())
 }
 
 #[test]

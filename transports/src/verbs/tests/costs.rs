@@ -1,6 +1,9 @@
 //! What a message and a peer cost, in counts that do not depend on the device.
 
+use std::time::Instant;
+
 use crate::verbs::Options;
+use crate::verbs::events::SCAN_PERIOD;
 
 use ferrule_base::counters::Counter;
 
@@ -24,8 +27,8 @@ fn a_small_message_costs_one_work_request_few_completions_and_no_allocation() {
         };
         let (before, mut after) = (ping_pong(256), (0, 0));
         assert_eq!(heap::measure(|| after = ping_pong(MESSAGES)).allocations, 0);
-        // A ring's reader writes to the credit once in 64 messages.
-        assert_eq!(after.0 - before.0, MESSAGES + if rings > 0 { MESSAGES / 64 } else { 0 });
+        // Each message carries the credit for the one before.
+        assert_eq!(after.0 - before.0, MESSAGES);
         assert!(after.1 - before.1 <= MESSAGES / 32);
     }
 }
@@ -39,13 +42,21 @@ fn a_further_peer_costs_little_memory() {
             (1..=peers).for_each(|peer| cluster.send(peer, 0, len));
         }
         cluster.settle();
+        // Idle ends report the last frames to each other, and then drop them.
+        for scan in 1..=3 {
+            let now = Instant::now() + 2 * scan * SCAN_PERIOD;
+            cluster.processes.iter_mut().for_each(|it| it.verbs.probe_silent_links(now));
+            cluster.settle();
+        }
         let hub = cluster.processes.swap_remove(0);
         let pinned: usize =
             hub.ports[0].with_nic(|nic| nic.regions.values().map(|it| it.0.len()).sum());
         let heap = heap::measure(|| drop(hub.verbs)).bytes_freed;
         println!("{peers} peers: {heap} bytes of heap, {pinned} bytes pinned");
-        heap + pinned
+        // The receive buffers grow with the links, up to the depth of their queue.
+        assert!(pinned <= (35 << 20).min((16 << 20) + peers * (84 << 10)));
+        heap
     });
-    // A quarter of what a peer may cost in all, which leaves the rest to the engine.
-    assert!(more - few <= 90 * 1024 && many - more <= 900 * 1024);
+    // Half of what a peer may cost in all, which leaves the rest to the engine.
+    assert!(more - few <= 90 * 2048 && many - more <= 900 * 2048);
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::Armed;
-use crate::verbs::device::{Depths, Event};
+use crate::verbs::device::{Access, Depths, Event};
 use crate::verbs::{MAX_PAYLOAD, Options};
 
 use ferrule_base::counters::Counter;
@@ -11,7 +11,7 @@ use ferrule_base::counters::Counter;
 use super::cluster::{Cluster, OPTIONS, link};
 use super::fabric::{Model, RETRIES_EXCEEDED};
 
-const SHALLOW: Depths = Depths { receives: 16, sends: 8, send_completions: 64 };
+const SHALLOW: Depths = Depths { receives: 16, own_receives: 0, sends: 8, send_completions: 64 };
 
 fn warm_ring(cluster: &mut Cluster, from: usize, to: usize) {
     let count = |cluster: &Cluster| cluster.processes[from].counter(Counter::VerbsRingMessages);
@@ -34,7 +34,10 @@ fn random_traffic_survives_every_kind_of_device() {
         let options = Options { rings: [16, 1, 0][pick(12, 3)], ..OPTIONS };
         let mut cluster = Cluster::star(seed, 2, 1 + pick(36, 2) as u16, model, options);
         cluster.connect(1, 2);
-        for _ in 0..1500 {
+        for round in 0..1500 {
+            if round % 500 == 250 {
+                cluster.settle();
+            }
             let Cluster { processes, rng, .. } = &mut cluster;
             let me = rng.usize(..3);
             let (process, to) = (&mut processes[me], (me + rng.usize(1..3)) % 3);
@@ -94,8 +97,10 @@ fn a_hundred_peers_flood_one_that_is_out_of_buffers() {
     assert!(cluster.fabric.with(|fabric| fabric.not_ready) > 0);
     (0..4000).for_each(|index| cluster.send(1 + index % 100, 0, 8));
     cluster.settle();
-    // The memory for proofs, the buffers, the credits, and the rings.
-    assert_eq!(cluster.processes[0].ports[0].with_nic(|nic| nic.regions.len()), 3 + 4);
+    let regions = cluster.processes[0].ports[0].with_nic(|nic| nic.regions.clone());
+    // The memory for proofs, the credits, and the rings.
+    assert_eq!(regions.values().filter(|it| it.1 == Access::Shared).count(), 2 + 4);
+    assert!(regions.values().map(|it| it.0.len()).sum::<usize>() <= (1 << 20) / 2);
 }
 
 #[test]
@@ -194,8 +199,12 @@ fn frames_that_come_before_their_link_is_attached_are_kept() {
 
 #[test]
 fn links_that_are_torn_down_in_full_flow_leak_no_buffer() {
-    let model = Model { depths: SHALLOW, ..Model::default() };
-    let mut cluster = Cluster::star(8, 2, 2, model, OPTIONS);
+    let own = Depths { receives: 64, own_receives: 16, ..SHALLOW };
+    [SHALLOW, own].into_iter().for_each(tear_down_links);
+}
+
+fn tear_down_links(depths: Depths) {
+    let mut cluster = Cluster::star(8, 2, 2, Model { depths, ..Model::default() }, OPTIONS);
     for round in 0..200 {
         for (from, to) in [(0, 1), (1, 0), (2, 0)].into_iter().cycle().take(round) {
             cluster.send(from, to, round % 2 * 1000);
@@ -207,7 +216,7 @@ fn links_that_are_torn_down_in_full_flow_leak_no_buffer() {
         cluster.connect(round % 2, 1 - round % 2);
     }
     cluster.settle();
-    for port in &cluster.processes[0].ports {
+    for port in cluster.processes[0].ports.iter().filter(|_| depths.own_receives == 0) {
         assert!(port.with_nic(|nic| nic.receives.len()) > SHALLOW.receives / 2);
     }
 }

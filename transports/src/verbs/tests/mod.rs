@@ -3,12 +3,14 @@
 mod cache;
 mod cluster;
 mod costs;
+mod credits;
 mod frames;
 pub mod heap;
 mod network;
 mod pairing;
 mod routes;
 mod site;
+mod suspend;
 mod timing;
 mod transfers;
 
