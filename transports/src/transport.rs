@@ -232,6 +232,10 @@ pub(crate) trait Transport: Rma + Sized {
 
     fn limits(&self, id: LinkId, message: &Buffer) -> Limits;
 
+    fn rails(&self, _: LinkId) -> Vec<[usize; 2]> {
+        Vec::new()
+    }
+
     #[inline(always)]
     fn try_send_short(&mut self, _: LinkId, _: Header, _: &[u8]) -> Result<(), Retry> {
         Err(Retry)

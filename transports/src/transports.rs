@@ -132,6 +132,11 @@ impl Transports {
         dispatch!(&self.all, link.transport, |it| it.limits(link.id, message))
     }
 
+    /// For each rail of a link, the indices of our port and of the peer's. Most transports have none.
+    pub fn rails(&self, link: Link) -> Vec<[usize; 2]> {
+        dispatch!(&self.all, link.transport, |it| it.rails(link.id))
+    }
+
     /// Sends at most [`SHORT`](crate::SHORT) bytes, whole or not at all. It may always refuse.
     #[inline(always)]
     pub fn try_send_short(

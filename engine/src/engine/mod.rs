@@ -313,6 +313,19 @@ impl Engine {
         ranks.try_for_each(|rank| self.connect(id, rank).map(drop))
     }
 
+    /// The transport and the rails of the link to a peer, if one is open now.
+    pub fn describe_link(
+        &self,
+        id: ContextId,
+        rank: u32,
+    ) -> Option<(TransportId, Vec<[usize; 2]>)> {
+        self.with(|worker| {
+            let id = worker.protocols.route(id, rank).endpoint;
+            let Status::Open(link) = worker.protocols.endpoints[id].status() else { return None };
+            Some((link.transport(), worker.transports.rails(link)))
+        })
+    }
+
     /// Waits for a link to a peer, and says which transport it has: `None` for ourselves.
     pub fn connect(&self, id: ContextId, rank: u32) -> Result<Option<TransportId>, Error> {
         self.when_connected(id, rank, |worker, id| match worker.protocols.endpoints[id].status() {

@@ -20,20 +20,22 @@ const ABIS: [(&str, &str); 3] =
 /// Says what this install of Ferrule has, and whether a program can run on it.
 #[derive(clap::Parser)]
 #[command(name = "ferrule-info", version)]
-#[group(multiple = false)]
 pub struct Options {
     /// Show every FERRULE_* setting, with its value here and its meaning
-    #[arg(long)]
+    #[arg(long, group = "action")]
     settings: bool,
     /// List the functions that are exported but not implemented
-    #[arg(long)]
+    #[arg(long, group = "action")]
     missing: bool,
-    /// Check RDMA on this node, and under mpiexec between all nodes. The exit status is 1 on a problem
-    #[arg(long)]
+    /// Check RDMA on this node, and under mpiexec between neighbouring nodes. The exit status is 1 on a problem
+    #[arg(long, group = "action")]
     check: bool,
     /// A program or shared library. Says which ABI it needs, whether Ferrule has all that it
     /// imports, and which MPI it would load. The exit status is 1 if it cannot run on Ferrule
+    #[arg(group = "action")]
     program: Option<PathBuf>,
+    #[command(flatten)]
+    check_options: check::Options,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
@@ -44,13 +46,18 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         None if options.settings => {
             (describe_settings(), ferrule_transports::check_settings().is_ok())
         }
-        None if options.check => check::run(),
+        None if options.check => (String::new(), check::run(&options.check_options, print)?),
         None if options.missing => (missing(prefix)?, true),
         None => (overview(prefix), true),
     };
+    print(&report)?;
+    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print(report: &str) -> io::Result<()> {
     match io::stdout().write_all(report.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Verbs behind the traits that every transport implements.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -145,6 +146,11 @@ where
     #[inline]
     fn limits(&self, _: LinkId, _: &Buffer) -> Limits {
         Limits { frame: MAX_PAYLOAD, eager: 2 * MAX_PAYLOAD }
+    }
+
+    fn rails(&self, id: LinkId) -> Vec<[usize; 2]> {
+        let rails = self.links[id].qps.iter().map(|qp| [qp.rail, qp.peer_rail]);
+        BTreeSet::from_iter(rails).into_iter().collect()
     }
 
     /// It is out of line, so that the path through shared memory saves no registers for it.

@@ -40,7 +40,7 @@ fn two_nodes_with_no_setting() {
         &[],
         &[programs(), vec![imb()]].concat(),
         &[
-            ("check", "$pair ferrule-info --check"),
+            ("check", "$pair ferrule-info --check --timeout 100"),
             ("suite", r#"$pair "$suite" 1 8400000 1"#),
             ("small", r#"$pair "$steady" 320"#),
             ("large", r#"$pair "$repeat" 65536 200"#),
@@ -160,6 +160,13 @@ fn four_nodes_with_two_rails() {
                 for rail in 0 1; do echo "rail_bytes=$(</sys/class/net/eth$rail/statistics/tx_bytes)"; done"#,
             ),
             (
+                "check-with-faults",
+                r#"ssh node3 ip link set eth1 down
+                trap 'ssh node3 ip link set eth1 up' EXIT
+                FERRULE_INTERFACES=eth0 mpiexec -hosts node0,node1,node2,node3 -ppn 1 \
+                    -n 1 env FERRULE_TRANSPORTS=tcp ferrule-info --check --timeout 60 : -n 3 ferrule-info --check --timeout 60"#,
+            ),
+            (
                 "loss",
                 r#"for node in node2 node3; do ssh $node tc qdisc add dev eth0 root netem loss 2%; done
                 export FERRULE_VERBS_DEVICES=rxe0 FERRULE_VERBS_ACK_TIMEOUT=15
@@ -169,7 +176,7 @@ fn four_nodes_with_two_rails() {
             (
                 "gid-tables-differ",
                 r#"ip address flush dev eth1; ip address add 10.66.0.1/24 dev eth1; ip address add 10.77.1.1/24 dev eth1
-                FERRULE_VERBS_DEVICES=rxe1 $pair ferrule-info --check"#,
+                FERRULE_VERBS_DEVICES=rxe1 $pair ferrule-info --check --timeout 100"#,
             ),
             (
                 "link-down",
@@ -188,6 +195,12 @@ fn four_nodes_with_two_rails() {
         .succeeds_on_verbs()
         .counts("rail_bytes", 9_000_000..)
         .counts("verbs_copied", ..LITTLE);
+    cases["check-with-faults"]
+        .fails()
+        .says("PROBLEM: node3: rxe1:1 is DOWN, but other nodes use theirs")
+        .says("PROBLEM: both links of node0: TCP is used and not RDMA, since FERRULE_TRANSPORTS")
+        .says("node1 <-> node2: verbs on rxe0:1 (RoCE, ")
+        .says(") and rxe1:1 (RoCE, ");
     cases["loss"].counts("retries", 1..);
     cases["gid-tables-differ"]
         .succeeds()

@@ -16,7 +16,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rdma_mummy_sys::*;
 
 pub use self::discover::open_all;
-pub use self::installed::{installed_ports, why_none_is_active};
+pub use self::installed::{InstalledPort, installed_ports, why_none_is_active};
 use self::library::{Blank, Library, Owned, check, string};
 use self::queue::RcQueue;
 use super::device::{Access, Completion, Depths, Device, Event, Keys, Local, Region, Side};
