@@ -155,6 +155,10 @@ fn four_nodes_with_two_rails() {
             ("two-rails", r#"$pair "$suite" 3 1100000 4"#),
             ("no-rings", r#"FERRULE_VERBS_RINGS=0 $pair "$suite" 4 40000 4"#),
             (
+                "no-shared-receive-queue",
+                r#"$pair env FERRULE_INTERNAL_NO_SHARED_RECEIVES=1 "$suite" 4 40000 4"#,
+            ),
+            (
                 "huge",
                 r#"$pair "$repeat" 27000000 1
                 for rail in 0 1; do echo "rail_bytes=$(</sys/class/net/eth$rail/statistics/tx_bytes)"; done"#,
@@ -185,7 +189,7 @@ fn four_nodes_with_two_rails() {
             ),
         ],
     );
-    for name in ["four-nodes", "two-rails", "no-rings", "loss"] {
+    for name in ["four-nodes", "two-rails", "no-rings", "no-shared-receive-queue", "loss"] {
         cases[name].succeeds_on_verbs().says("ok");
     }
     cases["two-rails"]
