@@ -4,6 +4,7 @@ use ferrule_datatype::Buffer;
 use ferrule_engine::Key;
 
 use super::active_message::ActiveMessage;
+use super::progress::count_calls;
 use super::rdma::Direction;
 use super::region::Region;
 use super::update::Update;
@@ -213,7 +214,7 @@ impl Window {
         place.datatype.check_committed()?;
         let len = extent(place.datatype.size_of(place.count)?)?;
         self.enter(rank)?;
-        self.count_calls(1);
+        count_calls(self.0.epochs.lock(), 1);
         if len == 0 {
             return Ok(None);
         }

@@ -5,7 +5,6 @@ use std::sync::atomic::fence;
 
 use ferrule_datatype::Buffer;
 
-use super::progress::CALLS_PER_PASS;
 use super::{LockKind, Window, tags};
 use crate::agreement::Survivors;
 use crate::attribute::Attributed;
@@ -13,6 +12,9 @@ use crate::error::Result;
 use crate::group::Group;
 use crate::request::{Request, test_once, wait_all};
 use crate::{bail, error};
+
+/// Of the calls on a window, at least one in this many makes a pass.
+const CALLS_PER_PASS: u32 = 256;
 
 /// Why a target may be accessed, other than for a fence.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +50,7 @@ pub(super) struct Epochs {
     /// While we are exposed: the receives of the origins' notices that they have completed.
     exposure: Option<Vec<Request>>,
     /// At least one.
-    pub calls_to_pass: u32,
+    calls_to_pass: u32,
 }
 
 impl Epochs {
@@ -65,6 +67,14 @@ impl Epochs {
             self.permissions[rank as usize],
             Permission::Started | Permission::Locked(_) | Permission::Unchecked
         ) || matches!(self.epoch, Epoch::Fenced)
+    }
+
+    /// False if it is time for a pass.
+    #[inline(always)]
+    pub fn count_calls(&mut self, calls: u32) -> bool {
+        let rest = self.calls_to_pass.saturating_sub(calls);
+        self.calls_to_pass = if rest == 0 { CALLS_PER_PASS } else { rest };
+        rest != 0
     }
 
     /// Counts an access, unless the target is not open or it is time for a pass.

@@ -49,6 +49,10 @@ impl Window {
         let (target, there) = self.fast_path(at, operand.len()).filter(|_| applies)?;
         let (control, there, operand) =
             (target.control()?, there.as_contiguous()?, operand.bytes()?);
+        let result = match result {
+            Some((buffer, _)) => Some(buffer.as_contiguous()?),
+            None => None,
+        };
         macro_rules! add {
             ($integer:ty) => {{
                 let (addend, there) =
@@ -59,8 +63,9 @@ impl Window {
                     there.write_unaligned(old.wrapping_add(addend));
                     old
                 });
-                if let Some((result, _)) = result {
-                    result.unpack(0, &old.to_ne_bytes());
+                if let Some(result) = result {
+                    // SAFETY: it is the caller's buffer for the result, as long as the operand.
+                    unsafe { result.cast::<$integer>().write_unaligned(old) };
                 }
             }};
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::fence;
 use super::access::rank_of;
 use super::active_message::ActiveMessage;
 use super::epoch::{Epoch, Permission};
+use super::progress::count_completion;
 use super::{LockKind, Window};
 use crate::error::{Error, Result};
 use crate::request::{Peer, wait_until};
@@ -115,15 +116,15 @@ impl Window {
     fn flush_one(&self, target: Peer, remotely: bool) -> Result<()> {
         let Some(rank) = rank_of(target)? else { return Ok(()) };
         let is_mapped = self.target(rank)?.mapped.is_some();
-        if let Permission::None | Permission::Started =
-            self.0.epochs.lock().permissions[rank as usize]
-        {
+        let epochs = self.0.epochs.lock();
+        if let Permission::None | Permission::Started = epochs.permissions[rank as usize] {
             return Err(unlocked(rank));
         }
         if !is_mapped {
+            drop(epochs);
             return self.flush_remote(rank, remotely);
         }
-        self.progress_on_completion();
+        count_completion(epochs);
         Ok(())
     }
 

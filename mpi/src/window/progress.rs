@@ -6,11 +6,11 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Window;
-use crate::request::progress;
+use ferrule_engine::Guard;
 
-/// Of the calls on a window, at least one in this many makes a pass.
-pub(super) const CALLS_PER_PASS: u32 = 64;
+use super::Window;
+use super::epoch::Epochs;
+use crate::request::progress;
 
 /// What a call that completes accesses counts for.
 const COMPLETION: u32 = 2;
@@ -29,24 +29,25 @@ pub fn serve_origins() {
 }
 
 impl Window {
-    /// For a call that completes accesses. It makes a pass each time if the process serves a window,
-    /// and else now and then.
     #[inline(always)]
     pub(super) fn progress_on_completion(&self) {
-        self.count_calls(if SERVED_WINDOWS.load(Relaxed) == 0 { COMPLETION } else { u32::MAX });
+        count_completion(self.0.epochs.lock());
     }
+}
 
-    /// Makes a pass now and then.
-    #[inline(always)]
-    pub(super) fn count_calls(&self, calls: u32) {
-        let mut epochs = self.0.epochs.lock();
-        if epochs.calls_to_pass > calls {
-            epochs.calls_to_pass -= calls;
-        } else {
-            epochs.calls_to_pass = CALLS_PER_PASS;
-            drop(epochs);
-            pass();
-        }
+/// For a call that completes accesses. It makes a pass each time if the process serves a window, and
+/// else now and then.
+#[inline(always)]
+pub(super) fn count_completion(epochs: Guard<Epochs>) {
+    count_calls(epochs, if SERVED_WINDOWS.load(Relaxed) == 0 { COMPLETION } else { u32::MAX });
+}
+
+/// Makes a pass now and then.
+#[inline(always)]
+pub(super) fn count_calls(mut epochs: Guard<Epochs>, calls: u32) {
+    if !epochs.count_calls(calls) {
+        drop(epochs);
+        pass();
     }
 }
 
