@@ -111,7 +111,8 @@ impl<D: Device> Verbs<D> {
         faults.retain(|&(id, _)| !std::mem::replace(&mut self.links[id].failed, true));
         for (id, cause) in &faults {
             let link = &mut self.links[*id];
-            link.qps.iter_mut().for_each(|qp| qp.halt());
+            // The others stay, or the peer would blame their rails too.
+            link.qps.iter_mut().filter(|qp| qp.rail == index).for_each(|qp| qp.halt());
             let rail = &self.rails[index];
             let (port, host) = (&rail.interface.device.port().name, host_name());
             let state = if rail.port_is_down { ", which is down" } else { "" };

@@ -184,8 +184,6 @@ impl<D: Device> Verbs<D> {
     pub fn suspend(&mut self, id: LinkId, sink: &mut impl Sink) -> Unfinished {
         let link = &mut self.links[id];
         link.failed = true;
-        // The peer is alive, so a route that has failed stays out.
-        link.routes.clear();
         link.qps.iter_mut().for_each(QueuePair::halt);
         self.handle_events();
         self.drain(id, sink);
@@ -206,7 +204,8 @@ impl<D: Device> Verbs<D> {
     /// From now on, the link's transfers touch no memory.
     pub fn detach(&mut self, id: LinkId) {
         let Link { qps, account, kept, failed, routes, .. } = *self.links.remove(id);
-        // Work also fails because the peer has left, and that says nothing about the route.
+        // Work also fails because the peer has left, or has moved to the successor. A failure that
+        // the successor's handshake has confirmed stays.
         routes.into_iter().filter(|_| failed).for_each(|it| self.connector.forget_failure(it));
         kept.close(&mut self.rails[qps[0].rail]);
         for qp in qps {
