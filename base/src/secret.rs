@@ -44,6 +44,12 @@ impl Secret {
         self.mac(transcript).verify_slice(&proof.0).is_ok()
     }
 
+    /// Hides it by a proof that is never sent or used again. Doing that twice uncovers it.
+    #[must_use]
+    pub fn masked(self, pad: &Proof) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] ^ pad.0[index]))
+    }
+
     fn mac(&self, transcript: &[&[u8]]) -> Hmac<Sha256> {
         let mut mac = Hmac::new_from_slice(&self.0).expect("HMAC takes a key of any length");
         for part in transcript {

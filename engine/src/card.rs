@@ -66,6 +66,10 @@ impl Card {
         self.node
     }
 
+    pub(crate) fn has_several_addresses(&self) -> bool {
+        self.addresses.to_vec().len() > 1
+    }
+
     /// In the abstract namespace, so there is no file to leave behind.
     pub(crate) fn local_address(&self) -> SockAddr {
         let name = format!("\0ferrule-{}", hex::encode(self.local_name));

@@ -44,14 +44,13 @@ pub mod fuzzing {
 
 pub use ferrule_base::spawn_thread;
 pub use ferrule_transports::{
-    Connector, Doorbell, Key, Options as TransportOptions, Registration, Segment, Stores,
-    TransportId,
+    Connector, Doorbell, Key, Options as TransportOptions, Segment, Stores, TransportId,
 };
 
 pub use self::card::Card;
 pub use self::connect::{Denial, Listener, PortAddress, PortError, Reply, Service, UserKey};
 pub use self::endpoint::{Leaving, SendMode};
-pub use self::engine::{Engine, Options};
+pub use self::engine::{Engine, Options, Registration};
 pub use self::error::{Error, Loss};
 pub use self::fault::AGREEMENT_TAG;
 pub use self::ids::ContextId;

@@ -10,7 +10,8 @@ use crate::ids::{ContextId, RequestId};
 
 /// A whole message. The header holds its [`Address`].
 pub const EAGER: u8 = 0;
-/// The next bytes of what the last [`Control::Eager`] or [`Control::Data`] announced.
+/// The next bytes of what the last [`Control::Eager`], [`Control::Data`] or [`Control::Put`]
+/// announced.
 pub const FRAGMENT: u8 = 1;
 /// A [`Control`], in the payload.
 pub const CONTROL: u8 = 2;
@@ -107,8 +108,17 @@ pub enum Control {
     /// Whether the receiver is out of room for eager messages.
     Throttle(bool),
     Close(Close),
-    /// The sender's last frame on this link. The rest follow on a link of another transport.
+    /// The sender's last frame on this link. The rest follow on its successor.
     Switch,
+    /// The sender's first frame after a cut: it has received so many.
+    Resume(u32),
+    /// Asks for so many bytes of registered memory, as the [`Self::Data`] of this request.
+    Get(RequestId, Key, usize),
+    /// So many bytes for registered memory follow in fragments.
+    Put(Key, usize),
+    /// Asks for [`Self::Flushed`], behind the answers to all earlier frames.
+    Flush(RequestId),
+    Flushed(RequestId),
     /// The descriptor of this number, which is on the link's socket, is for this context.
     Descriptor(ContextId, u64),
 }

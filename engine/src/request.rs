@@ -59,15 +59,19 @@ pub enum Stage {
     RtsMatched(EndpointId),
     /// A put, get or flush.
     Rma(EndpointId),
+    /// A peer's get or put by frames, on the registration of this index.
+    Serving(EndpointId, u32),
     Done,
 }
 
 impl Stage {
     pub fn endpoint(self) -> Option<EndpointId> {
         match self {
-            Self::Eager(id) | Self::RtsSent(id, ..) | Self::RtsMatched(id) | Self::Rma(id) => {
-                Some(id)
-            }
+            Self::Eager(id)
+            | Self::RtsSent(id, ..)
+            | Self::RtsMatched(id)
+            | Self::Rma(id)
+            | Self::Serving(id, _) => Some(id),
             Self::Posted(..) | Self::Done => None,
         }
     }
@@ -168,9 +172,13 @@ impl Requests {
         matches!(self.stage(id), Stage::RtsSent(it, ..) | Stage::RtsMatched(it) if it == peer)
     }
 
-    /// Whether it is, and its buffer has room for a part that came over the wire.
+    pub fn is_rma_with(&self, id: RequestId, peer: EndpointId) -> bool {
+        matches!(self.stage(id), Stage::Rma(it) if it == peer)
+    }
+
+    /// Whether it is of either kind, and its buffer has room for a part that came over the wire.
     pub fn holds(&self, id: RequestId, peer: EndpointId, part: Part) -> bool {
-        self.is_rendezvous_with(id, peer)
+        (self.is_rendezvous_with(id, peer) || self.is_rma_with(id, peer))
             && part.offset.checked_add(part.len).is_some_and(|end| end <= self.buffer(id).len())
     }
 

@@ -11,22 +11,25 @@ use ferrule_base::{ProcessId, checkers};
 use ferrule_transports::Connection;
 use nix::sys::eventfd::EventFd;
 
-use super::poller::Serial;
+use super::open::LinkSerial;
 
 /// The result of a handshake with a peer.
 pub struct Established {
     pub peer: ProcessId,
     pub host: String,
-    pub serial: Serial,
+    pub serial: LinkSerial,
     /// Whatever the transport, it stays open as the peer's sign of life.
     pub socket: Arc<OwnedFd>,
     pub connection: Connection,
+    /// It is the successor of a link that has failed.
+    pub is_failover: bool,
 }
 
 pub enum Event {
     Connected(Box<Established>),
     Unreachable(ProcessId, String),
-    HungUp(ProcessId, Serial, io::Error),
+    /// The peer has left or died, or its link has failed and gets no successor.
+    HungUp(ProcessId, LinkSerial, io::Error),
 }
 
 pub struct Events {

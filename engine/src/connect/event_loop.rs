@@ -1,4 +1,5 @@
-//! The service thread's loop. It has a deadline only while a handshake or a dial is under way.
+//! The service thread's loop. It has a deadline only while a handshake, a dial or a proof is under
+//! way, or a link is degraded.
 
 use std::collections::HashMap;
 use std::io;
@@ -8,7 +9,7 @@ use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
 use ferrule_base::ProcessId;
-use ferrule_transports::{Connector, TransportId};
+use ferrule_transports::Connector;
 use nix::sys::epoll::EpollFlags;
 use socket2::Socket;
 
@@ -18,7 +19,8 @@ use super::dialer::Dialer;
 use super::event::{Events, Promise};
 use super::join::Joins;
 use super::listener::Listener;
-use super::message::{Message, Request};
+use super::message::{Message, Reason, Request};
+use super::open::LinkSerial;
 use super::peers::Peers;
 use super::poller::{Poller, Serial};
 use super::port::{Accept, Client, PortAddress, Query, Server, UserKey};
@@ -29,8 +31,10 @@ pub type Callback = Box<dyn FnMut() + Send>;
 
 /// What other threads ask of the service thread.
 pub enum Command {
-    Dial(ProcessId, Card, Option<TransportId>),
-    Close(Serial),
+    Dial(ProcessId, Card),
+    Replace(ProcessId, LinkSerial, Reason),
+    Close(ProcessId, LinkSerial),
+    OnSuccessor(Callback),
     Watch(BorrowedFd<'static>, Callback),
     /// With the port's Unix socket, which the poller watches already.
     OpenPort(PortAddress, Option<UserKey>, Serial, Socket),
@@ -51,6 +55,7 @@ pub struct EventLoop {
     port_client: Client,
     joins: Joins,
     watched: HashMap<Serial, Callback>,
+    on_successor: Callback,
 }
 
 impl EventLoop {
@@ -70,6 +75,7 @@ impl EventLoop {
             port_client: Client::default(),
             joins: Joins::new(poller.clone()),
             watched: HashMap::new(),
+            on_successor: Box::new(|| {}),
             poller,
         })
     }
@@ -89,6 +95,9 @@ impl EventLoop {
                 self.hand_over();
             }
             deadline = self.advance(Instant::now());
+            if self.peers.take_has_new_successor() {
+                (self.on_successor)();
+            }
         }
     }
 
@@ -96,8 +105,12 @@ impl EventLoop {
     fn obey(&mut self, command: Command) -> bool {
         let dialer = &mut self.dialer;
         match command {
-            Command::Dial(peer, card, avoid) => self.peers.want(peer, card, avoid, dialer),
-            Command::Close(serial) => _ = self.peers.close(serial, dialer),
+            Command::Dial(peer, card) => self.peers.want(peer, card, dialer),
+            Command::Replace(peer, link, reason) => {
+                self.peers.replace((peer, link), reason, dialer)
+            }
+            Command::Close(peer, link) => self.peers.close((peer, link), dialer),
+            Command::OnSuccessor(run) => self.on_successor = run,
             Command::Watch(descriptor, run) => {
                 let serial = self.poller.add(descriptor, EpollFlags::EPOLLIN);
                 self.watched.insert(serial.expect("it can be polled"), run);
@@ -137,6 +150,7 @@ impl EventLoop {
             self.acceptor.advance(now),
             self.port_server.advance(now),
             self.port_client.advance(now, &mut self.dialer),
+            self.peers.advance(now, &mut self.dialer),
             self.dialer.advance(now),
         ];
         if self.hand_over() { Some(now) } else { deadlines.into_iter().flatten().min() }
@@ -154,8 +168,9 @@ impl EventLoop {
                 }
             } else if let Some((caller, request)) = self.acceptor.next_caller() {
                 match request {
-                    Request::Link(offer) if caller.hello.to == self.me => {
-                        self.peers.on_caller(caller.hello.from, caller.stream, offer, dialer);
+                    Request::Link(request) if caller.hello.to == self.me => {
+                        let from = (caller.hello.from, caller.stream);
+                        self.peers.on_caller(from, &caller.transcript, *request, dialer);
                     }
                     Request::Link(_) => {
                         let cause = "a port's token does not admit a caller to its process";

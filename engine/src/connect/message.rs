@@ -9,7 +9,7 @@
 //!
 //! for a link:      <-    Accept          the transport that it chose (or Decline, or Refuse)
 //!   Confirm        ->                    the caller has not given up meanwhile
-//!                  <-    Ready           if the transport needs it: the callee can receive
+//!                  <-    Ready           if the transport needs it: the callee can receive (or Decline)
 //!
 //! at a port:       <-    Queued          the caller now waits for an accept (or Decline, or Deny)
 //!                  <-    Introduction
@@ -18,11 +18,13 @@
 //! ```
 
 use ferrule_base::{Nonce, ProcessId, Proof};
-use ferrule_transports::{Answer, Confirmation, Offer};
+use ferrule_transports::{Answer, Confirmation, Offer, TransportId};
 use serde::{Deserialize, Serialize};
 
+use crate::card::Card;
+
 /// Changes with any message here, any packet, or the layout of any shared memory.
-pub const WIRE_VERSION: u32 = 3;
+pub const WIRE_VERSION: u32 = 4;
 
 /// A longer message is refused before it is read.
 pub const MAX_LEN: usize = 4096;
@@ -39,8 +41,8 @@ pub enum Message {
     Ticket(Proof),
     Challenge(Nonce, Proof),
     Request(Proof, Request),
-    /// Call again later. Another link between the two is open or on its way, or the port's queue
-    /// is full.
+    /// Call again later. Another link between the two is open or on its way, this one has failed
+    /// its proof, or the port's queue is full.
     Decline,
     Accept {
         host: String,
@@ -67,9 +69,35 @@ pub struct Hello {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    Link(Offer),
+    Link(Box<LinkRequest>),
     /// Between nodes it has proof of the user's key, unless the port is for any user.
     Port(Option<Proof>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LinkRequest {
+    pub offer: Offer,
+    /// The caller's own, so that either end can call for a successor. Its secret is masked.
+    pub card: Card,
+    /// The name of the link that this one is to succeed.
+    pub replaces: Option<(Nonce, Reason)>,
+}
+
+/// Why a link is to have a successor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// With the cause, for the user.
+    Failed(String),
+    /// It goes without routes that had failed, and those may work again.
+    Degraded,
+    /// The engine wants another transport than this one.
+    Avoid(TransportId),
+}
+
+impl Reason {
+    pub fn into_failure(self) -> Option<String> {
+        if let Self::Failed(cause) = self { Some(cause) } else { None }
+    }
 }
 
 /// Why a port does not admit a caller that knows its token.

@@ -5,6 +5,7 @@
 //!
 //! Every handshake starts alike: `dialer` and `acceptor` prove the callee's secret to each other.
 //! Then `peers` settles on a transport, or `port` swaps introductions. `message` shows the whole.
+//! `open` watches the links that came of it.
 
 mod acceptor;
 mod addresses;
@@ -16,6 +17,7 @@ mod join;
 mod listener;
 pub mod message;
 mod network;
+mod open;
 mod peers;
 mod poller;
 mod port;
@@ -28,7 +30,7 @@ mod tests;
 
 pub use self::event::{Established, Event, Reply};
 pub use self::listener::Listener;
-pub use self::message::Denial;
-pub use self::poller::Serial;
+pub use self::message::{Denial, Reason};
+pub use self::open::LinkSerial;
 pub use self::port::{PortAddress, PortError, UserKey};
 pub use self::service::Service;

@@ -1,60 +1,71 @@
-//! The rest of a handshake between two processes, in which they settle on a transport, and the
-//! sockets that stay open afterwards as their signs of life.
+//! The rest of a handshake between two processes, in which they settle on a transport.
+//!
+//! A handshake with a peer that has a link is for that link's successor. A first link is used while
+//! its routes are still being proved, since it keeps its frames. A successor is proved first, since
+//! it may take the place of a link that works.
 
 use std::collections::HashMap;
-use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
-use ferrule_base::{ProcessId, host_name};
-use ferrule_transports::{Answer, Connection, Connector, Failure, Offer, Pending, TransportId};
-use nix::sys::epoll::EpollFlags;
-use socket2::SockRef;
+use ferrule_base::{Nonce, ProcessId, host_name};
+use ferrule_transports::{
+    Answer, Connection, Connector, Failure, Pending, Proof, TransportId, Verdict,
+};
 
 use super::dial::{Callee, Dial, Purpose};
 use super::dialer::{Dialer, Outcome};
 use super::event::{Established, Event, Events};
-use super::message::{Message, Request};
+use super::message::{LinkRequest, Message, Reason, Request};
+use super::open::{Ending, Introduced, LinkSerial, OpenLinks};
 use super::poller::{Poller, Serial};
 use super::proof::{Role, Transcript};
 use super::state::{Action, Input, State};
 use super::stream::{Stream, garbled};
 use crate::card::Card;
 
-/// A link that the engine waits for.
+/// A link that we dial for.
 struct Wanted {
     card: Card,
-    /// The transports that the engine has ruled out, or that have failed with this peer.
+    /// The transports that are ruled out, or that have failed with this peer.
     avoid: Vec<TransportId>,
+    /// `None` for a first link.
+    reason: Option<Reason>,
 }
 
 /// What a handshake waits for. As the caller, it holds the dial that made it.
 enum Awaiting {
     Accept(Dial),
-    /// With the peer's host.
-    Ready(Dial, String, Connection),
-    Confirm(String, Pending),
+    Ready(Dial, Connection),
+    Confirm(Pending),
+    Proof(Connection, Proof),
 }
 
-struct Handshake {
+/// What a handshake keeps through all of its steps.
+struct Call {
     peer: ProcessId,
     stream: Stream,
-    awaiting: Awaiting,
+    introduced: Introduced,
+    /// Empty until the peer has named it.
+    host: String,
+    /// Why the peer wants a successor, if it is the caller.
+    reason: Option<Reason>,
 }
 
 pub struct Peers {
     me: ProcessId,
     card: Card,
     connector: Connector,
-    poller: Arc<Poller>,
     events: Arc<Events>,
     /// Holds no `Idle`.
     states: HashMap<ProcessId, State>,
     wanted: HashMap<ProcessId, Wanted>,
-    handshakes: HashMap<Serial, Handshake>,
-    open: HashMap<Serial, (ProcessId, Arc<OwnedFd>)>,
+    handshakes: HashMap<Serial, (Call, Awaiting)>,
+    open: OpenLinks,
+    has_new_successor: bool,
 }
 
+/// Wishes for links.
 impl Peers {
     pub fn new(
         me: ProcessId,
@@ -63,19 +74,68 @@ impl Peers {
         poller: Arc<Poller>,
         events: Arc<Events>,
     ) -> Self {
-        let (states, wanted, handshakes, open) = Default::default();
-        Self { me, card, connector, poller, events, states, wanted, handshakes, open }
+        let (states, wanted, handshakes, has_new_successor) = Default::default();
+        let open = OpenLinks::new(poller);
+        Self { me, card, connector, events, states, wanted, handshakes, open, has_new_successor }
     }
 
-    pub fn want(
+    pub fn want(&mut self, peer: ProcessId, card: Card, dialer: &mut Dialer) {
+        // Otherwise the engine is about to hear of the link.
+        if self.open.serial(peer).is_none() {
+            self.wanted.entry(peer).or_insert(Wanted { card, avoid: Vec::new(), reason: None });
+            self.input(peer, Input::Wanted, dialer);
+        }
+    }
+
+    /// It does nothing if the link has ended, or has a successor already.
+    pub fn replace(
         &mut self,
-        peer: ProcessId,
-        card: Card,
-        avoid: Option<TransportId>,
+        (peer, serial): (ProcessId, LinkSerial),
+        reason: Reason,
         dialer: &mut Dialer,
     ) {
-        self.wanted.entry(peer).or_insert(Wanted { card, avoid: Vec::new() }).avoid.extend(avoid);
+        if self.open.serial(peer) == Some(serial) {
+            self.want_successor(peer, reason, dialer);
+        }
+    }
+
+    fn want_successor(&mut self, peer: ProcessId, reason: Reason, dialer: &mut Dialer) {
+        let card = self.open.peer(peer).expect("the link is open").card;
+        let wanted =
+            self.wanted.entry(peer).or_insert(Wanted { card, avoid: Vec::new(), reason: None });
+        match reason {
+            Reason::Failed(cause) => {
+                wanted.reason = Some(Reason::Failed(self.open.note_failure(peer, cause)));
+            }
+            Reason::Avoid(transport) if wanted.reason.is_none() => {
+                (wanted.avoid, wanted.reason) = (vec![transport], Some(reason));
+            }
+            _ => _ = wanted.reason.get_or_insert(reason),
+        }
         self.input(peer, Input::Wanted, dialer);
+    }
+
+    /// Ends a link together with its successors, whether or not the engine has heard of them.
+    pub fn close(&mut self, (peer, serial): (ProcessId, LinkSerial), dialer: &mut Dialer) {
+        if self.open.serial(peer).is_some_and(|current| current.is_related(serial)) {
+            self.open.remove(peer);
+            self.forget(peer, dialer);
+        }
+    }
+
+    fn forget(&mut self, peer: ProcessId, dialer: &mut Dialer) {
+        self.states.remove(&peer);
+        self.wanted.remove(&peer);
+        self.cancel_call(peer, dialer);
+    }
+
+    fn has_handshake(&self, peer: ProcessId) -> bool {
+        self.handshakes.values().any(|(call, _)| call.peer == peer)
+    }
+
+    fn cancel_call(&mut self, peer: ProcessId, dialer: &mut Dialer) {
+        dialer.cancel(Purpose::Link(peer));
+        self.handshakes.retain(|_, (call, _)| call.peer != peer);
     }
 
     /// Tells the state machine, and starts or ends our own dial as it says.
@@ -87,72 +147,155 @@ impl Peers {
             self.states.insert(peer, state);
         }
         match (state, action) {
-            (State::Idle | State::Open, _) => _ = self.wanted.remove(&peer),
+            (State::Idle, _) => _ = self.wanted.remove(&peer),
             (_, Action::Dial) => dialer.start(self.new_dial(peer)),
-            (State::Answering { wanted: true }, Action::Accept) => {
-                dialer.cancel(Purpose::Link(peer));
-                self.handshakes.retain(|_, handshake| handshake.peer != peer);
-            }
+            (State::Answering { wanted: true }, Action::Accept) => self.cancel_call(peer, dialer),
             _ => {}
         }
         action
     }
 
     fn new_dial(&self, peer: ProcessId) -> Dial {
-        let Wanted { card, avoid } = &self.wanted[&peer];
+        let Wanted { card, avoid, .. } = &self.wanted[&peer];
         let by_unix_socket = self.connector.prefers_unix_socket(avoid);
-        Dial::new(Purpose::Link(peer), Callee::peer(peer, card, &self.card, by_unix_socket))
+        let mut callee = Callee::peer(peer, card, &self.card, by_unix_socket);
+        callee.timeout = self.open.dial_timeout(peer);
+        Dial::new(Purpose::Link(peer), callee)
     }
 
-    fn give_up(&mut self, peer: ProcessId, cause: String, dialer: &mut Dialer) {
+    /// Our own dial has come to nothing. `may_pass` says that nobody has answered it.
+    fn give_up(&mut self, peer: ProcessId, cause: String, may_pass: bool, dialer: &mut Dialer) {
+        let reason = self.wanted.get_mut(&peer).and_then(|wanted| wanted.reason.take());
         self.input(peer, Input::Ended, dialer);
-        self.events.push(Event::Unreachable(peer, cause));
+        match reason {
+            None => self.events.push(Event::Unreachable(peer, cause)),
+            Some(Reason::Failed(_)) if may_pass && self.open.redial_soon(peer) => {}
+            Some(Reason::Failed(_)) => {
+                let (serial, cause) = self.open.lose(peer, &cause);
+                self.events.push(Event::HungUp(peer, serial, cause));
+            }
+            Some(Reason::Degraded | Reason::Avoid(_)) => {
+                tracing::info!(%peer, cause, "the link stays");
+                self.improve_later(peer);
+            }
+        }
     }
 
+    /// One end is enough to try.
+    fn improve_later(&mut self, peer: ProcessId) {
+        if self.me < peer {
+            self.open.improve_after(peer, self.connector.options().retry_period);
+        }
+    }
+
+    /// Deals with a socket that has ended, unless its successor may be just behind it.
+    fn check_socket(&mut self, peer: ProcessId, dialer: &mut Dialer) {
+        if self.open.serial(peer).is_none() || self.has_handshake(peer) {
+            return;
+        }
+        let Some(ending) = self.open.take_ending(peer) else { return };
+        self.forget(peer, dialer);
+        match ending {
+            Ending::PeerIsGone(serial, cause) => {
+                self.events.push(Event::HungUp(peer, serial, cause));
+            }
+            Ending::TryOtherAddresses => {
+                let cause = format!("a network of {} has stopped answering", host_name());
+                self.want_successor(peer, Reason::Failed(cause), dialer);
+            }
+        }
+    }
+
+    pub fn on_ready(&mut self, serial: Serial, dialer: &mut Dialer) {
+        let peer = match self.handshakes.remove(&serial) {
+            Some((call @ Call { peer, .. }, awaiting)) => {
+                self.serve(call, awaiting, dialer);
+                Some(peer)
+            }
+            None => self.open.on_ready(serial),
+        };
+        peer.into_iter().for_each(|peer| self.check_socket(peer, dialer));
+    }
+
+    /// Looks at proofs, and starts the dials that are due. Returns when to do it again.
+    pub fn advance(&mut self, now: Instant, dialer: &mut Dialer) -> Option<Instant> {
+        let proving = self.handshakes.extract_if(|_, it| matches!(it.1, Awaiting::Proof(..)));
+        let mut times = Vec::new();
+        for (_, (call @ Call { peer, .. }, awaiting)) in Vec::from_iter(proving) {
+            let Awaiting::Proof(connection, proof) = awaiting else { unreachable!() };
+            times.extend(self.await_proof(call, connection, proof, now, dialer));
+            self.check_socket(peer, dialer);
+        }
+        let (due, next) = self.open.advance(now);
+        due.into_iter().for_each(|(peer, reason)| self.want_successor(peer, reason, dialer));
+        times.into_iter().chain(next).min()
+    }
+
+    /// Whether the engine has been given a successor since the last call.
+    pub fn take_has_new_successor(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_successor)
+    }
+}
+
+/// The steps of a handshake.
+impl Peers {
     pub fn on_dial_ended(&mut self, dial: Dial, outcome: Outcome, dialer: &mut Dialer) {
         let peer = dial.callee().id;
-        let cause = match outcome {
+        let (cause, may_pass) = match outcome {
             Outcome::Answered(stream, transcript) => {
                 return self.offer(dial, *stream, &transcript, dialer);
             }
-            Outcome::Refused(cause) => cause,
+            Outcome::Refused(cause) => (cause, false),
             Outcome::Unreachable if dial.callee().addresses.is_empty() => {
-                "its node has no network address; bring an interface up there".to_owned()
+                ("its node has no network address; bring an interface up there".to_owned(), false)
             }
             Outcome::Unreachable => {
                 let timeout = dial.callee().timeout;
                 let silence = format!("no answer in {timeout:?} (FERRULE_PEER_TIMEOUT)");
                 let causes = dial.describe_failures(silence);
-                format!("cannot connect: {causes}. It has exited, or a firewall is in the way")
+                let advice = "It has exited, or a firewall is in the way";
+                (format!("cannot connect: {causes}. {advice}"), true)
             }
         };
-        self.give_up(peer, cause, dialer);
+        self.give_up(peer, cause, may_pass, dialer);
     }
 
     fn offer(&mut self, dial: Dial, stream: Stream, transcript: &Transcript, dialer: &mut Dialer) {
         let peer = dial.callee().id;
-        let (offer, descriptors) =
-            match self.connector.offer(stream.is_unix(), &self.wanted[&peer].avoid) {
-                Ok(offered) => offered,
-                Err(cause) => return self.give_up(peer, cause, dialer),
-            };
-        let request = Message::Request(transcript.prove(Role::Caller), Request::Link(offer));
-        match stream.send_with(&request, &descriptors) {
-            Ok(()) => self.serve(peer, stream, Awaiting::Accept(dial), dialer),
-            Err(error) => dialer.resume(dial, &stream, error),
+        let Wanted { card, avoid, reason } = &self.wanted[&peer];
+        let (offer, descriptors) = match self.connector.offer(stream.is_unix(), avoid) {
+            Ok(offered) => offered,
+            Err(cause) => return self.give_up(peer, cause, false, dialer),
+        };
+        let replaces = self.open.peer(peer).map(|it| it.name).zip(reason.clone());
+        let request = LinkRequest { offer, card: transcript.mask(&self.card), replaces };
+        let request = Request::Link(Box::new(request));
+        let request = Message::Request(transcript.prove(Role::Caller), request);
+        if let Err(error) = stream.send_with(&request, &descriptors) {
+            return dialer.resume(dial, &stream, error);
         }
+        let introduced = Introduced { name: transcript.name(), card: *card };
+        let call = Call { peer, stream, introduced, host: String::new(), reason: None };
+        self.serve(call, Awaiting::Accept(dial), dialer);
     }
 
     /// A peer has called us, and proved our secret.
     pub fn on_caller(
         &mut self,
-        peer: ProcessId,
-        mut stream: Stream,
-        offer: Offer,
+        (peer, mut stream): (ProcessId, Stream),
+        transcript: &Transcript,
+        LinkRequest { offer, card, replaces }: LinkRequest,
         dialer: &mut Dialer,
     ) {
+        let (old, reason): (Option<Nonce>, _) = replaces.unzip();
         let called = Input::Called { by_lower_id: peer < self.me };
-        if self.input(peer, called, dialer) == Action::Decline {
+        let current = self.open.peer(peer).map(|it| it.name);
+        if old.is_some() && current.is_none() && !self.has_handshake(peer) {
+            _ = stream.send(&Message::Refuse("it has closed the connection".to_owned()));
+            return;
+        }
+        // The two ends do not see a link open or close at the same moment.
+        if old != current || self.input(peer, called, dialer) == Action::Decline {
             _ = stream.send(&Message::Decline);
             return;
         }
@@ -161,12 +304,17 @@ impl Peers {
             Ok((pending, answer, descriptors)) => {
                 let accept = Message::Accept { host: host_name().to_owned(), answer };
                 if stream.send_with(&accept, &descriptors).is_ok() {
-                    return self.serve(peer, stream, Awaiting::Confirm(host, pending), dialer);
+                    let (name, card) = (transcript.name(), transcript.mask(&card));
+                    let introduced = Introduced { name, card };
+                    let call = Call { peer, stream, introduced, host, reason };
+                    self.serve(call, Awaiting::Confirm(pending), dialer);
+                    return self.check_socket(peer, dialer);
                 }
             }
             Err(cause) => _ = stream.send(&Message::Refuse(cause)),
         }
         self.input(peer, Input::Ended, dialer);
+        self.check_socket(peer, dialer);
     }
 
     /// When the peer's call has won over ours, it must not bring a transport that we avoid.
@@ -178,78 +326,61 @@ impl Peers {
         self.connector.clone().with_options(options)
     }
 
-    pub fn on_ready(&mut self, serial: Serial, dialer: &mut Dialer) {
-        if let Some(Handshake { peer, stream, awaiting }) = self.handshakes.remove(&serial) {
-            self.serve(peer, stream, awaiting, dialer);
-        } else if let Some((peer, socket)) = self.close(serial, dialer) {
-            let error = SockRef::from(&socket).take_error().ok().flatten();
-            let cause = error.unwrap_or_else(|| io::Error::other("it closed the connection"));
-            self.events.push(Event::HungUp(peer, serial, cause));
-        }
-    }
-
     /// Answers all that the peer has sent.
-    fn serve(
-        &mut self,
-        peer: ProcessId,
-        mut stream: Stream,
-        awaiting: Awaiting,
-        dialer: &mut Dialer,
-    ) {
-        let Some(message) = stream.receive().transpose() else {
-            self.handshakes.insert(stream.serial(), Handshake { peer, stream, awaiting });
+    fn serve(&mut self, mut call: Call, awaiting: Awaiting, dialer: &mut Dialer) {
+        let Some(message) = call.stream.receive().transpose() else {
+            self.handshakes.insert(call.stream.serial(), (call, awaiting));
             return;
         };
+        let peer = call.peer;
         match (awaiting, message) {
             (Awaiting::Accept(dial), Ok(Message::Accept { host, answer })) => {
-                self.confirm(dial, stream, host, answer, dialer);
+                self.confirm(Call { host, ..call }, dial, answer, dialer);
             }
-            (Awaiting::Accept(dial), Ok(Message::Decline)) => dialer.retry(dial),
-            (Awaiting::Accept(_), Ok(Message::Refuse(cause))) => self.give_up(peer, cause, dialer),
-            (Awaiting::Ready(_, host, connection), Ok(Message::Ready)) => {
-                self.establish(peer, stream, host, connection, dialer);
+            (Awaiting::Accept(dial) | Awaiting::Ready(dial, _), Ok(Message::Decline)) => {
+                dialer.retry(dial);
             }
-            (Awaiting::Ready(dial, _, connection), Ok(Message::Refuse(cause))) => {
+            (Awaiting::Accept(_), Ok(Message::Refuse(cause))) => {
+                self.give_up(peer, cause, false, dialer);
+            }
+            (Awaiting::Ready(_, connection), Ok(Message::Ready)) => {
+                self.establish(call, connection, dialer);
+            }
+            (Awaiting::Ready(dial, connection), Ok(Message::Refuse(cause))) => {
                 self.on_failure(dial, self.connector.refused(connection, &cause), dialer);
             }
-            (Awaiting::Accept(dial) | Awaiting::Ready(dial, ..), message) => {
-                dialer.resume(dial, &stream, message.err().unwrap_or_else(garbled));
+            (Awaiting::Accept(dial) | Awaiting::Ready(dial, _), message) => {
+                dialer.resume(dial, &call.stream, message.err().unwrap_or_else(garbled));
             }
-            (Awaiting::Confirm(host, pending), Ok(Message::Confirm(confirmation))) => {
+            (Awaiting::Confirm(pending), Ok(Message::Confirm(confirmation))) => {
                 match self.connector.finish(pending, confirmation) {
-                    Ok(connection) => {
-                        if !connection.needs_ready() || stream.send(&Message::Ready).is_ok() {
-                            return self.establish(peer, stream, host, connection, dialer);
-                        }
-                    }
-                    Err(cause) => _ = stream.send(&Message::Refuse(cause)),
+                    Ok(connection) => self.finish(call, connection, dialer),
+                    Err(cause) => self.turn_down(&call, &Message::Refuse(cause), dialer),
                 }
+            }
+            (Awaiting::Confirm(_) | Awaiting::Proof(..), _) => {
                 self.input(peer, Input::Ended, dialer);
             }
-            (Awaiting::Confirm(..), _) => _ = self.input(peer, Input::Ended, dialer),
         }
     }
 
-    fn confirm(
-        &mut self,
-        dial: Dial,
-        mut stream: Stream,
-        host: String,
-        answer: Answer,
-        dialer: &mut Dialer,
-    ) {
-        let peer = dial.callee().id;
+    fn confirm(&mut self, mut call: Call, dial: Dial, answer: Answer, dialer: &mut Dialer) {
         let (connection, confirmation) =
-            match self.connector.confirm(answer, stream.take_descriptors()) {
+            match self.connector.confirm(answer, call.stream.take_descriptors()) {
                 Ok(confirmed) => confirmed,
                 Err(failure) => return self.on_failure(dial, failure, dialer),
             };
-        match stream.send(&Message::Confirm(confirmation)) {
+        if self.wanted[&call.peer].reason == Some(Reason::Degraded)
+            && !self.open.is_improved_by(call.peer, &connection)
+        {
+            return self.give_up(call.peer, "no better one works".to_owned(), false, dialer);
+        }
+        match call.stream.send(&Message::Confirm(confirmation)) {
             Ok(()) if connection.needs_ready() => {
-                self.serve(peer, stream, Awaiting::Ready(dial, host, connection), dialer);
+                self.serve(call, Awaiting::Ready(dial, connection), dialer);
             }
-            Ok(()) => self.establish(peer, stream, host, connection, dialer),
-            Err(error) => dialer.resume(dial, &stream, error),
+            Ok(()) => self.establish(call, connection, dialer),
+            Err(error) => dialer.resume(dial, &call.stream, error),
         }
     }
 
@@ -261,35 +392,64 @@ impl Peers {
                 self.wanted.entry(peer).and_modify(|wanted| wanted.avoid.push(transport));
                 dialer.retry(dial);
             }
-            Failure::GiveUp(cause) => self.give_up(peer, cause, dialer),
+            Failure::GiveUp(cause) => self.give_up(peer, cause, false, dialer),
         }
     }
 
-    /// Hands a connection to the engine, and from then on watches its socket only for a hang-up.
-    fn establish(
-        &mut self,
-        peer: ProcessId,
-        stream: Stream,
-        host: String,
-        connection: Connection,
-        dialer: &mut Dialer,
-    ) {
-        let (serial, socket) = (stream.serial(), Arc::new(stream.into_socket()));
-        self.poller.modify(&socket, serial, EpollFlags::EPOLLRDHUP);
-        self.open.insert(serial, (peer, socket.clone()));
-        self.input(peer, Input::Established, dialer);
-        let established = Established { peer, host, serial, socket, connection };
-        self.events.push(Event::Connected(Box::new(established)));
+    /// The callee's last step.
+    fn finish(&mut self, call: Call, mut connection: Connection, dialer: &mut Dialer) {
+        if call.reason.is_some()
+            && let Some(proof) = connection.take_proof()
+        {
+            self.serve(call, Awaiting::Proof(connection, proof), dialer);
+        } else if !connection.needs_ready() || call.stream.send(&Message::Ready).is_ok() {
+            self.establish(call, connection, dialer);
+        } else {
+            self.input(call.peer, Input::Ended, dialer);
+        }
     }
 
-    pub fn close(
+    /// Returns when to look again.
+    fn await_proof(
         &mut self,
-        serial: Serial,
+        call: Call,
+        connection: Connection,
+        mut proof: Proof,
+        now: Instant,
         dialer: &mut Dialer,
-    ) -> Option<(ProcessId, Arc<OwnedFd>)> {
-        let (peer, socket) = self.open.remove(&serial)?;
-        self.poller.remove(&socket);
-        self.input(peer, Input::Ended, dialer);
-        Some((peer, socket))
+    ) -> Option<Instant> {
+        match proof.poll(now) {
+            Verdict::Pending(time) => {
+                let awaiting = Awaiting::Proof(connection, proof);
+                self.handshakes.insert(call.stream.serial(), (call, awaiting));
+                return Some(time);
+            }
+            Verdict::Proven => self.finish(call, connection, dialer),
+            // The next call gets other routes, or another transport.
+            Verdict::Failed(_) => self.turn_down(&call, &Message::Decline, dialer),
+        }
+        None
+    }
+
+    fn turn_down(&mut self, call: &Call, message: &Message, dialer: &mut Dialer) {
+        _ = call.stream.send(message);
+        self.input(call.peer, Input::Ended, dialer);
+    }
+
+    /// Hands a connection to the engine.
+    fn establish(&mut self, call: Call, mut connection: Connection, dialer: &mut Dialer) {
+        let Call { peer, stream, introduced, host, reason } = call;
+        let ours = self.wanted.get(&peer).and_then(|wanted| wanted.reason.clone());
+        let failure = ours.into_iter().chain(reason).find_map(Reason::into_failure);
+        if let Some(cause) = &failure {
+            self.connector.report_failover(cause, &connection);
+        }
+        let (serial, socket) = self.open.add((peer, introduced), stream, &mut connection);
+        self.input(peer, Input::Established, dialer);
+        self.improve_later(peer);
+        self.has_new_successor |= serial.is_successor();
+        let is_failover = failure.is_some();
+        let established = Established { peer, host, serial, socket, connection, is_failover };
+        self.events.push(Event::Connected(Box::new(established)));
     }
 }

@@ -3,6 +3,7 @@
 use ferrule_base::{Nonce, ProcessId, Proof, Secret, VERSION};
 
 use super::message::{Hello, WIRE_VERSION};
+use crate::card::Card;
 
 /// In each proof, so that neither end can pass off the other's as its own.
 #[derive(Clone, Copy)]
@@ -10,6 +11,8 @@ pub enum Role {
     Caller,
     Callee,
     Ticket,
+    /// This one is never sent.
+    Mask,
 }
 
 /// Everything that a proof is bound to.
@@ -30,6 +33,16 @@ impl Transcript {
 
     pub fn verify(&self, role: Role, proof: &Proof) -> bool {
         self.secret.verify(&[&[role as u8], &self.hello, &self.challenge.0], proof)
+    }
+
+    /// Tells this handshake from all others, at both ends.
+    pub fn name(&self) -> Nonce {
+        self.challenge
+    }
+
+    /// Hides a card's secret from all but the two ends, or uncovers it again.
+    pub fn mask(&self, card: &Card) -> Card {
+        Card { secret: card.secret.masked(&self.prove(Role::Mask)), ..*card }
     }
 
     /// For proofs of the user's key. The hello names the port, so the owner of another

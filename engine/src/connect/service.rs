@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
 use ferrule_base::{Countdown, ProcessId, Secret, spawn_thread};
-use ferrule_transports::{Connector, TransportId};
+use ferrule_transports::Connector;
 use nix::sys::epoll::EpollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
@@ -16,9 +16,11 @@ use socket2::Socket;
 
 use super::acceptor::NEW_CALLERS;
 use super::event::{Event, Events, Reply, signal};
-use super::event_loop::{Command, EventLoop};
+use super::event_loop::{Callback, Command, EventLoop};
 use super::listener::{Listener, listen_locally};
-use super::poller::{Poller, Serial};
+use super::message::Reason;
+use super::open::LinkSerial;
+use super::poller::Poller;
 use super::port::{Accept, PortAddress, Query, Swapped, UserKey};
 use super::stream::Stream;
 use crate::card::Card;
@@ -55,14 +57,24 @@ impl Service {
         signal(&self.wake_service);
     }
 
-    /// Asks for a link, of another transport than `avoid`. An event tells how it ends.
-    pub(crate) fn dial(&self, peer: ProcessId, card: Card, avoid: Option<TransportId>) {
-        self.command(Command::Dial(peer, card, avoid));
+    /// Asks for a link. An event tells how it ends.
+    pub(crate) fn dial(&self, peer: ProcessId, card: Card) {
+        self.command(Command::Dial(peer, card));
+    }
+
+    /// Asks for a link's successor. For one that has failed, an event tells how it ends.
+    pub(crate) fn replace(&self, peer: ProcessId, link: LinkSerial, reason: Reason) {
+        self.command(Command::Replace(peer, link, reason));
     }
 
     /// Stops watching a link's socket. From then on the two processes may connect again.
-    pub(crate) fn close(&self, serial: Serial) {
-        self.command(Command::Close(serial));
+    pub(crate) fn close(&self, peer: ProcessId, link: LinkSerial) {
+        self.command(Command::Close(peer, link));
+    }
+
+    /// From now on the service thread calls `run` after it has reported a successor.
+    pub(crate) fn on_successor(&self, run: Callback) {
+        self.command(Command::OnSuccessor(run));
     }
 
     #[inline]
@@ -77,7 +89,7 @@ impl Service {
 
     /// From now on the service thread calls `run` whenever `descriptor` is readable, so `run` must
     /// clear it.
-    pub(crate) fn watch(&self, descriptor: BorrowedFd<'static>, run: Box<dyn FnMut() + Send>) {
+    pub(crate) fn watch(&self, descriptor: BorrowedFd<'static>, run: Callback) {
         self.command(Command::Watch(descriptor, run));
     }
 

@@ -1,6 +1,7 @@
 //! Who calls whom. It does no I/O and reads no clock, so tests can play any race through it.
 //!
-//! Invariant: two processes have at most one connection. When both dial, the lower id's call wins.
+//! Invariant: two processes have at most one handshake that can succeed. When both dial, the lower
+//! id's call wins. A wish or a call that ignores an open link never gets here.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum State {
@@ -11,7 +12,6 @@ pub enum State {
     Answering {
         wanted: bool,
     },
-    Open,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ pub enum Input {
         by_lower_id: bool,
     },
     Established,
-    /// The dial, answer or connection under way came to an end.
+    /// The dial or answer under way came to an end.
     Ended,
 }
 
@@ -39,7 +39,7 @@ pub enum Action {
 
 impl State {
     pub fn on(&mut self, input: Input) -> Action {
-        use State::{Answering, Dialing, Idle, Open};
+        use State::{Answering, Dialing, Idle};
         let action;
         (*self, action) = match (*self, input) {
             (Idle, Input::Wanted) => (Dialing, Action::Dial),
@@ -50,9 +50,8 @@ impl State {
                 (Answering { wanted: true }, Action::Accept)
             }
             (state, Input::Called { .. }) => (state, Action::Decline),
-            (_, Input::Established) => (Open, Action::Wait),
             (Answering { wanted: true }, Input::Ended) => (Dialing, Action::Dial),
-            (_, Input::Ended) => (Idle, Action::Wait),
+            (_, Input::Established | Input::Ended) => (Idle, Action::Wait),
         };
         action
     }
@@ -83,11 +82,17 @@ mod tests {
         states: [State; 2],
         calls: [Call; 2],
         will_want: [bool; 2],
+        has_link: [bool; 2],
     }
 
     impl Pair {
         fn input(mut self, end: usize, input: Input) -> (Self, Action) {
-            let action = self.states[end].on(input);
+            let action = match input {
+                Input::Wanted if self.has_link[end] => Action::Wait,
+                Input::Called { .. } if self.has_link[end] => Action::Decline,
+                _ => self.states[end].on(input),
+            };
+            self.has_link[end] |= matches!(input, Input::Established);
             match (action, self.calls[end]) {
                 (Action::Dial, _) => self.calls[end] = Call::Offered,
                 (Action::Accept, Call::Offered) => self.calls[end] = Call::Abandoned,
@@ -125,14 +130,18 @@ mod tests {
 
     #[test]
     fn every_order_of_crossed_calls_ends_in_one_connection() {
-        let start =
-            |will_want| Pair { states: [State::Idle; 2], calls: [Call::None; 2], will_want };
+        let start = |will_want| Pair {
+            states: [State::Idle; 2],
+            calls: [Call::None; 2],
+            will_want,
+            has_link: [false; 2],
+        };
         let mut pending = Vec::from([[true, true], [true, false], [false, true]].map(start));
         let mut seen = HashSet::new();
         while let Some(pair) = pending.pop() {
             let next = [pair.want(0), pair.want(1), pair.advance(0), pair.advance(1)];
             if next.iter().all(Option::is_none) {
-                assert_eq!(pair.states, [State::Open; 2]);
+                assert_eq!((pair.states, pair.has_link), ([State::Idle; 2], [true; 2]));
                 assert_eq!(pair.calls.iter().filter(|&&call| call == Call::Open).count(), 1);
             }
             pending.extend(next.into_iter().flatten().filter(|&next| seen.insert(next)));

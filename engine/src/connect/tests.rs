@@ -11,6 +11,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::event::{Established, Event, Reply};
 use super::listener::Listener;
+use super::message::Reason;
 use super::port::{PortAddress, PortError, UserKey};
 use super::service::Service;
 use crate::card::Card;
@@ -80,24 +81,23 @@ fn no_key() -> UserKey {
 }
 
 #[test]
-fn a_link_is_replaced_by_one_of_another_transport_whichever_end_closes_first() {
+fn a_link_gets_one_successor_whether_one_end_asks_or_both() {
     let ends = [Process::start(), Process::start()];
-    ends[0].service.dial(ends[1].id, ends[1].card, None);
+    ends[0].service.dial(ends[1].id, ends[1].card);
     let mut links = ends.each_ref().map(Process::next_link);
-    for round in 0..8 {
+    for round in 0..12 {
         let old = links[0].connection.transport();
-        let (first, second) = (round % 2, 1 - round % 2);
-        ends[first].service.close(links[first].serial);
-        ends[first].service.dial(ends[second].id, ends[second].card, Some(old));
-        // Meanwhile the other end declines the call, since its old link is still open.
-        std::thread::sleep(Duration::from_millis(5 * round as u64));
-        assert!(ends[second].service.next_event().is_none());
-        ends[second].service.close(links[second].serial);
-        ends[second].service.dial(ends[first].id, ends[first].card, Some(old));
+        for me in (0..2).filter(|me| round % 3 != *me) {
+            ends[me].service.replace(ends[1 - me].id, links[me].serial, Reason::Avoid(old));
+        }
         links = ends.each_ref().map(Process::next_link);
         let [left, right] = links.each_ref().map(|link| link.connection.transport());
         assert!(left == right && left != old, "{old} was replaced by {left} and {right}");
+        assert!(links.iter().all(|link| link.serial.is_successor()));
     }
+    ends[0].service.close(ends[1].id, links[0].serial);
+    drop(links);
+    assert!(matches!(ends[1].wait_until(|| ends[1].service.next_event()), Event::HungUp(..)));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn the_token_of_a_port_gives_no_link_to_its_owner() {
     let (server, client) = (Process::start(), Process::start());
     let port = server.open_port();
     let card = Card { secret: port.token, ..server.card };
-    client.service.dial(port.id(), card, None);
+    client.service.dial(port.id(), card);
     let event = client.wait_until(|| client.service.next_event());
     assert!(matches!(event, Event::Unreachable(..)));
     assert!(server.service.next_event().is_none());

@@ -65,6 +65,10 @@ impl Closing {
         self.proposed
     }
 
+    pub fn has_agreed(&self) -> bool {
+        self.agreed
+    }
+
     /// If the peer goes away now, that is no failure. `job_is_used` says that a context names its
     /// job.
     pub fn peer_may_leave(&self, job_is_used: bool) -> bool {

@@ -5,11 +5,12 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use ferrule_base::{JobId, ProcessId};
-use ferrule_transports::{TransportId, Transports};
+use ferrule_transports::Transports;
 
+use super::link::{OpenLink, Trouble};
 use super::state::Endpoint;
 use super::table::Endpoints;
-use crate::connect::{Established, Event, Serial, Service};
+use crate::connect::{Established, Event, LinkSerial, Reason, Service};
 use crate::error::{Error, explain};
 use crate::ids::{EndpointId, SELF};
 use crate::members::Job;
@@ -18,13 +19,12 @@ use crate::members::Job;
 pub struct Lookup {
     process: ProcessId,
     job: Arc<Job>,
-    avoid: Option<TransportId>,
 }
 
 impl Lookup {
     pub fn dial(self, service: &Service) -> Result<(), (ProcessId, Error)> {
         let card = self.job.card(self.process.rank).map_err(|error| (self.process, error))?;
-        service.dial(self.process, card, self.avoid);
+        service.dial(self.process, card);
         Ok(())
     }
 }
@@ -44,12 +44,16 @@ pub struct Links {
     /// We are finalizing, and want no link any more.
     is_leaving: bool,
     lookups: Vec<Lookup>,
+    /// The peers whose links have changed, until what was under way with them is over.
+    recovering: Vec<ProcessId>,
+    /// An operation in the background waits for that.
+    has_recovery: bool,
 }
 
 impl Links {
     pub fn new(service: Arc<Service>, own_job: JobId) -> Self {
-        let (used_jobs, is_leaving, lookups) = Default::default();
-        Self { service, own_job, used_jobs, is_leaving, lookups }
+        let (used_jobs, is_leaving, lookups, recovering, has_recovery) = Default::default();
+        Self { service, own_job, used_jobs, is_leaving, lookups, recovering, has_recovery }
     }
 
     /// Whether a context names another job.
@@ -83,11 +87,12 @@ impl Links {
     }
 
     pub fn dial(&mut self, endpoint: &mut Endpoint) {
-        let (avoid, process) = (endpoint.start_dialing(), endpoint.process());
+        endpoint.start_dialing();
+        let process = endpoint.process();
         let job = endpoint.job().expect("only a known peer is dialed");
         match job.known_card(process.rank) {
-            Some(card) => self.service.dial(process, card, avoid),
-            None => self.lookups.push(Lookup { process, job: job.clone(), avoid }),
+            Some(card) => self.service.dial(process, card),
+            None => self.lookups.push(Lookup { process, job: job.clone() }),
         }
     }
 
@@ -100,8 +105,28 @@ impl Links {
         std::mem::take(&mut self.lookups)
     }
 
-    pub fn hang_up(&self, serial: Option<Serial>) {
-        serial.into_iter().for_each(|serial| self.service.close(serial));
+    pub fn hang_up(&self, peer: ProcessId, serial: Option<LinkSerial>) {
+        serial.into_iter().for_each(|serial| self.service.close(peer, serial));
+    }
+
+    /// Asks for a successor of the endpoint's link, if it has one.
+    pub fn replace(&self, endpoint: &Endpoint, reason: Reason) {
+        if let Some(open) = endpoint.open() {
+            self.service.replace(endpoint.process(), open.serial(), reason);
+        }
+    }
+
+    /// Whether the caller is to start the operation that waits for [`Self::finish_recovery`].
+    pub fn start_recovery(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_recovery, true)
+    }
+
+    /// Whether no peer waits for us because of a change of links.
+    pub fn finish_recovery(&mut self, endpoints: &Endpoints) -> bool {
+        self.recovering
+            .retain(|&it| endpoints.find(it).is_some_and(|id| !endpoints[id].has_recovered()));
+        self.has_recovery = self.has_events() || !self.recovering.is_empty();
+        !self.has_recovery
     }
 
     #[inline(always)]
@@ -116,7 +141,18 @@ impl Links {
         endpoints: &mut Endpoints,
         transports: &mut Transports,
     ) -> Option<EndpointId> {
-        std::iter::from_fn(|| self.service.next_event()).find_map(|event| match event {
+        let service = self.service.clone();
+        std::iter::from_fn(|| service.next_event()).find_map(|event| match event {
+            Event::Connected(successor) if successor.serial.is_successor() => {
+                let id = endpoints
+                    .find(successor.peer)
+                    .filter(|&id| endpoints[id].is_on(successor.serial))?;
+                if !self.recovering.contains(&successor.peer) {
+                    self.recovering.push(successor.peer);
+                }
+                endpoints.add_to_backlog(id).open_mut()?.add_successor(*successor);
+                Some(id)
+            }
             Event::Connected(established) => self.attach(*established, endpoints, transports),
             Event::Unreachable(process, cause) => {
                 let id = endpoints.find(process).filter(|&id| endpoints[id].is_dialing())?;
@@ -126,7 +162,7 @@ impl Links {
             }
             Event::HungUp(process, serial, cause) => {
                 let id = endpoints.find(process).filter(|&id| endpoints[id].is_on(serial))?;
-                endpoints.add_to_backlog(id).break_link(cause);
+                endpoints.add_to_backlog(id).note(Trouble::HungUp, cause);
                 Some(id)
             }
         })
@@ -134,21 +170,21 @@ impl Links {
 
     fn attach(
         &self,
-        Established { peer, host, serial, socket, connection }: Established,
+        Established { peer, host, serial, socket, connection, .. }: Established,
         endpoints: &mut Endpoints,
         transports: &mut Transports,
     ) -> Option<EndpointId> {
         let id = endpoints.find_or_add(peer);
         let endpoint = endpoints.add_to_backlog(id);
         if id == SELF || !endpoint.can_take_link() {
-            self.service.close(serial);
+            self.service.close(peer, serial);
             return None;
         }
         endpoint.set_host(host);
         match transports.attach(id, connection, socket) {
-            Ok(link) => endpoint.open_link(link, serial, transports),
+            Ok(link) => endpoint.open_link(OpenLink::new(link, serial, transports)),
             Err(error) => {
-                self.service.close(serial);
+                self.service.close(peer, serial);
                 endpoint.start_failing(endpoint.loss(explain(&error)));
             }
         }

@@ -4,11 +4,15 @@
 //! closed and replaced; its *paths* move data from buffer to buffer beside the link.
 
 mod closing;
+mod handover;
+mod link;
 mod links;
 mod queue;
+mod resend;
 mod state;
 mod table;
 
+pub use self::link::{Need, Trouble};
 pub use self::links::{Leaving, Links};
 pub use self::queue::{Message, Outgoing, SendMode};
 pub use self::state::{Endpoint, LinkEnd, Status, Step};

@@ -57,6 +57,7 @@ impl From<Control> for Outgoing {
 /// How much of a queue may be sent.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
+    Nothing,
     Stalled,
     Replies,
     Everything,
@@ -129,12 +130,16 @@ impl SendQueue {
     ) -> bool {
         let mut moved = false;
         while let Some(mut item) = self.next(scope) {
-            match send_frame(&mut item, link, transports, requests) {
-                Ok(true) => {}
-                Ok(false) => self.messages.push_front(item),
-                Err(Retry) => {
-                    self.stalled = Some(item);
-                    break;
+            let stays_next = scope == Scope::Everything && self.replies.is_empty();
+            loop {
+                match send_frame(&mut item, link, transports, requests) {
+                    Ok(true) => break,
+                    Ok(false) if stays_next => moved = true,
+                    Ok(false) => break self.messages.push_front(item),
+                    Err(Retry) => {
+                        self.stalled = Some(item);
+                        return moved;
+                    }
                 }
             }
             moved = true;
@@ -145,10 +150,16 @@ impl SendQueue {
     fn next(&mut self, scope: Scope) -> Option<Outgoing> {
         let may_go =
             |it: &mut Outgoing| scope == Scope::Everything && !matches!(it, Outgoing::Message(_));
-        (self.stalled.take())
+        (self.stalled.take_if(|_| scope > Scope::Nothing))
             .or_else(|| self.replies.pop_front_if(|_| scope >= Scope::Replies))
             .or_else(|| self.messages.pop_front_if(may_go))
     }
+}
+
+/// For one call of a transport's `send`.
+pub fn view(bytes: &[u8]) -> Buffer {
+    // SAFETY: a send only reads it, and keeps nothing of it.
+    unsafe { Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len()) }
 }
 
 /// Sends the next frame of `item`, and says whether that was its last.
@@ -158,8 +169,6 @@ fn send_frame(
     transports: &mut Transports,
     requests: &mut Requests,
 ) -> Result<bool, Retry> {
-    // SAFETY: each of these buffers is only read, and dropped before its bytes.
-    let view = |bytes: &[u8]| unsafe { Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len()) };
     match item {
         Outgoing::Message(_) => unreachable!("it has no protocol yet"),
         Outgoing::Whole(Message { send, address, copy, .. }) => {

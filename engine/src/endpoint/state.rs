@@ -2,21 +2,17 @@
 //!
 //! A link is wanted while a context names the peer's job, or while something is under way on it.
 //! [`Endpoint::next_step`] decides what to do about that, and its caller does it.
-//!
-//! To replace a link, each end finishes its stalled frame and its transfers, and sends `Switch`.
-//! Once it has the peer's too, it closes the link and dials another transport. The queue, the
-//! requests and a message that is half sent or received stay as they are.
 
 use std::io;
 use std::sync::Arc;
 
 use ferrule_base::ProcessId;
 use ferrule_transports::{Link, Path, TransportId, Transports};
-use smallvec::SmallVec;
 
 use super::closing::Closing;
+use super::link::{Need, OpenLink, Trouble};
 use super::queue::{Message, Outgoing, Scope, SendQueue};
-use crate::connect::Serial;
+use crate::connect::LinkSerial;
 use crate::error::{Error, Loss};
 use crate::ids::RequestId;
 use crate::members::Job;
@@ -31,27 +27,10 @@ const PER_MESSAGE: usize = 64;
 enum State {
     Idle,
     Dialing,
-    Open(Open),
+    Open(OpenLink),
     /// The peer is lost, but that is not to be reported yet. Its socket stays open until then.
-    Failing(Option<Serial>, Error),
+    Failing(Option<LinkSerial>, Error),
     Failed(Error),
-}
-
-struct Open {
-    link: Link,
-    serial: Serial,
-    paths: SmallVec<[Path; 2]>,
-    /// Gets, puts and flushes of ours that have not completed.
-    transfers: u32,
-    switch: Option<Switch>,
-    /// Why the link has ended, until it is drained.
-    broken: Option<io::Error>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Switch {
-    queued: bool,
-    received: bool,
 }
 
 /// What an endpoint's users may know of its state.
@@ -73,8 +52,8 @@ pub enum Step {
     Dial,
     /// To have its link closed, as soon as that is flushed.
     Close(Link),
-    /// To have its broken link drained and closed.
-    Drain(Link),
+    /// To have its link attended to.
+    Attend(Link, Need),
     /// To have its loss reported.
     Report,
 }
@@ -105,8 +84,8 @@ pub struct Endpoint {
     holds: u32,
     /// It should have a link even with nothing to send.
     needs_link: bool,
-    /// The transport of its last link, until the replacement opens.
-    replaced: Option<TransportId>,
+    /// Those of our `Flush` frames that the peer has yet to answer.
+    flushes: u32,
     /// The peer has asked us to send nothing eagerly.
     is_throttled: bool,
     /// We have asked that of the peer.
@@ -127,7 +106,7 @@ impl Endpoint {
             routes: 0,
             holds: 0,
             needs_link: false,
-            replaced: None,
+            flushes: 0,
             is_throttled: false,
             is_throttling: false,
         }
@@ -170,15 +149,14 @@ impl Endpoint {
 
     /// Whether the entry can go.
     pub fn is_unneeded(&self) -> bool {
-        (self.routes, self.holds, self.replaced) == (0, 0, None)
-            && matches!(self.state, State::Idle | State::Failed(_))
+        (self.routes, self.holds) == (0, 0) && matches!(self.state, State::Idle | State::Failed(_))
     }
 
     pub fn status(&self) -> Status<'_> {
         match &self.state {
-            State::Idle if self.replaced.is_none() => Status::Unconnected,
-            State::Open(open) if open.switch.is_none() && !self.closing.has_proposed() => {
-                Status::Open(open.link)
+            State::Idle => Status::Unconnected,
+            State::Open(open) if !open.is_changing() && !self.closing.has_proposed() => {
+                Status::Open(open.link())
             }
             State::Failed(loss) => Status::Failed(loss),
             _ => Status::Changing,
@@ -187,31 +165,29 @@ impl Endpoint {
 
     /// Its link, even one that is closing.
     pub fn link(&self) -> Option<Link> {
-        self.open().map(|open| open.link)
+        self.open().map(OpenLink::link)
     }
 
-    pub fn is_on(&self, serial: Serial) -> bool {
-        self.open().is_some_and(|open| open.serial == serial)
+    /// Whether that is its link, or a successor of it.
+    pub fn is_on(&self, serial: LinkSerial) -> bool {
+        self.open().is_some_and(|open| open.serial().is_related(serial))
     }
 
     /// Those on which a transfer may start now, best first.
     pub fn paths(&self) -> &[Path] {
-        self.open().filter(|open| open.switch.is_none()).map_or(&[], |open| &open.paths)
+        self.open().map_or(&[], OpenLink::paths)
     }
 
-    pub fn transfer_started(&mut self) {
-        self.open_mut().expect("a path has a link").transfers += 1;
+    /// Whether all that was under way when its link changed is over.
+    pub fn has_recovered(&self) -> bool {
+        self.open().is_none_or(|open| !open.is_changing() && !self.has_queued() && self.holds == 0)
     }
 
-    pub fn transfer_ended(&mut self) {
-        self.open_mut().expect("a detached link reports nothing").transfers -= 1;
-    }
-
-    fn open(&self) -> Option<&Open> {
+    pub fn open(&self) -> Option<&OpenLink> {
         if let State::Open(open) = &self.state { Some(open) } else { None }
     }
 
-    fn open_mut(&mut self) -> Option<&mut Open> {
+    pub fn open_mut(&mut self) -> Option<&mut OpenLink> {
         if let State::Open(open) = &mut self.state { Some(open) } else { None }
     }
 
@@ -264,7 +240,7 @@ impl Endpoint {
 
     /// Tells the peer whether to send nothing eagerly.
     pub fn throttle(&mut self, on: bool) {
-        if self.open().is_some() || self.replaced.is_some() {
+        if self.open().is_some() {
             self.is_throttling = on;
             self.reply(Control::Throttle(on), None);
         }
@@ -290,18 +266,33 @@ impl Endpoint {
         self.queue.remove(send)
     }
 
-    fn scope(&self, open: &Open) -> Scope {
-        match open.switch {
-            Some(_) => Scope::Stalled,
-            None if self.closing.has_proposed() => Scope::Replies,
-            None => Scope::Everything,
-        }
+    /// Queues a `Flush` for an RMA request that goes by frames.
+    pub fn push_flush(&mut self, request: RequestId) {
+        self.flushes += 1;
+        self.push_back(Control::Flush(request));
+    }
+
+    /// `None` if none was asked for.
+    pub fn receive_flushed(&mut self) -> Option<()> {
+        self.flushes.checked_sub(1).map(|rest| self.flushes = rest)
+    }
+
+    pub fn awaits_flush(&self) -> bool {
+        self.flushes > 0
+    }
+
+    fn scope(&self, open: &OpenLink) -> Scope {
+        open.scope().min(if self.closing.has_proposed() {
+            Scope::Replies
+        } else {
+            Scope::Everything
+        })
     }
 
     /// Sends until the link is full, or a message needs a protocol. Whether anything went out.
     pub fn flush(&mut self, transports: &mut Transports, requests: &mut Requests) -> bool {
         let Some(open) = self.open() else { return false };
-        self.queue.flush(self.scope(open), open.link, transports, requests)
+        self.queue.flush(self.scope(open), open.link(), transports, requests)
     }
 
     pub fn has_queued(&self) -> bool {
@@ -311,7 +302,7 @@ impl Endpoint {
     /// The message whose turn it is to get a protocol.
     pub fn next_message(&mut self) -> Option<(Link, Message)> {
         let open = self.open().filter(|open| self.scope(open) == Scope::Everything)?;
-        Some((open.link, self.queue.take_message()?))
+        Some((open.link(), self.queue.take_message()?))
     }
 }
 
@@ -322,30 +313,15 @@ impl Endpoint {
         let is_stalled = !self.queue.is_empty(Scope::Stalled);
         let open = match &mut self.state {
             State::Open(open) => open,
-            State::Idle
-                if self.job.is_some()
-                    && (self.needs_link
-                        || self.replaced.is_some()
-                        || self.queue.has_messages()) =>
-            {
+            State::Idle if self.job.is_some() && (self.needs_link || self.queue.has_messages()) => {
                 return Step::Dial;
             }
             State::Failing(..) => return Step::Report,
             State::Idle | State::Dialing | State::Failed(_) => return Step::Rest,
         };
-        if open.broken.is_some() {
-            return Step::Drain(open.link);
-        }
-        match &mut open.switch {
-            None => {}
-            Some(_) if is_stalled || open.transfers > 0 => return Step::Wait,
-            Some(Switch { queued: true, received: true }) => return Step::Close(open.link),
-            Some(Switch { queued: true, .. }) => return Step::Rest,
-            Some(Switch { queued, .. }) => {
-                *queued = true;
-                self.queue.push_urgent(Control::Switch);
-                return Step::Flush;
-            }
+        let link = open.link();
+        if let Some(need) = open.need(&mut self.queue, self.closing.has_agreed()) {
+            return Step::Attend(link, need);
         }
         // A stalled proposal is no reason to withdraw it.
         let is_sending = self.queue.has_messages() || is_stalled && !self.closing.has_proposed();
@@ -356,13 +332,13 @@ impl Endpoint {
             return Step::Flush;
         }
         if self.closing.is_complete() && self.queue.is_empty(Scope::Replies) {
-            return Step::Close(open.link);
+            return Step::Close(link);
         }
         let has_proposed = self.closing.has_proposed();
         if !self.queue.is_empty(Scope::Everything) || !is_used && !has_proposed {
             return Step::Wait;
         }
-        self.direct = (!self.is_throttled && !has_proposed).then_some(open.link.transport());
+        self.direct = (!self.is_throttled && !has_proposed).then_some(link.transport());
         Step::Rest
     }
 
@@ -371,10 +347,8 @@ impl Endpoint {
         self.needs_link = self.open().is_none();
     }
 
-    /// Returns the transport that the dial must avoid.
-    pub fn start_dialing(&mut self) -> Option<TransportId> {
+    pub fn start_dialing(&mut self) {
         self.state = State::Dialing;
-        self.replaced
     }
 
     pub fn is_dialing(&self) -> bool {
@@ -389,62 +363,46 @@ impl Endpoint {
         self.host = Some(host);
     }
 
-    pub fn open_link(&mut self, link: Link, serial: Serial, transports: &mut Transports) {
-        tracing::info!(peer = %self.process, transport = %link.transport(), "link open");
-        let paths = transports.paths(link).into_iter().collect();
-        (self.needs_link, self.replaced) = (false, None);
-        self.state =
-            State::Open(Open { link, serial, paths, transfers: 0, switch: None, broken: None });
+    pub fn open_link(&mut self, open: OpenLink) {
+        tracing::info!(peer = %self.process, transport = %open.link().transport(), "link open");
+        (self.needs_link, self.state) = (false, State::Open(open));
     }
 
     pub fn receive_close(&mut self, message: Close) {
         self.closing.receive(message);
     }
 
-    /// Starts to replace the link, unless it is changing already.
-    pub fn start_switch(&mut self) {
-        if let (false, State::Open(open)) = (self.closing.has_proposed(), &mut self.state) {
-            open.switch.get_or_insert_default();
-        }
-    }
-
-    pub fn receive_switch(&mut self) {
+    pub fn note(&mut self, trouble: Trouble, cause: io::Error) {
         if let Some(open) = self.open_mut() {
-            open.switch.get_or_insert_default().received = true;
+            open.note(trouble, cause);
         }
     }
 
-    /// Notes that the link has ended. It may still hold frames.
-    pub fn break_link(&mut self, cause: io::Error) {
-        if let Some(open) = self.open_mut() {
-            open.broken.get_or_insert(cause);
-        }
+    /// For a link that has been drained: whether the stream goes on, on its successor.
+    pub fn has_switched(&self) -> bool {
+        matches!(&self.state, State::Open(open) if open.has_switched(&self.queue))
     }
 
-    /// Detaches a link that is flushed or drained. Returns its socket, if that is to close now.
+    /// Detaches a link that is flushed or drained. Returns its serial, if its socket is to close now.
     pub fn close_link(
         &mut self,
         is_used: bool,
         transports: &mut Transports,
-    ) -> (LinkEnd, Option<Serial>) {
+    ) -> (LinkEnd, Option<LinkSerial>) {
         let State::Open(open) = std::mem::replace(&mut self.state, State::Idle) else {
             unreachable!("only an open link is closed")
         };
         tracing::info!(peer = %self.process, "link closed");
-        transports.detach(open.link);
-        let is_stalled = !self.queue.is_empty(Scope::Stalled);
-        if open.switch.is_some_and(|it| it.queued && it.received && !is_stalled) {
-            self.replaced = Some(open.link.transport());
-            return (LinkEnd::Orderly, Some(open.serial));
-        }
+        transports.detach(open.link());
+        let (serial, is_stalled) = (open.serial(), !self.queue.is_empty(Scope::Stalled));
         let closing = std::mem::take(&mut self.closing);
         (self.is_throttled, self.is_throttling) = (false, false);
         self.queue.clear_replies();
-        let end = match open.broken {
+        let end = match open.into_cause() {
             Some(cause) if !closing.peer_may_leave(is_used) => {
                 // A peer that lives learns no cause from our hanging up, so it must hear it last.
                 let loss = self.loss(crate::error::explain(&cause));
-                self.state = State::Failing(Some(open.serial), loss);
+                self.state = State::Failing(Some(serial), loss);
                 return (LinkEnd::Failure, None);
             }
             Some(_)
@@ -455,23 +413,23 @@ impl Endpoint {
             }
             _ => LinkEnd::Orderly,
         };
-        (end, Some(open.serial))
+        (end, Some(serial))
     }
 
-    /// For a peer that no link could be opened to.
+    /// For a peer that no link, or no successor, could be opened to. Nothing may be attached.
     pub fn start_failing(&mut self, loss: Error) {
-        self.state = State::Failing(None, loss);
+        self.state = State::Failing(self.open().map(OpenLink::serial), loss);
     }
 
     /// The loss that [`Step::Report`] is about, and the socket to close.
-    pub fn failure(&self) -> (Error, Option<Serial>) {
+    pub fn failure(&self) -> (Error, Option<LinkSerial>) {
         let State::Failing(serial, loss) = &self.state else { unreachable!("it is failing") };
         (loss.clone(), *serial)
     }
 
     /// It must have no link.
     pub fn fail(&mut self, loss: Error) {
-        (self.state, self.replaced) = (State::Failed(loss), None);
+        (self.state, self.flushes) = (State::Failed(loss), 0);
         self.queue = SendQueue::default();
     }
 
@@ -488,9 +446,9 @@ impl Endpoint {
             Some(_) if leaves_with_us && self.closing.peer_may_leave(true) => true,
             _ if self.has_queued() => false,
             Some(open) => {
-                !must_close && self.closing.is_ready_to_exit() && transports.is_flushed(open.link)
+                !must_close && self.closing.is_ready_to_exit() && open.is_flushed(transports)
             }
-            None => self.replaced.is_none(),
+            None => true,
         }
     }
 }

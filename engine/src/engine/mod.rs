@@ -4,6 +4,8 @@
 //! parts to each other. This one has the calls on contexts and links, `transfer` those that move
 //! data, and `wait` those that wait. `sink` takes what arrives, and `worker` makes a pass.
 
+mod recovery;
+mod registration;
 mod sink;
 mod transfer;
 mod wait;
@@ -19,7 +21,9 @@ use ferrule_base::hang::{Evidence, Pending};
 use ferrule_base::settings::engine::{SECOND_LOOK, UNEXPECTED_LIMIT};
 use ferrule_transports::{Connector, Doorbell, Presence, TransportId, Transports};
 
-use crate::connect::{Listener, Service};
+use self::recovery::Recovery;
+pub use self::registration::Registration;
+use crate::connect::{Listener, Reason, Service};
 use crate::endpoint::{Endpoints, Leaving, Links, Status};
 use crate::error::{Error, explain};
 use crate::fault::Faults;
@@ -30,6 +34,7 @@ use crate::operation::{Scheduler, Waker};
 use crate::progress::{Background, Contention, Sleepers, Wakeup};
 use crate::rendezvous::Rendezvous;
 use crate::request::{Requests, Stage};
+use crate::rma::Registered;
 use crate::stall::{self, StallHook};
 use crate::tag::{Binding, Route, Tags};
 
@@ -77,6 +82,13 @@ struct Worker {
     /// Counts receives that might be direct.
     receives: u8,
     descriptors: Vec<Descriptor>,
+    counts: Counts,
+}
+
+#[derive(Default)]
+struct Counts {
+    failovers: u64,
+    resent_frames: u64,
 }
 
 /// What the transports deliver frames to.
@@ -85,6 +97,7 @@ struct Protocols {
     requests: Requests,
     tags: Tags,
     rendezvous: Rendezvous,
+    registered: Registered,
     faults: Faults,
 }
 
@@ -112,17 +125,18 @@ impl Engine {
             let presence = connector.presence();
             let service =
                 Arc::new(Service::start(listener, me, connector, wakeup.event().clone())?);
-            let (requests, rendezvous, faults) = Default::default();
+            let (requests, rendezvous, registered, faults) = Default::default();
             let (endpoints, tags) = (Endpoints::new(me), Tags::new(options.unexpected_limit));
-            let (scheduler, sleepers, receives, descriptors) = Default::default();
+            let (scheduler, sleepers, receives, descriptors, counts) = Default::default();
             let worker = Lock::new(Worker {
                 transports,
-                protocols: Protocols { endpoints, requests, tags, rendezvous, faults },
+                protocols: Protocols { endpoints, requests, tags, rendezvous, registered, faults },
                 links: Links::new(service.clone(), me.job),
                 scheduler,
                 sleepers,
                 receives,
                 descriptors,
+                counts,
             });
             Ok(Self {
                 worker,
@@ -204,6 +218,8 @@ impl Engine {
         let (worker, mut counters) = (self.worker.lock(), Counters::default());
         worker.transports.count(&mut counters);
         counters[Counter::UnexpectedMessages] = worker.protocols.tags.unexpected_total();
+        counters[Counter::Failovers] = worker.counts.failovers;
+        counters[Counter::ResentFrames] = worker.counts.resent_frames;
         counters
     }
 
@@ -299,7 +315,7 @@ impl Engine {
             }
             Stage::Eager(endpoint) => routes().any(|route| route.endpoint == endpoint),
             Stage::RtsMatched(_) | Stage::Rma(_) => true,
-            Stage::Done => false,
+            Stage::Serving(..) | Stage::Done => false,
         })
     }
 
@@ -335,13 +351,19 @@ impl Engine {
         })
     }
 
-    /// Starts to close the link to a peer in good order, and to go on by another transport. Whatever
-    /// is under way carries on. If no other transport joins the two, the peer is lost.
+    /// Asks for another transport to a peer, if one joins the two. Whatever is under way carries on.
     pub fn replace_link(&self, id: ContextId, rank: u32) {
-        self.when_connected(id, rank, |worker, id| {
-            worker.protocols.endpoints.add_to_backlog(id).start_switch();
-            worker.sleepers.note(true);
+        self.when_connected(id, rank, |Worker { protocols, links, .. }, id| {
+            let endpoint = &protocols.endpoints[id];
+            if let Some(link) = endpoint.link() {
+                links.replace(endpoint, Reason::Avoid(link.transport()));
+            }
         });
+    }
+
+    /// From now on, links are also replaced while the program computes.
+    pub fn recover_in_background(&'static self) {
+        Recovery::enable(self);
     }
 
     /// Runs `action` once the rank's endpoint is open, has failed, or is our own.

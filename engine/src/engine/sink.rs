@@ -6,11 +6,12 @@ use std::ops::ControlFlow;
 use ferrule_transports::{Header, Sink};
 
 use super::Protocols;
+use crate::endpoint::Trouble;
 use crate::ids::{ContextId, EndpointId};
 use crate::packet::{Address, CONTROL, Control, EAGER, FRAGMENT};
 use crate::rendezvous;
 use crate::request::{Deferred, Stage};
-use crate::rma::Token;
+use crate::rma::{self, Token};
 use crate::tag::Route;
 
 impl Protocols {
@@ -29,7 +30,7 @@ impl Protocols {
     /// `None` if the peer has broken the protocol.
     #[inline(never)]
     fn control(&mut self, from: EndpointId, payload: &[u8]) -> Option<()> {
-        let Self { endpoints, requests, tags, rendezvous, .. } = self;
+        let Self { endpoints, requests, tags, rendezvous, registered, .. } = self;
         match Control::decode(payload)? {
             Control::Eager(address, len) => (len <= Header::MAX_LEN)
                 .then(|| tags.begin_eager((from, address), len, requests, endpoints))?,
@@ -51,6 +52,26 @@ impl Protocols {
                 .then(|| requests.complete_as_cancelled(send))?,
             Control::Throttle(on) => endpoints.add_to_backlog(from).set_throttled(on),
             Control::Close(message) => endpoints.add_to_backlog(from).receive_close(message),
+            Control::Switch => endpoints.add_to_backlog(from).open_mut()?.receive_switch(),
+            Control::Resume(received) => {
+                endpoints.add_to_backlog(from).open_mut()?.receive_resume(received)?;
+            }
+            Control::Get(receive, key, len) => {
+                let origin = (from, endpoints.add_to_backlog(from));
+                registered.serve_get(origin, receive, (key, len), requests)?;
+            }
+            Control::Put(key, len) => {
+                tags.begin_part(from, registered.serve_put(from, (key, len), requests)?);
+            }
+            Control::Flush(request) => {
+                endpoints.add_to_backlog(from).push_back(Control::Flushed(request));
+            }
+            Control::Flushed(request) => {
+                requests
+                    .is_rma_with(request, from)
+                    .then(|| endpoints[from].receive_flushed())??;
+                requests.settle(request, 1);
+            }
             control => requests.defer(Deferred::Control(from, control)),
         }
         Some(())
@@ -58,7 +79,8 @@ impl Protocols {
 
     #[cold]
     pub(super) fn nonsense_from(&mut self, from: EndpointId) {
-        self.failed(from, io::Error::other("it sent a frame that makes no sense"));
+        let cause = io::Error::other("it sent a frame that makes no sense");
+        self.endpoints.add_to_backlog(from).note(Trouble::Violation, cause);
     }
 }
 
@@ -103,14 +125,13 @@ impl Sink for Protocols {
 
     fn transferred(&mut self, peer: EndpointId, token: u64, len: usize) {
         let Token { ours, theirs } = Token::from_bits(token);
-        self.endpoints[peer].transfer_ended();
         match self.requests.stage(ours) {
-            Stage::Rma(_) => self.requests.complete(ours),
+            Stage::Rma(_) => rma::transferred(ours, &mut self.requests),
             _ => rendezvous::send_fin(self.endpoints.add_to_backlog(peer), ours, theirs, len),
         }
     }
 
     fn failed(&mut self, peer: EndpointId, cause: io::Error) {
-        self.endpoints.add_to_backlog(peer).break_link(cause);
+        self.endpoints.add_to_backlog(peer).note(Trouble::Failed, cause);
     }
 }

@@ -6,7 +6,7 @@
 use std::io::ErrorKind;
 
 use ferrule_datatype::Buffer;
-use ferrule_transports::{DIRECT, Header, Key, Link, Registration, SHORT, Segment};
+use ferrule_transports::{DIRECT, Header, Key, Link, SHORT, Segment, TransferKind};
 
 use super::{Engine, Protocols, Worker};
 use crate::endpoint::{self, Outgoing, SendMode, Status};
@@ -16,7 +16,7 @@ use crate::matching::Pattern;
 use crate::operation::Waker;
 use crate::packet::{Address, Control, EAGER, Envelope};
 use crate::request::{Outcome, Request, Stage};
-use crate::rma::{self, Verb};
+use crate::rma;
 use crate::tag::Message;
 
 /// Descriptors are numbered from one.
@@ -246,18 +246,7 @@ impl Engine {
 
 /// RMA.
 impl Engine {
-    /// Lets peers get and put `len` bytes at `base`. `None` where no transport can.
-    ///
-    /// # Safety
-    ///
-    /// While the result lives, the memory must stay mapped and may change at any time.
-    pub unsafe fn register(&self, base: *mut u8, len: usize) -> Option<Registration> {
-        let start = base.expose_provenance();
-        // SAFETY: the caller's promise.
-        unsafe { self.worker.lock().transports.register(start..start + len) }
-    }
-
-    /// Connects to a peer, and says whether get and put work on what it has registered.
+    /// Connects to a peer, and says whether a path reaches what it has registered.
     pub fn reaches(&self, id: ContextId, rank: u32, key: &Key) -> Result<bool, Error> {
         self.when_connected(id, rank, |Worker { protocols, transports, .. }, id| {
             match protocols.endpoints[id].status() {
@@ -268,25 +257,34 @@ impl Engine {
     }
 
     pub fn start_get(&self, id: ContextId, rank: u32, key: Key, room: Buffer) -> Request {
-        self.start_rma(id, rank, (Verb::Get, key, room))
+        self.start_rma(id, rank, (TransferKind::Get, key, room))
     }
 
     /// The request is done when the buffer may be used again.
     pub fn start_put(&self, id: ContextId, rank: u32, key: Key, data: Buffer) -> Request {
-        self.start_rma(id, rank, (Verb::Put, key, data))
+        self.start_rma(id, rank, (TransferKind::Put, key, data))
     }
 
     /// The request is done when the puts that were started before are in the target's memory. `key`
     /// is any byte that it has registered.
     pub fn start_flush(&self, id: ContextId, rank: u32, key: Key) -> Request {
-        self.start_rma(id, rank, (Verb::Flush, key, Buffer::EMPTY))
+        self.start_rma(id, rank, (TransferKind::Flush, key, Buffer::EMPTY))
     }
 
-    fn start_rma(&self, id: ContextId, rank: u32, transfer: (Verb, Key, Buffer)) -> Request {
+    fn start_rma(
+        &self,
+        id: ContextId,
+        rank: u32,
+        transfer: (TransferKind, Key, Buffer),
+    ) -> Request {
         self.when_connected(id, rank, |worker, id| {
             let Protocols { endpoints, requests, .. } = &mut worker.protocols;
             let endpoint = (id, &mut endpoints[id]);
             let request = rma::start(endpoint, transfer.clone(), requests, &mut worker.transports);
+            if endpoints[id].has_queued() {
+                endpoints.add_to_backlog(id);
+                worker.advance(id, &mut false);
+            }
             worker.run_deferred();
             worker.sleepers.note(true);
             Request::new(request)
@@ -465,7 +463,7 @@ impl Worker {
                 self.advance(endpoint, &mut false);
                 return;
             }
-            Stage::RtsMatched(_) | Stage::Rma(_) | Stage::Done => false,
+            Stage::RtsMatched(_) | Stage::Rma(_) | Stage::Serving(..) | Stage::Done => false,
         };
         if is_cancelled {
             requests.complete_as_cancelled(id);

@@ -174,8 +174,15 @@ impl Engine {
     #[inline]
     pub fn progress(&self) {
         if self.contention.note_test(self.pass()) {
-            (self.options.on_stall)(None);
+            self.on_stall(None);
         }
+    }
+
+    /// What we wait for may have been lost on a link, unknown to a sender that computes.
+    #[cold]
+    fn on_stall(&self, idle: Option<Duration>) {
+        self.with(|worker| worker.transports.probe_silent_links());
+        (self.options.on_stall)(idle);
     }
 
     /// Whether waiters spin, because nobody else seems to want the core.
@@ -267,7 +274,7 @@ impl Engine {
                 let left = deadline.map(|time| time.saturating_duration_since(Instant::now()));
                 let is_woken = block(left.map_or(nap, |left| left.min(nap)));
                 if !is_woken && idle_since.elapsed() > STALL {
-                    (self.options.on_stall)(Some(idle_since.elapsed()));
+                    self.on_stall(Some(idle_since.elapsed()));
                 }
                 if is_woken || left.is_some_and(|left| left <= nap) {
                     break 'sleep false;

@@ -1,15 +1,18 @@
 //! One pass over the state behind the engine's lock.
 
+use std::io;
 use std::time::Instant;
 
-use ferrule_transports::Link;
+use ferrule_transports::{Link, Unfinished};
 
 use super::{Descriptor, Protocols, Worker};
-use crate::endpoint::{LinkEnd, Step};
-use crate::error::Error;
+use crate::connect::Reason;
+use crate::endpoint::{LinkEnd, Need, Step, Trouble};
+use crate::error::{Error, explain};
 use crate::ids::{ContextId, EndpointId};
 use crate::packet::Control;
 use crate::request::Deferred;
+use crate::rma::{self, Token};
 use crate::{fault, send};
 
 impl Worker {
@@ -89,7 +92,11 @@ impl Worker {
                 },
                 Step::Close(link) if !self.transports.is_flushed(link) => return false,
                 Step::Close(_) => self.close_link(id),
-                Step::Drain(link) => self.drain(link),
+                Step::Attend(link, need) => {
+                    if !self.attend_to_link(link, need) {
+                        return false;
+                    }
+                }
                 Step::Report => {
                     let is_ours = job == endpoints.me().job;
                     if is_ours && !self.links.is_leaving() && faults.must_withhold() {
@@ -102,17 +109,76 @@ impl Worker {
         }
     }
 
-    fn drain(&mut self, link: Link) {
-        self.transports.drain(link, &mut self.protocols);
-        self.run_deferred();
-        self.close_link(link.id());
+    /// False if it has to wait.
+    #[cold]
+    fn attend_to_link(&mut self, link: Link, need: Need) -> bool {
+        let id = link.id();
+        let endpoint = &mut self.protocols.endpoints[id];
+        match need {
+            Need::Wait => return false,
+            Need::Flush => {}
+            Need::Successor(cause) => self.links.replace(endpoint, Reason::Failed(cause)),
+            Need::Cut => self.cut(link),
+            Need::Resend => {
+                let open = endpoint.open_mut().expect("it has a need");
+                self.counts.resent_frames += open.resend(&mut self.transports) as u64;
+                return open.has_resumed();
+            }
+            Need::Switch if !self.transports.is_flushed(link) => return false,
+            Need::Switch => self.switch(link),
+            Need::Drain => {
+                self.transports.drain(link, &mut self.protocols);
+                self.run_deferred();
+                match self.protocols.endpoints[id].has_switched() {
+                    true => self.switch(link),
+                    false => self.close_link(id),
+                }
+            }
+        }
+        true
+    }
+
+    fn switch(&mut self, link: Link) {
+        self.transports.detach(link);
+        self.move_on(link.id(), None);
+    }
+
+    /// Leaves a resumable link at once, and starts its transfers again by frames.
+    fn cut(&mut self, link: Link) {
+        let (id, mut unfinished) = (link.id(), self.transports.suspend(link, &mut self.protocols));
+        self.move_on(id, Some(&mut unfinished));
+        let Protocols { endpoints, requests, rendezvous, registered, .. } = &mut self.protocols;
+        let endpoint = &mut endpoints[id];
+        if unfinished.may_have_lost_writes && !registered.is_empty() {
+            let cause =
+                "an RDMA adapter here has failed, and may have dropped its puts to a window";
+            endpoint.note(Trouble::Violation, io::Error::other(cause));
+        }
+        for transfer in unfinished.transfers {
+            let Token { ours, .. } = Token::from_bits(transfer.token);
+            if requests.is_rma_with(ours, id) {
+                let access = (transfer.kind, transfer.key, transfer.range.len());
+                rma::start_by_frames(endpoint, ours, access);
+            } else {
+                rendezvous.with((id, endpoint), requests, &mut self.transports).restart(transfer);
+            }
+        }
+    }
+
+    fn move_on(&mut self, id: EndpointId, unfinished: Option<&mut Unfinished>) {
+        let endpoint = &mut self.protocols.endpoints[id];
+        match endpoint.open_mut().expect("it is changing").move_on(unfinished, &mut self.transports)
+        {
+            Ok(is_failover) => self.counts.failovers += u64::from(is_failover),
+            Err(error) => endpoint.start_failing(endpoint.loss(explain(&error))),
+        }
     }
 
     fn close_link(&mut self, id: EndpointId) {
         let endpoint = &mut self.protocols.endpoints[id];
         let is_used = self.links.uses(endpoint.process().job);
         let (end, socket) = endpoint.close_link(is_used, &mut self.transports);
-        self.links.hang_up(socket);
+        self.links.hang_up(endpoint.process(), socket);
         if let LinkEnd::CutShort(loss) = end {
             self.fail_endpoint(id, &loss);
         }
@@ -126,7 +192,7 @@ impl Worker {
     fn report_loss(&mut self, id: EndpointId) {
         let Protocols { endpoints, requests, tags, faults, .. } = &mut self.protocols;
         let (loss, socket) = endpoints[id].failure();
-        self.links.hang_up(socket);
+        self.links.hang_up(endpoints[id].process(), socket);
         let job_is_named = self.links.is_named(endpoints[id].process().job);
         faults.lose((id, job_is_named), &loss, tags, requests, endpoints);
     }
@@ -184,15 +250,6 @@ impl Worker {
         };
         let endpoint = is_sound.then(|| endpoints.add_to_backlog(from))?;
         match control {
-            Control::Switch => {
-                endpoint.receive_switch();
-                // With its card we dial too, and so learn if it dies between the two links.
-                let mut groups = tags.contexts().iter().filter_map(|context| context.peers());
-                let process = endpoint.process();
-                if let Some(job) = groups.find_map(|it| Some(it.locate(it.position(process)?).0)) {
-                    endpoint.set_job(job.clone());
-                }
-            }
             Control::Descriptor(context, number) => {
                 if let Some(descriptor) = self.transports.take_descriptor(endpoint.link()?, number)
                     && tags.contexts_mut().get(context).is_some()

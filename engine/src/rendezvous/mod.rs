@@ -11,7 +11,9 @@ mod timing;
 
 use std::ops::Range;
 
-use ferrule_transports::{Access, Exposure, Key, Path, Transfer, Transports};
+use ferrule_transports::{
+    Access, Exposure, Key, Path, Transfer, TransferKind, Transports, UnfinishedTransfer,
+};
 use smallvec::SmallVec;
 
 use self::timing::Timings;
@@ -174,6 +176,18 @@ impl Steps<'_> {
         self.endpoint.flush(self.transports, self.requests);
     }
 
+    /// Moves by frames what a link that was cut has left unfinished.
+    pub fn restart(&mut self, UnfinishedTransfer { token, kind, range, .. }: UnfinishedTransfer) {
+        let (Token { ours, theirs }, offset, len) =
+            (Token::from_bits(token), range.start, range.len());
+        match kind {
+            TransferKind::Get => {
+                self.send_cts(Part { send: theirs, receive: ours, offset, len }, None)
+            }
+            _ => self.answer_cts(Part { send: ours, receive: theirs, offset, len }, None),
+        }
+    }
+
     /// Gets or puts a part. False if no path can.
     fn transfer(&mut self, part: Part, key: Key, access: Access) -> bool {
         let Some(path) = rma::path_to(self.endpoint, &key, self.transports) else { return false };
@@ -184,7 +198,7 @@ impl Steps<'_> {
         let local = (self.requests.buffer(ours).clone(), part.range());
         match start(self.transports, path, key, local, Token { ours, theirs }.to_bits()) {
             Transfer::Done => send_fin(self.endpoint, ours, theirs, part.len),
-            Transfer::Started => self.endpoint.transfer_started(),
+            Transfer::Started => {}
             Transfer::Refused => return false,
         }
         true

@@ -76,7 +76,9 @@ impl Process {
         let this = Comm::predefined(&engine, everyone.select([rank]), 0, "MPI_COMM_SELF");
         open_lobby(&engine);
         let barrier = barrier::open_context(&engine, everyone, rank);
-        Ok(PROCESS.get_or_init(|| Self { engine, launcher, world, this, barrier, card }))
+        let process = PROCESS.get_or_init(|| Self { engine, launcher, world, this, barrier, card });
+        process.engine.recover_in_background();
+        Ok(process)
     }
 }
 

@@ -224,7 +224,7 @@ impl Memory {
         let Some(part) = self.mapped(me).filter(|_| size > 0) else { return };
         let base = std::ptr::with_exposed_provenance_mut(part.data);
         // SAFETY: the registration is dropped with the window, and before the segment.
-        self.registration = unsafe { engine().register(base, size) };
+        self.registration = unsafe { Registration::new(engine(), base, size) };
     }
 
     fn reachability(&self) -> Reachability {

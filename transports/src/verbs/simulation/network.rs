@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use super::device::{Shared, Simulated};
 use super::fabric::Cut;
@@ -16,6 +17,7 @@ pub struct Network {
     fabric: Shared,
     /// By node and rail.
     ports: Vec<Vec<Simulated>>,
+    proof_time: Duration,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -32,7 +34,17 @@ impl Network {
                 std::process::abort();
             }
         });
-        Self { fabric, ports, thread: Some(thread) }
+        Self {
+            fabric,
+            ports,
+            proof_time: verbs::Options::default().proof_time,
+            thread: Some(thread),
+        }
+    }
+
+    /// Has later connectors give up a proof this soon. On a busy machine, good routes then fail too.
+    pub fn shorten_proofs(&mut self, time: Duration) {
+        self.proof_time = time;
     }
 
     /// Allows the transport `simulated`, which is verbs on this network, and `tcp`. Ask once for
@@ -41,7 +53,11 @@ impl Network {
         let transports = vec![TransportId(Kind::simulated), TransportId::FALLBACK];
         let connector = Connector::new().expect("the transports start");
         let mut connector = connector.with_options(Options { transports, ..Options::default() });
-        let options = verbs::Options { memlock: || None, ..verbs::Options::default() };
+        let options = verbs::Options {
+            memlock: || None,
+            proof_time: self.proof_time,
+            ..verbs::Options::default()
+        };
         let ports = self.ports[node].clone();
         Arc::get_mut(&mut connector.all).expect("it has no clone yet").simulated =
             verbs::Connector::new(options, move || Ok(ports.clone()));

@@ -1,83 +1,22 @@
-//! Engines of one process, joined by real rings and sockets.
+//! Engines of one process, joined by real rings and sockets or by simulated adapters.
 
-use std::collections::HashMap;
+mod failover;
+mod rank;
+
 use std::sync::Barrier;
 use std::time::Duration;
 
-use ferrule_base::JobId;
 use ferrule_base::counters::Counter;
 use ferrule_datatype::Buffer;
 use ferrule_engine::{
-    Binding, Connector, ContextId, Engine, Error, Job, Listener, Members, Options, Outcome,
-    Pattern, Request, Segment, SendMode, Slots, TransportOptions,
+    Binding, Connector, Error, Options, Pattern, Segment, SendMode, Slots, TransportOptions,
 };
 
-/// An engine that is a job of its own, with one context that holds all the others.
-struct Rank {
-    engine: Engine,
-    context: ContextId,
-    members: Members,
-    rank: u32,
-}
-
-fn view(bytes: &[u8]) -> Buffer {
-    // SAFETY: each test keeps its buffers until their operations are over.
-    unsafe { Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len()) }
-}
-
-fn room(bytes: &mut [u8]) -> Buffer {
-    // SAFETY: as above.
-    unsafe { Buffer::contiguous(bytes.as_mut_ptr(), bytes.len()) }
-}
-
-fn from(source: u32, tag: i32) -> Pattern {
-    Pattern { source: Some(source), tag: Some(tag) }
-}
-
-fn data(len: usize) -> Vec<u8> {
-    (0..len).map(|index| ((index + len) % 251) as u8).collect()
-}
-
-impl Rank {
-    fn bind(&mut self) {
-        self.context = self.engine.open_context();
-        let (peers, slots) = (self.members.clone(), Slots::Same(self.context));
-        self.engine.bind_context(self.context, Binding { my_rank: self.rank, peers, slots });
-    }
-
-    fn start_send(&self, to: u32, tag: i32, bytes: &[u8], mode: SendMode) -> Request {
-        self.engine.start_send(self.context, to, tag, view(bytes), mode)
-    }
-
-    fn send(&self, to: u32, tag: i32, bytes: &[u8]) {
-        self.engine.send(self.context, to, tag, view(bytes), SendMode::Standard).unwrap();
-    }
-
-    fn receive(&self, source: u32, tag: i32, len: usize) -> (Vec<u8>, Outcome) {
-        let mut bytes = vec![0; len];
-        let outcome = self.engine.receive(self.context, from(source, tag), room(&mut bytes));
-        (bytes, outcome)
-    }
-
-    fn expect(&self, source: u32, tag: i32, len: usize) {
-        let (bytes, outcome) = self.receive(source, tag, len);
-        assert_eq!(outcome.into_result().unwrap().len, len);
-        assert!(bytes == data(len), "wrong bytes in a message of {len}");
-    }
-
-    fn transport_to(&self, rank: u32) -> String {
-        self.engine.connect(self.context, rank).unwrap().unwrap().to_string()
-    }
-}
+use self::rank::{Rank, data, options, run_on};
 
 fn transports(names: &[&str], kernel_copy: bool) -> TransportOptions {
     let transports = names.iter().map(|name| name.parse().unwrap()).collect();
     TransportOptions { transports, kernel_copy, ..TransportOptions::default() }
-}
-
-/// No sleeper takes a second look, so a lost wake-up hangs the test.
-fn options() -> Options {
-    Options { second_look: false, ..Options::default() }
 }
 
 fn run_with(
@@ -86,23 +25,8 @@ fn run_with(
     options: &Options,
     body: impl Fn(Rank) + Sync,
 ) {
-    let start = |_| {
-        let job = Job::new(JobId::random(), 1, HashMap::new());
-        let connector = Connector::new().unwrap().with_options(transports.clone());
-        let engine =
-            Engine::start(Listener::bind().unwrap(), connector, job.clone(), 0, options.clone());
-        (engine.unwrap(), Members::whole(&job))
-    };
-    let started = Vec::from_iter((0..size).map(start));
-    let everyone = started.iter().fold(Members::empty(), |all, (_, one)| all.concat(one));
-    std::thread::scope(|scope| {
-        for ((engine, _), rank) in started.into_iter().zip(0..) {
-            let members = engine.decode_members(&everyone.encode().unwrap()).unwrap();
-            let (mut rank, body) = (Rank { engine, context: ContextId(0), members, rank }, &body);
-            rank.bind();
-            scope.spawn(move || body(rank));
-        }
-    });
+    let connector = |_| Connector::new().unwrap().with_options(transports.clone());
+    run_on((0..size).map(connector), options, body);
 }
 
 /// Runs `body` on each rank, once for every way of moving bytes on one machine.

@@ -1,0 +1,233 @@
+//! The links that are open, as the service thread sees them: each one's socket, which is the peer's
+//! sign of life, and whether the link needs a *successor*.
+//!
+//! A successor comes from a whole new handshake on a new socket, since the old socket may run over
+//! the port that has failed. Until it is there, the old socket still tells a dead peer from a dead
+//! link.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ferrule_base::{Nonce, ProcessId};
+use ferrule_transports::silence::{check_period, peer_timeout};
+use ferrule_transports::{Connection, Proof, Verdict};
+use nix::sys::epoll::EpollFlags;
+use socket2::SockRef;
+
+use super::message::Reason;
+use super::poller::{Poller, Serial};
+use super::stream::Stream;
+use crate::card::Card;
+
+/// Between two dials for a successor, while no address leads to a peer that may still live.
+const REDIAL_PAUSE: Duration = Duration::from_millis(500);
+
+/// Names a link between the engine and the service thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkSerial {
+    /// Of the socket of the first link, which the others have succeeded.
+    first: Serial,
+    generation: u32,
+}
+
+impl LinkSerial {
+    pub fn is_successor(self) -> bool {
+        self.generation > 0
+    }
+
+    /// Whether the two are the same link, or one has taken the other's place.
+    pub fn is_related(self, other: Self) -> bool {
+        self.first == other.first
+    }
+}
+
+/// What a handshake has told about its peer.
+pub struct Introduced {
+    /// Both ends know the link by it.
+    pub name: Nonce,
+    pub card: Card,
+}
+
+struct Link {
+    serial: LinkSerial,
+    peer: Introduced,
+    /// `None` once it has ended.
+    socket: Option<(Serial, Arc<OwnedFd>)>,
+    /// Why it has, until that is dealt with.
+    hang_up: Option<io::Error>,
+    /// The socket has timed out, and the peer's other addresses get one short try.
+    silence: Option<io::Error>,
+    is_resumable: bool,
+    is_degraded: bool,
+    rails: usize,
+    /// Why and since when it needs a successor to go on at all.
+    failure: Option<(String, Instant)>,
+}
+
+/// What the end of a socket means.
+pub enum Ending {
+    /// Only its network may have failed.
+    TryOtherAddresses,
+    PeerIsGone(LinkSerial, io::Error),
+}
+
+pub struct OpenLinks {
+    poller: Arc<Poller>,
+    links: HashMap<ProcessId, Link>,
+    by_socket: HashMap<Serial, ProcessId>,
+    /// When to dial for a successor again.
+    redials: HashMap<ProcessId, Instant>,
+    /// Of links that are in use already.
+    proofs: HashMap<ProcessId, Proof>,
+}
+
+impl OpenLinks {
+    pub fn new(poller: Arc<Poller>) -> Self {
+        let (links, by_socket, redials, proofs) = Default::default();
+        Self { poller, links, by_socket, redials, proofs }
+    }
+
+    /// From now on the socket is watched only for a hang-up. An earlier link gives way.
+    pub fn add(
+        &mut self,
+        (id, peer): (ProcessId, Introduced),
+        stream: Stream,
+        connection: &mut Connection,
+    ) -> (LinkSerial, Arc<OwnedFd>) {
+        let (watched, socket) = (stream.serial(), Arc::new(stream.into_socket()));
+        let serial = self.remove(id).map_or(LinkSerial { first: watched, generation: 0 }, |old| {
+            LinkSerial { generation: old.generation + 1, ..old }
+        });
+        self.poller.modify(&socket, watched, EpollFlags::EPOLLRDHUP);
+        self.by_socket.insert(watched, id);
+        self.proofs.extend(connection.take_proof().map(|proof| (id, proof)));
+        let link = Link {
+            serial,
+            peer,
+            socket: Some((watched, socket.clone())),
+            hang_up: None,
+            silence: None,
+            is_resumable: connection.capabilities().is_resumable,
+            is_degraded: connection.is_degraded(),
+            rails: connection.rails(),
+            failure: None,
+        };
+        self.links.insert(id, link);
+        (serial, socket)
+    }
+
+    pub fn remove(&mut self, peer: ProcessId) -> Option<LinkSerial> {
+        self.take_socket(peer);
+        self.redials.remove(&peer);
+        self.proofs.remove(&peer);
+        self.links.remove(&peer).map(|link| link.serial)
+    }
+
+    fn take_socket(&mut self, peer: ProcessId) -> Option<Arc<OwnedFd>> {
+        let (watched, socket) = self.links.get_mut(&peer)?.socket.take()?;
+        self.by_socket.remove(&watched);
+        self.poller.remove(&socket);
+        Some(socket)
+    }
+
+    pub fn serial(&self, peer: ProcessId) -> Option<LinkSerial> {
+        self.links.get(&peer).map(|link| link.serial)
+    }
+
+    pub fn peer(&self, peer: ProcessId) -> Option<&Introduced> {
+        self.links.get(&peer).map(|link| &link.peer)
+    }
+
+    /// Whether a successor that is only meant as an improvement is one.
+    pub fn is_improved_by(&self, peer: ProcessId, successor: &Connection) -> bool {
+        successor.rails() > self.links[&peer].rails
+    }
+
+    /// Returns the first cause, which is the one to report.
+    pub fn note_failure(&mut self, peer: ProcessId, cause: String) -> String {
+        let link = self.links.get_mut(&peer).expect("the link is open");
+        link.failure.get_or_insert_with(|| (cause, Instant::now())).0.clone()
+    }
+
+    /// How long a dial may wait for an answer. A node that has been silent on one address for the
+    /// whole time-out gets little more.
+    pub fn dial_timeout(&self, peer: ProcessId) -> Duration {
+        let is_silent = self.links.get(&peer).is_some_and(|link| link.silence.is_some());
+        if is_silent { check_period() } else { peer_timeout() }
+    }
+
+    /// After a failed link's dial has reached nobody. A port may be down for a moment, so the peer
+    /// counts as alive while its socket stands. False if it has had its time.
+    pub fn redial_soon(&mut self, peer: ProcessId) -> bool {
+        let link = &self.links[&peer];
+        let is_early = link.failure.as_ref().is_some_and(|it| it.1.elapsed() < peer_timeout());
+        let has_hope = link.socket.is_some() && is_early;
+        self.redials.extend(has_hope.then(|| (peer, Instant::now() + REDIAL_PAUSE)));
+        has_hope
+    }
+
+    /// Has a link that is worse than it could be try for a successor after `period`.
+    pub fn improve_after(&mut self, peer: ProcessId, period: Duration) {
+        if self.links[&peer].is_degraded {
+            self.redials.insert(peer, Instant::now() + period);
+        }
+    }
+
+    /// For a failed link that gets no successor, for this reason.
+    pub fn lose(&mut self, peer: ProcessId, reason: &str) -> (LinkSerial, io::Error) {
+        let link = self.links.get_mut(&peer).expect("the link is open");
+        let (serial, failure) = (link.serial, link.failure.take());
+        let cause = link.silence.take().unwrap_or_else(|| {
+            io::Error::other(format!("{}; {reason}", failure.expect("it has failed").0))
+        });
+        self.remove(peer);
+        (serial, cause)
+    }
+
+    /// Returns whose socket has ended, if it was one of ours.
+    pub fn on_ready(&mut self, watched: Serial) -> Option<ProcessId> {
+        let peer = *self.by_socket.get(&watched)?;
+        let error = SockRef::from(&self.take_socket(peer)?).take_error().ok().flatten();
+        self.links.get_mut(&peer)?.hang_up =
+            Some(error.unwrap_or_else(|| io::Error::other("it closed the connection")));
+        Some(peer)
+    }
+
+    /// To be asked only while no handshake with the peer is under way: it closes the old socket as
+    /// soon as its own end of the successor is ready.
+    pub fn take_ending(&mut self, peer: ProcessId) -> Option<Ending> {
+        use ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
+        let link = self.links.get_mut(&peer)?;
+        let cause = link.hang_up.take()?;
+        if matches!(cause.kind(), TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)
+            && link.is_resumable
+            && link.peer.card.has_several_addresses()
+        {
+            link.silence = Some(cause);
+            return Some(Ending::TryOtherAddresses);
+        }
+        self.remove(peer).map(|serial| Ending::PeerIsGone(serial, cause))
+    }
+
+    /// Returns the links that need a successor now, and when to ask again.
+    pub fn advance(&mut self, now: Instant) -> (Vec<(ProcessId, Reason)>, Option<Instant>) {
+        let (mut due, mut times) = (Vec::new(), Vec::new());
+        self.proofs.retain(|&peer, proof| {
+            let verdict = proof.poll(now);
+            match &verdict {
+                Verdict::Pending(time) => times.push(*time),
+                Verdict::Failed(cause) => due.push((peer, Reason::Failed(cause.clone()))),
+                Verdict::Proven => {}
+            }
+            matches!(verdict, Verdict::Pending(_))
+        });
+        for (peer, _) in self.redials.extract_if(|_, time| *time <= now) {
+            let failure = self.links[&peer].failure.clone();
+            due.push((peer, failure.map_or(Reason::Degraded, |it| Reason::Failed(it.0))));
+        }
+        (due, self.redials.values().copied().chain(times).min())
+    }
+}
