@@ -104,14 +104,16 @@ impl Case {
     }
 
     #[track_caller]
-    pub fn says_any(&self, texts: &[&str]) -> &Self {
-        let found = texts.iter().any(|text| self.0.contains(text));
-        self.holds(found, &format!("it says one of {texts:?}"))
+    pub fn says_once(&self, text: &str) -> &Self {
+        self.says_times(text, 1)
     }
 
     #[track_caller]
-    pub fn says_once(&self, text: &str) -> &Self {
-        self.holds(self.0.matches(text).count() == 1, &format!("it says {text:?} once"))
+    pub fn says_times(&self, text: &str, times: usize) -> &Self {
+        self.holds(
+            self.0.matches(text).count() == times,
+            &format!("it says {text:?} {times} times"),
+        )
     }
 
     #[track_caller]

@@ -182,11 +182,6 @@ fn four_nodes_with_two_rails() {
                 r#"ip address flush dev eth1; ip address add 10.66.0.1/24 dev eth1; ip address add 10.77.1.1/24 dev eth1
                 FERRULE_VERBS_DEVICES=rxe1 $pair ferrule-info --check --timeout 100"#,
             ),
-            (
-                "link-down",
-                r#"export FERRULE_VERBS_DEVICES=rxe1 FERRULE_VERBS_ACK_TIMEOUT=16 FERRULE_INTERFACES=eth0
-                $pair "$repeat" 8 1000000000 | { read -r _; ip link set eth1 down; cat; }"#,
-            ),
         ],
     );
     for name in ["four-nodes", "two-rails", "no-rings", "no-shared-receive-queue", "loss"] {
@@ -209,9 +204,6 @@ fn four_nodes_with_two_rails() {
     cases["gid-tables-differ"]
         .succeeds()
         .says("(10.77.1.1/24) <- rxe1:1, RoCE, GID 1 (10.77.1.2/24)");
-    // Soft-RoCE now and then gives no status, and the deadline for the port ends the job.
-    let link_down = cases["link-down"].fails().says("node0").says("node1").says("rxe1:1");
-    link_down.says_any(&["(status ", "which is down: it has not come back"]);
 }
 
 #[test]

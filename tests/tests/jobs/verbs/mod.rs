@@ -2,6 +2,7 @@
 
 mod boot;
 mod check;
+mod failover;
 mod lab;
 mod ports;
 

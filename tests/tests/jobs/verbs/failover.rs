@@ -1,0 +1,80 @@
+//! Jobs that outlive their links, on Soft-RoCE.
+
+mod lab {
+    use ferrule_tests::*;
+
+    use super::super::boot::boot;
+
+    const WITH_FILTERS: &[&str] =
+        &["--rails", "2", "--module", "sch_ingress", "--module", "cls_u32", "--module", "act_gact"];
+
+    /// `./cut WAY...` drops the RoCE packets that enter or leave node0, and lets TCP pass.
+    const SCRIPTS: &str = r#"
+cat >cut <<'END'
+#!/bin/sh -e
+for device in eth0 eth1; do
+    tc qdisc add dev $device clsact
+    for way; do tc filter add dev $device $way protocol ip u32 match ip dport 4791 0xffff action drop; done
+done
+END
+printf '#!/bin/sh -e\ntc qdisc del dev eth0 clsact\ntc qdisc del dev eth1 clsact\n' >restore
+chmod +x cut restore"#;
+
+    #[test]
+    fn a_job_outlives_its_links() {
+        let rounds = root().join("tests/programs/soak/rounds.c");
+        let program = Program::new("verbs/failover.c").flags([rounds.to_string_lossy()]).compile();
+        let cases = boot(
+            2,
+            WITH_FILTERS,
+            &[("failover", program)],
+            &[
+                ("scripts", SCRIPTS),
+                ("blocked", r#"./cut ingress egress; $pair "$failover" traffic true ./restore"#),
+                (
+                    "cut",
+                    r#"mpiexec -hosts node0,node1 -ppn 2 -n 4 "$failover" traffic './cut ingress egress' ./restore"#,
+                ),
+                ("one-way", r#"$pair "$failover" traffic './cut ingress' ./restore"#),
+                ("sender", r#"$pair "$failover" sender './cut ingress egress' ./restore"#),
+                ("target", r#"$pair "$failover" target './cut egress' ./restore"#),
+                (
+                    "restored",
+                    // It goes on until RoCE has carried data again.
+                    r#"cat >flap <<'END'
+                    sent() { rdma statistic show link | sed 's/.*rcvd_pkts \([0-9]*\).*/\1/' | paste -sd+; }
+                    ./cut ingress egress
+                    until grep -q 'using TCP' log; do sleep 0.2; done
+                    ./restore
+                    before=$(($(sent)))
+                    until (($(sent) > before + 500)); do sleep 0.2; done
+END
+                    FERRULE_INTERNAL_RETRY_PERIOD_MS=2000 $pair "$failover" traffic 'bash -e flap' 2>&1 | tee log"#,
+                ),
+                (
+                    "second-rail",
+                    r#"$pair "$failover" traffic 'ip link set eth1 down' 'ip link set eth1 up'"#,
+                ),
+                // The links' sockets run over this rail too.
+                (
+                    "first-rail",
+                    r#"until rdma link show rxe1/1 | grep -q ACTIVE; do sleep 0.2; done
+                    $pair "$failover" traffic 'ip link set eth0 down' 'ip link set eth0 up'"#,
+                ),
+                (
+                    "fatal",
+                    r#"FERRULE_TRANSPORTS=shm,verbs $pair "$failover" traffic './cut ingress egress'"#,
+                ),
+            ],
+        );
+        for name in ["blocked", "cut", "one-way", "sender", "target", "restored"] {
+            let case = cases[name].succeeds().says("all right").says("rxe");
+            case.holds(case.numbers("tcp_received").iter().any(|&it| it > 0), "TCP takes over");
+            case.says_times("using TCP", 2);
+        }
+        for (name, port) in [("first-rail", "rxe0:1"), ("second-rail", "rxe1:1")] {
+            cases[name].succeeds_on_verbs().says("all right").says(port).counts("failovers", 1..);
+        }
+        cases["fatal"].fails().says("node0").says("node1").says("rxe").says("FERRULE_TRANSPORTS");
+    }
+}
