@@ -8,17 +8,23 @@ mod lab {
     const WITH_FILTERS: &[&str] =
         &["--rails", "2", "--module", "sch_ingress", "--module", "cls_u32", "--module", "act_gact"];
 
-    /// `./cut WAY...` drops the RoCE packets that enter or leave node0, and lets TCP pass.
+    /// `./cut NODE...` drops the RoCE packets that reach those nodes, and lets TCP pass. Dropping
+    /// them as they leave would lock up the sender's kernel.
     const SCRIPTS: &str = r#"
 cat >cut <<'END'
 #!/bin/sh -e
-for device in eth0 eth1; do
-    tc qdisc add dev $device clsact
-    for way; do tc filter add dev $device $way protocol ip u32 match ip dport 4791 0xffff action drop; done
+for node; do
+    ssh $node 'for device in eth0 eth1; do
+        tc filter add dev $device ingress protocol ip u32 match ip dport 4791 0xffff action drop
+    done'
 done
 END
-printf '#!/bin/sh -e\ntc qdisc del dev eth0 clsact\ntc qdisc del dev eth1 clsact\n' >restore
-chmod +x cut restore"#;
+cat >restore <<'END'
+#!/bin/sh -e
+for node in node0 node1; do ssh $node 'tc filter del dev eth0 ingress; tc filter del dev eth1 ingress'; done
+END
+chmod +x cut restore
+for node in node0 node1; do ssh $node 'tc qdisc add dev eth0 clsact; tc qdisc add dev eth1 clsact'; done"#;
 
     #[test]
     fn a_job_outlives_its_links() {
@@ -30,20 +36,20 @@ chmod +x cut restore"#;
             &[("failover", program)],
             &[
                 ("scripts", SCRIPTS),
-                ("blocked", r#"./cut ingress egress; $pair "$failover" traffic true ./restore"#),
+                ("blocked", r#"./cut node0 node1; $pair "$failover" traffic true ./restore"#),
                 (
                     "cut",
-                    r#"mpiexec -hosts node0,node1 -ppn 2 -n 4 "$failover" traffic './cut ingress egress' ./restore"#,
+                    r#"mpiexec -hosts node0,node1 -ppn 2 -n 4 "$failover" traffic './cut node0 node1' ./restore"#,
                 ),
-                ("one-way", r#"$pair "$failover" traffic './cut ingress' ./restore"#),
-                ("sender", r#"$pair "$failover" sender './cut ingress egress' ./restore"#),
-                ("target", r#"$pair "$failover" target './cut egress' ./restore"#),
+                ("one-way", r#"$pair "$failover" traffic './cut node0' ./restore"#),
+                ("sender", r#"$pair "$failover" sender './cut node0 node1' ./restore"#),
+                ("target", r#"$pair "$failover" target './cut node1' ./restore"#),
                 (
                     "restored",
                     // It goes on until RoCE has carried data again.
                     r#"cat >flap <<'END'
                     sent() { rdma statistic show link | sed 's/.*rcvd_pkts \([0-9]*\).*/\1/' | paste -sd+; }
-                    ./cut ingress egress
+                    ./cut node0 node1
                     until grep -q 'using TCP' log; do sleep 0.2; done
                     ./restore
                     before=$(($(sent)))
@@ -63,7 +69,7 @@ END
                 ),
                 (
                     "fatal",
-                    r#"FERRULE_TRANSPORTS=shm,verbs $pair "$failover" traffic './cut ingress egress'"#,
+                    r#"FERRULE_TRANSPORTS=shm,verbs $pair "$failover" traffic './cut node0 node1'"#,
                 ),
             ],
         );
