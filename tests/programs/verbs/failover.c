@@ -42,7 +42,7 @@ static void sender(int rank, char *command) {
     if (rank == 0) {
         compute_until("met");
         run(command);
-        tell("cut");
+        tell("is-cut");
         MPI_Recv(data, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         CHECK_EQ(data[0], first);
         MPI_Recv(data, COUNT, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -51,7 +51,7 @@ static void sender(int rank, char *command) {
     } else {
         fill(data, COUNT, 1, 1);
         tell("met");
-        compute_until("cut");
+        compute_until("is-cut");
         MPI_Send(&first, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
         MPI_Isend(data, COUNT, MPI_INT, 0, 0, MPI_COMM_WORLD, &request);
         compute_until("received");
