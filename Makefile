@@ -38,6 +38,7 @@ test: stage nextest
 
 conformance: stage
 	MPI_PREFIX="$(STAGE)" cargo conformance $(ARGS)
+	$(if $(ARGS),,cd target && ../tests/programs/placement/compare peers)
 
 soak: stage nextest
 	MPI_PREFIX="$(STAGE)" SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) \

@@ -25,3 +25,9 @@ pub fn now() -> Time {
 pub fn sleep_before(deadline: Option<Time>) -> Duration {
     deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(now()).min(TICK))
 }
+
+/// The time since the first call, stops included.
+pub fn since_start() -> Duration {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed()
+}

@@ -6,21 +6,25 @@
 //! head through its standard input and output. No order or report crosses any other connection.
 
 mod agent;
+mod binding;
 mod clock;
 mod control;
 mod head;
 pub mod hosts;
 mod keepalive;
 pub mod options;
+mod pattern;
 mod placement;
 mod protocol;
 mod signals;
 mod stack;
 mod stdio;
+mod text_file;
 
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -47,6 +51,7 @@ pub fn main() -> ExitCode {
 
 fn run(args: Vec<OsString>) -> Result<u8> {
     signals::block()?;
+    clock::since_start();
     match args.first().and_then(|arg| arg.to_str()) {
         Some(AGENT_FLAG) => return agent::serve_head().map(|()| 0),
         Some(STACK_FLAG) => return stack::serve(&args[1..]).map(|()| 0),
@@ -60,8 +65,18 @@ fn run(args: Vec<OsString>) -> Result<u8> {
             if !options.ignored.is_empty() {
                 tell(format_args!("ignoring {}", options.ignored.join(", ")));
             }
+            options.pid_file.as_deref().map(report_pid).transpose().context("--report-pid")?;
             head::run(*options)
         }
+    }
+}
+
+fn report_pid(path: &Path) -> io::Result<()> {
+    let line = format!("{}\n", std::process::id());
+    match path.to_str() {
+        Some("-") => print(&line),
+        Some("+") => stdio::write_all(io::stderr().as_fd(), line.as_bytes()),
+        _ => std::fs::write(path, line),
     }
 }
 

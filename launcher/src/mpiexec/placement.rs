@@ -1,6 +1,6 @@
 //! Which host each rank runs on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use super::hosts::Host;
 
@@ -9,33 +9,53 @@ use super::hosts::Host;
 pub struct Distribution {
     /// Overrides every host's slots.
     pub per_node: Option<u32>,
-    /// One rank to each host in turn, not one host's slots after the other.
-    pub by_node: bool,
+    /// So many ranks to each host in turn, not one host's slots after the other.
+    pub turn: Option<u32>,
+    /// Open MPI's way: a host's entries count as one, and ranks beyond the slots go one to each host.
+    pub evens_out: bool,
 }
 
 impl Distribution {
     /// The host of each slot, in the order in which ranks take them.
     pub fn slots<'a>(self, hosts: &'a [Host]) -> Box<dyn Iterator<Item = &'a str> + 'a> {
-        let mut runs = Vec::from_iter(hosts.iter().map(|host| (host.name.as_str(), host.slots)));
-        if self.by_node || self.per_node.is_some() {
+        let mut runs = runs(hosts);
+        if self.turn.is_some() || self.per_node.is_some() || self.evens_out {
             runs = merge(runs);
             runs.iter_mut().for_each(|(_, slots)| *slots = self.per_node.unwrap_or(*slots));
         }
-        if !self.by_node {
-            let repeat = |(name, slots)| std::iter::repeat_n(name, slots as usize);
-            return Box::new(runs.into_iter().flat_map(repeat));
-        }
-        let rounds = (0..).map(move |round| {
-            runs.retain(|&(_, slots)| slots > round);
-            Vec::from_iter(runs.iter().map(|&(name, _)| name))
-        });
-        Box::new(rounds.take_while(|round| !round.is_empty()).flatten())
+        Box::new(deal(runs, self.turn.unwrap_or(u32::MAX)))
     }
 
-    /// The same slots, repeated without end.
+    /// The same, and then hosts for further ranks without end.
     pub fn endless(self, hosts: &[Host]) -> impl Iterator<Item = &str> {
-        std::iter::repeat(self).flat_map(|distribution| distribution.slots(hosts))
+        let rest = if self.evens_out { Self { per_node: Some(1), ..self } } else { self };
+        self.slots(hosts).chain(std::iter::repeat(rest).flat_map(|rest| rest.slots(hosts)))
     }
+}
+
+/// The same hosts as often as before, but with `turn` ranks in a row on each.
+pub fn renumber<'a>(hosts: &[&'a str], turn: u32) -> Vec<&'a str> {
+    deal(merge(hosts.iter().map(|&name| (name, 1)).collect()), turn).collect()
+}
+
+/// Each host's name once, in order.
+pub fn names(hosts: &[Host]) -> Vec<&str> {
+    merge(runs(hosts)).into_iter().map(|(name, _)| name).collect()
+}
+
+fn runs(hosts: &[Host]) -> Vec<(&str, u32)> {
+    hosts.iter().map(|host| (host.name.as_str(), host.slots)).collect()
+}
+
+/// Goes round the entries, and takes up to `turn` of each one's slots, until none is left.
+fn deal(runs: Vec<(&str, u32)>, turn: u32) -> impl Iterator<Item = &str> {
+    let mut runs = VecDeque::from(runs);
+    let turns = std::iter::from_fn(move || {
+        let (name, slots) = runs.pop_front()?;
+        runs.extend((slots > turn).then(|| (name, slots - turn)));
+        Some(std::iter::repeat_n(name, slots.min(turn) as usize))
+    });
+    turns.flatten()
 }
 
 /// One entry for each name, where it first appears.
@@ -53,8 +73,7 @@ fn merge(runs: Vec<(&str, u32)>) -> Vec<(&str, u32)> {
 
 /// Hosts for more ranks, given how many each runs already: free slots first, then all.
 pub fn around_load(hosts: &[Host], load: impl Fn(&str) -> u32) -> impl Iterator<Item = &str> {
-    let runs = merge(hosts.iter().map(|host| (host.name.as_str(), host.slots)).collect());
-    let free = runs.into_iter().flat_map(move |(name, slots)| {
+    let free = merge(runs(hosts)).into_iter().flat_map(move |(name, slots)| {
         std::iter::repeat_n(name, slots.saturating_sub(load(name)) as usize)
     });
     free.chain(Distribution::default().endless(hosts))
@@ -68,12 +87,13 @@ mod tests {
     #[test]
     fn ranks_are_distributed_by_slot_by_node_or_per_node() {
         let hosts = parse_list("a:2,b,a").unwrap();
-        let deal =
-            |per_node, by_node| String::from_iter(Distribution { per_node, by_node }.slots(&hosts));
-        assert_eq!(deal(None, false), "aaba");
-        assert_eq!(deal(None, true), "abaa");
-        assert_eq!(deal(Some(2), false), "aabb");
-        assert_eq!(deal(Some(2), true), "abab");
+        let deal = |per_node, turn| {
+            String::from_iter(Distribution { per_node, turn, evens_out: false }.slots(&hosts))
+        };
+        assert_eq!(deal(None, None), "aaba");
+        assert_eq!(deal(None, Some(1)), "abaa");
+        assert_eq!(deal(Some(2), None), "aabb");
+        assert_eq!(deal(Some(3), Some(2)), "aabbab");
     }
 
     #[test]

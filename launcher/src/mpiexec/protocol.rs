@@ -1,6 +1,6 @@
 //! What the head and its agents say to each other.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use ferrule_pmi::spawn::SpawnMessage;
 use ferrule_stack::{Crash, Stack};
 use serde::{Deserialize, Serialize};
 
+use super::binding::Binding;
 use super::keepalive::KeepaliveAddress;
 
 /// An agent stops reading a stream while it has sent this much of it that is not yet printed.
@@ -42,6 +43,8 @@ pub enum Order {
         peer_timeout: Duration,
     },
     Start(Box<Launch>),
+    /// Every node is `Ready` for the job.
+    Proceed(JobNumber),
     /// Every rank has reached the fence.
     FenceComplete {
         job: JobNumber,
@@ -65,7 +68,7 @@ pub enum Order {
         signal: i32,
         grace: Duration,
     },
-    /// For the rank that reads standard input. Empty at its end.
+    /// For the ranks that read standard input. Empty at its end.
     Input(Vec<u8>),
     /// Returns that much of the stream's credit.
     Printed {
@@ -95,8 +98,12 @@ pub enum Report {
     },
     /// A line for the user.
     Notice(String),
-    /// The rank that reads standard input has room for one `Input`.
+    /// The job's programs and processors are there.
+    Ready(JobNumber),
+    /// The ranks that read standard input have room for one `Input`.
     InputWanted,
+    /// None of them reads it any more.
+    InputClosed,
     /// Every rank has been stopped.
     Suspended,
     /// A rank of the job has called `MPI_Init`, and so will wait for all others.
@@ -147,7 +154,7 @@ pub enum Report {
     KeepsStepOpen,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Stream {
     Out,
     Err,
@@ -209,8 +216,16 @@ pub struct Launch {
     /// Each rank of this node, with the index of its program.
     pub ranks: Vec<(u32, u32)>,
     pub binding: Binding,
-    /// The rank that reads standard input, and how.
-    pub input: Option<(u32, Input)>,
+    /// Print the processors that each rank gets.
+    pub reports_bindings: bool,
+    pub gpus_per_rank: Option<u16>,
+    /// The ranks start only on `Order::Proceed`, so that what one node lacks starts none.
+    pub awaits_others: bool,
+    /// The ranks of this node that read standard input, in order, and how they get it.
+    pub readers: Vec<u32>,
+    pub input: Input,
+    /// Standard error is the same pipe as standard output.
+    pub merges_errors: bool,
     /// The head's output is a terminal, so the ranks' should look like one.
     pub terminal: bool,
     /// The ranks wait at the start of MPI until `Release`.
@@ -235,6 +250,8 @@ pub struct Program {
     pub args: Vec<OsString>,
     /// Laid over the agent's own environment, in this order.
     pub env: Variables,
+    /// Taken out of the agent's own environment.
+    pub excluded: NamePatterns,
     /// Where the user asked for the program.
     pub origin: PathBuf,
     pub wdir: Option<PathBuf>,
@@ -242,25 +259,15 @@ pub struct Program {
     pub path: Option<OsString>,
 }
 
-/// Which processors each rank of a node may use. The default is an equal share of the cores.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Binding {
-    pub unbound: bool,
-    pub bind_to: Option<Level>,
-    /// Ranks are placed round-robin on the units of this level.
-    pub map_by: Option<Level>,
-    /// How many units of `bind_to` each rank takes.
-    pub width: Option<u32>,
-    /// Print what each rank got.
-    pub report: bool,
-}
+/// Names of variables. One that ends in `*` stands for all that start so.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NamePatterns(pub Vec<String>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Level {
-    Thread,
-    Core,
-    L2Cache,
-    L3Cache,
-    Numa,
-    Package,
+impl NamePatterns {
+    pub fn matches(&self, name: &OsStr) -> bool {
+        self.0.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(start) => name.as_encoded_bytes().starts_with(start.as_bytes()),
+            None => name == pattern.as_str(),
+        })
+    }
 }

@@ -11,8 +11,15 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigHandler, SigSet, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-/// What the head acts on, beside `SIGTSTP`.
-const FOR_HEAD: [Signal; 7] = [SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+/// What the head acts on, beside `SIGTSTP` and `PASSED_ON`.
+const FOR_HEAD: [Signal; 5] = [SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// What means something only to the ranks.
+pub const PASSED_ON: [Signal; 6] = [SIGUSR1, SIGUSR2, SIGALRM, SIGABRT, SIGURG, SIGXCPU];
+
+/// Whether the ranks get `signal` if `mpiexec` does.
+pub fn reaches_ranks(signal: Signal) -> bool {
+    PASSED_ON.contains(&signal) || [SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP].contains(&signal)
+}
 
 /// Call it before starting any thread.
 pub fn block() -> nix::Result<()> {
@@ -20,8 +27,8 @@ pub fn block() -> nix::Result<()> {
     unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
     // With the last two blocked, a read of the terminal from the background and a write past the
     // limit on file sizes return errors.
-    SigSet::from_iter(FOR_HEAD.into_iter().chain([SIGTSTP, SIGCHLD, SIGTTIN, SIGXFSZ]))
-        .thread_block()
+    let others = [SIGTSTP, SIGCHLD, SIGTTIN, SIGXFSZ];
+    SigSet::from_iter(FOR_HEAD.into_iter().chain(PASSED_ON).chain(others)).thread_block()
 }
 
 /// A descriptor that is readable while one of `signals` is pending.
@@ -35,7 +42,7 @@ pub fn descriptor(signals: impl IntoIterator<Item = Signal>) -> nix::Result<Sign
 /// `SIGTSTP` is left pending for [`stop`], so that the kernel discards it if `SIGCONT` follows.
 pub fn incoming() -> nix::Result<impl Iterator<Item = Signal>> {
     let wanted = FOR_HEAD.into_iter().filter(|&signal| signal != SIGHUP || !is_ignored(signal));
-    let (wanted, stops) = (descriptor(wanted)?, descriptor([SIGTSTP])?);
+    let (wanted, stops) = (descriptor(wanted.chain(PASSED_ON))?, descriptor([SIGTSTP])?);
     Ok(std::iter::from_fn(move || {
         loop {
             if let Some(info) = wanted.read_signal().ok()? {

@@ -12,6 +12,7 @@ mod fortran;
 mod hosts;
 mod launch;
 mod objects;
+mod options;
 mod p2p;
 mod packaging;
 mod runtime;

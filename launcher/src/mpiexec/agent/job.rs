@@ -49,12 +49,8 @@ impl Job {
     ) -> Self {
         let mut ranks = BTreeMap::new();
         for (index, id) in launch.rank_ids().enumerate() {
-            if launch.binding.report {
-                outbox.push(Report::Notice(starter.describe_binding(index)));
-            }
             match starter.start(index) {
                 Ok(process) => {
-                    outbox.extend(process.input.is_some().then_some(Report::InputWanted));
                     let rank = Rank::new(id, launch.ranks[index].1, process);
                     outbox.push(rank.describe_process(starter.executable(index).into()));
                     ranks.insert(id.rank, rank);
@@ -118,7 +114,7 @@ impl Job {
             Descriptor::Output(stream) => drop(state.forward(stream, outbox)),
             Descriptor::Stalled(stream) => state.drain(stream, outbox),
             Descriptor::Inspection => outbox.extend(state.read_wait()),
-            Descriptor::Input => state.feed(outbox),
+            Descriptor::Input => state.feed(),
             Descriptor::Pmi => {
                 for command in state.pmi.commands() {
                     self.serve(rank, &command, requests, outbox);

@@ -36,14 +36,14 @@ use self::binding::Machine;
 use self::events::{Event, EventSender};
 use self::group::ProcessGroup;
 use self::job::Job;
-use self::process::Starter;
+use self::process::{Prepared, Starter};
 use self::program::Executables;
 use self::rank::{Descriptor, Rank};
 pub use self::remote::serve_head;
 use self::spawn::SpawnRequests;
 use super::clock::{self, Time};
 use super::protocol::{
-    Activity, JobNumber, Launch, OUTPUT_CREDIT, Order, RankExit, RankId, Report, SpawnId,
+    Activity, Input, JobNumber, Launch, OUTPUT_CREDIT, Order, RankExit, RankId, Report, SpawnId,
     output_cost,
 };
 use super::signals;
@@ -67,7 +67,18 @@ type Outbox = Vec<Report>;
 struct Pending {
     launch: Arc<Launch>,
     /// `None` until the programs have been found.
-    executables: Option<Executables>,
+    prepared: Option<Prepared>,
+    may_start: bool,
+}
+
+/// Where the forwarding of standard input to this node stands.
+#[derive(Clone, Copy, PartialEq)]
+enum InputState {
+    Closed,
+    /// The head has been asked for a piece.
+    Asked,
+    /// The ranks have yet to take the last piece.
+    Feeding,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,6 +102,7 @@ pub struct Agent {
     requests: SpawnRequests,
     /// For each stream, the cost of the output that the head has yet to print.
     unprinted: [usize; 2],
+    input: InputState,
     state: State,
     finishing: bool,
 }
@@ -115,6 +127,7 @@ impl Agent {
             leftovers: Vec::new(),
             requests,
             unprinted: [0; 2],
+            input: InputState::Closed,
             state: State::Running,
             finishing: false,
         })
@@ -212,6 +225,9 @@ impl Agent {
         match order {
             Order::Hello { .. } => {}
             Order::Start(launch) => self.search(launch.into()),
+            Order::Proceed(job) => {
+                self.pending.get_mut(&job).into_iter().for_each(|job| job.may_start = true)
+            }
             Order::FenceComplete { job, entries } => {
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.complete_fence(entries);
@@ -257,9 +273,10 @@ impl Agent {
                 }
             }
             Order::Input(bytes) => {
-                let mut ranks = self.jobs.values_mut().flat_map(|job| job.ranks.values_mut());
-                if let Some(reader) = ranks.find(|rank| rank.takes_input()) {
-                    reader.queue_input(bytes);
+                let ranks = self.jobs.values_mut().flat_map(|job| job.ranks.values_mut());
+                ranks.filter(|rank| rank.takes_input()).for_each(|rank| rank.queue_input(&bytes));
+                if self.input == InputState::Asked {
+                    self.input = InputState::Feeding;
                 }
             }
             Order::Printed { stream, cost } => self.unprinted[stream as usize] -= cost,
@@ -294,7 +311,8 @@ impl Agent {
     /// Starts the search for a job's programs. `Event::Found` follows.
     fn search(&mut self, launch: Arc<Launch>) {
         let (job, event_sender) = (launch.job, self.event_sender());
-        self.pending.insert(job, Pending { launch: launch.clone(), executables: None });
+        let may_start = !launch.awaits_others;
+        self.pending.insert(job, Pending { launch: launch.clone(), prepared: None, may_start });
         let name = launch.programs[launch.ranks[0].1 as usize].name.clone();
         let search = move || event_sender.post(Event::Found(job, program::find_all(&launch)));
         if let Err(error) = std::thread::Builder::new().spawn(search) {
@@ -304,8 +322,15 @@ impl Agent {
 
     fn found(&mut self, job: JobNumber, found: Result<Executables, RankExit>) {
         let Some(pending) = self.pending.get_mut(&job) else { return };
-        match found {
-            Ok(executables) => pending.executables = Some(executables),
+        let launch = &pending.launch;
+        match found.and_then(|executables| Prepared::new(launch, executables, &self.machine)) {
+            Ok(prepared) => {
+                if launch.reports_bindings {
+                    self.outbox.extend(prepared.describe_bindings(launch).map(Report::Notice));
+                }
+                self.outbox.extend(launch.awaits_others.then_some(Report::Ready(job)));
+                pending.prepared = Some(prepared);
+            }
             Err(exit) => {
                 report_unstarted(pending.launch.rank_ids(), &exit, &mut self.outbox);
                 self.pending.remove(&job);
@@ -329,18 +354,30 @@ impl Agent {
         if self.leftovers.len() > known {
             self.leftovers.retain(|group| !group.is_empty());
         }
+        self.ask_for_input();
+    }
+
+    fn ask_for_input(&mut self) {
+        if self.input != InputState::Closed && !self.ranks().any(Rank::takes_input) {
+            self.input = InputState::Closed;
+            self.outbox.push(Report::InputClosed);
+        } else if self.input == InputState::Feeding && !self.ranks().any(Rank::has_unread_input) {
+            self.input = InputState::Asked;
+            self.outbox.push(Report::InputWanted);
+        }
     }
 
     fn start_ranks(&mut self) {
-        let ready = self.pending.extract_if(.., |_, job| job.executables.is_some());
-        for (number, Pending { launch, executables }) in Vec::from_iter(ready) {
-            let executables = executables.expect("they were found");
+        let ready = self.pending.extract_if(.., |_, job| job.prepared.is_some() && job.may_start);
+        for (number, Pending { launch, prepared, .. }) in Vec::from_iter(ready) {
             let load = self.ranks().filter(|rank| rank.is_running()).count();
-            let starter = Starter::new(&launch, &executables, &mut self.machine, load);
-            self.jobs.insert(
-                number,
-                Job::start(&launch, &starter, self.event_sender.clone(), &mut self.outbox),
-            );
+            let starter =
+                Starter::new(&launch, prepared.expect("it is ready"), &self.machine, load);
+            let job = Job::start(&launch, &starter, self.event_sender.clone(), &mut self.outbox);
+            self.jobs.insert(number, job);
+            if launch.input == Input::Forwarded && !launch.readers.is_empty() {
+                self.input = InputState::Feeding;
+            }
         }
     }
 

@@ -14,6 +14,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use anyhow::ensure;
 use ferrule_base::host_name;
 use ferrule_pmi::environment::{PMI_FD, PMI_RANK, PMI_SIZE, RANKS_PER_CORE};
 use ferrule_pmi::wire::{self, Version};
@@ -46,50 +47,86 @@ pub struct Process {
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
+const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
+
+/// All that a launch needs of this node.
+pub struct Prepared {
+    executables: Executables,
+    processors: Vec<Option<CpuSet>>,
+    /// Each rank's value of `VISIBLE_GPUS`, if it gets one of its own.
+    gpus: Vec<String>,
+}
+
+impl Prepared {
+    pub fn new(
+        launch: &Launch,
+        executables: Executables,
+        machine: &Machine,
+    ) -> Result<Self, RankExit> {
+        let refusal = |error| RankExit::NotStarted { cause: format!("{error:#}"), status: 1 };
+        let processors = binding::share_out(machine, &launch.binding, launch.ranks.len());
+        let visible = executables[&launch.ranks[0].1].env.get(OsStr::new(VISIBLE_GPUS));
+        let gpus =
+            launch.gpus_per_rank.map(|each| share_gpus(visible, each.into(), launch.ranks.len()));
+        let gpus = gpus.unwrap_or(Ok(Vec::new())).map_err(refusal)?;
+        Ok(Self { executables, processors: processors.map_err(refusal)?, gpus })
+    }
+
+    pub fn describe_bindings(&self, launch: &Launch) -> impl Iterator<Item = String> {
+        launch.ranks.iter().zip(&self.processors).map(|((rank, _), processors)| {
+            let processors = processors.as_ref().map_or("all".into(), binding::list);
+            format!("rank {rank} on {} may use processors {processors}", host_name())
+        })
+    }
+}
+
+/// Lists of `each` GPUs for `count` ranks, out of those that are `visible` if that is limited.
+fn share_gpus(
+    visible: Option<&OsString>,
+    each: usize,
+    count: usize,
+) -> anyhow::Result<Vec<String>> {
+    let gpus = match visible.map(|list| list.to_string_lossy()) {
+        Some(list) => list.split_terminator(',').map(str::to_owned).collect(),
+        None => Vec::from_iter((0..(each * count).min(u16::MAX.into())).map(|gpu| gpu.to_string())),
+    };
+    let (host, needed, known) = (host_name(), each * count, gpus.len());
+    ensure!(
+        needed <= known,
+        "the ranks on {host} need {needed} GPUs, and {VISIBLE_GPUS} has {known}"
+    );
+    Ok((0..count).map(|index| gpus[index * each..][..each].join(",")).collect())
+}
+
 /// What the ranks of one launch have in common.
 pub struct Starter<'a> {
     launch: &'a Launch,
-    executables: &'a Executables,
-    processors: Vec<Option<CpuSet>>,
+    prepared: Prepared,
     ranks_per_core: usize,
 }
 
 impl<'a> Starter<'a> {
     /// `load` is how many ranks run on the node already.
-    pub fn new(
-        launch: &'a Launch,
-        executables: &'a Executables,
-        machine: &mut Machine,
-        load: usize,
-    ) -> Self {
-        let count = launch.ranks.len();
-        Self {
-            launch,
-            executables,
-            processors: machine.share_out(launch.binding, count),
-            ranks_per_core: (load + count).div_ceil(machine.processor_count()),
-        }
+    pub fn new(launch: &'a Launch, prepared: Prepared, machine: &Machine, load: usize) -> Self {
+        let ranks_per_core = (load + launch.ranks.len()).div_ceil(machine.processor_count());
+        Self { launch, prepared, ranks_per_core }
     }
 
     /// Starts the node's `index`th rank.
     pub fn start(&self, index: usize) -> Result<Process, RankExit> {
         let app = self.launch.ranks[index].1;
-        let (program, executable) = (&self.launch.programs[app as usize], &self.executables[&app]);
+        let (program, executable) =
+            (&self.launch.programs[app as usize], &self.prepared.executables[&app]);
         let mut command = Command::new(&executable.path);
         command.arg0(&program.name).args(&program.args).current_dir(&executable.wdir);
         command.env_clear().envs(&executable.env);
         command.envs(self.facts(index).map(|(name, number)| (name, number.to_string())));
+        command.envs(self.prepared.gpus.get(index).map(|list| (VISIBLE_GPUS, list)));
         self.run(command, index).map_err(|error| failure(&program.name, &error))
     }
 
     pub fn executable(&self, index: usize) -> &Path {
-        &self.executables[&self.launch.ranks[index].1].path
-    }
-
-    pub fn describe_binding(&self, index: usize) -> String {
-        let processors = self.processors[index].as_ref().map_or("all".into(), binding::list);
-        let rank = self.launch.ranks[index].0;
-        format!("rank {rank} on {} may use processors {processors}", host_name())
+        &self.prepared.executables[&self.launch.ranks[index].1].path
     }
 
     fn facts(&self, index: usize) -> [(&'static str, usize); 9] {
@@ -117,15 +154,16 @@ impl<'a> Starter<'a> {
         let (out, their_out) =
             self.launch.terminal.then(terminal).and_then(Result::ok).map_or_else(pipe, Ok)?;
         let (err, their_err) = pipe()?;
+        let their_err = if self.launch.merges_errors { their_out.try_clone()? } else { their_err };
         let output = [never_blocking(out)?, never_blocking(err)?];
         let rank = self.launch.ranks[index].0;
         let (their_input, input) = match self.launch.input {
-            Some((reader, Input::Inherited)) if reader == rank => (Stdio::inherit(), None),
-            Some((reader, Input::Forwarded)) if reader == rank => {
+            _ if self.launch.readers.binary_search(&rank).is_err() => (Stdio::null(), None),
+            Input::Inherited => (Stdio::inherit(), None),
+            Input::Forwarded => {
                 let (theirs, ours) = pipe()?;
                 (theirs.into(), Some(never_blocking(ours)?))
             }
-            _ => (Stdio::null(), None),
         };
         command.stdin(their_input).stdout(their_out).stderr(their_err);
         command.env(PMI_FD, their_pmi.as_raw_fd().to_string());
@@ -133,7 +171,9 @@ impl<'a> Starter<'a> {
         // SAFETY: the child never returns. Beside system calls it uses the allocator, which the C
         // library's `fork` leaves usable, and the environment's lock, which no thread writes.
         match unsafe { fork() }? {
-            ForkResult::Child => exec(command, their_pmi, kill_pipe, self.processors[index]),
+            ForkResult::Child => {
+                exec(command, their_pmi, kill_pipe, self.prepared.processors[index])
+            }
             ForkResult::Parent { child } => {
                 Ok(Process { group: ProcessGroup::new(child, kill_pipe), pmi, output, input })
             }

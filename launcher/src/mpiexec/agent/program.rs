@@ -40,8 +40,8 @@ fn resolve(program: &Program) -> Result<Executable, RankExit> {
         let why = format!("there is no working folder {wdir:?}");
         return Err(cannot_run(&program.name, 1, why));
     }
-    let mut env: Environment =
-        environment::inheritable().chain(program.env.iter().cloned()).collect();
+    let inherited = environment::inheritable().filter(|(name, _)| !program.excluded.matches(name));
+    let mut env: Environment = inherited.chain(program.env.iter().cloned()).collect();
     env.insert("PWD".into(), wdir.clone().into());
     let path = find(program, &wdir, &env)
         .ok_or_else(|| cannot_run(&program.name, 127, "no such program"))?;

@@ -257,21 +257,22 @@ impl Rank {
         self.input.is_some()
     }
 
-    /// The head sends no more until this is taken. Empty is the end.
-    pub fn queue_input(&mut self, bytes: Vec<u8>) {
-        self.input.take_if(|_| bytes.is_empty());
-        self.unread_input = bytes;
+    pub fn has_unread_input(&self) -> bool {
+        self.takes_input() && !self.unread_input.is_empty()
     }
 
-    pub fn feed(&mut self, outbox: &mut Outbox) {
+    /// The head sends no more until this is taken. Empty is the end.
+    pub fn queue_input(&mut self, bytes: &[u8]) {
+        self.input.take_if(|_| bytes.is_empty());
+        self.unread_input = bytes.to_vec();
+    }
+
+    pub fn feed(&mut self) {
         let Some(input) = &mut self.input else { return };
         match input.write(&self.unread_input) {
             Ok(len) => drop(self.unread_input.drain(..len)),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(_) => self.input = None,
-        }
-        if self.unread_input.is_empty() {
-            outbox.push(Report::InputWanted);
         }
     }
 }

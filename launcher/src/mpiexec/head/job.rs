@@ -18,6 +18,7 @@ pub struct Job {
     /// The same for each rank that runs or whose output is still open.
     open: BTreeMap<u32, NodeIndex>,
     nodes: Vec<NodeIndex>,
+    nodes_ready: usize,
     fence: Entries,
     nodes_in_fence: usize,
     pub names: HashMap<String, String>,
@@ -42,6 +43,7 @@ impl Job {
             open: running.clone(),
             running,
             nodes,
+            nodes_ready: 0,
             fence: Vec::new(),
             nodes_in_fence: 0,
             names: HashMap::new(),
@@ -82,6 +84,12 @@ impl Job {
     /// "rank 3 on node1"
     pub fn name(&self, rank: u32, host: &str) -> String {
         format!("{}rank {rank} on {host}", if self.is_spawned { "spawned " } else { "" })
+    }
+
+    /// Counts one node as able to start its ranks, and returns whether all are.
+    pub fn note_ready(&mut self) -> bool {
+        self.nodes_ready += 1;
+        self.nodes_ready == self.nodes.len()
     }
 
     /// Counts one node in. After the last, returns what all have put.

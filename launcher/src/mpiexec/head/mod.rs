@@ -9,12 +9,15 @@
 mod crash;
 mod deadlock;
 mod failure;
+mod files;
 mod hang;
 mod input;
 mod job;
+mod lines;
 mod mpir;
 mod node;
 mod output;
+mod places;
 mod plan;
 mod remote;
 mod spawning;
@@ -33,6 +36,7 @@ use nix::sys::signal::Signal;
 use self::crash::Crashes;
 use self::failure::{Failure, Severity};
 use self::hang::HangReport;
+use self::input::Forwarder;
 use self::job::Job;
 use self::mpir::ProcessTable;
 use self::node::{NodeIndex, Nodes};
@@ -41,7 +45,9 @@ use self::plan::{Plan, Planner};
 use self::suspension::Suspension;
 use super::clock::{self, Time};
 use super::options::Options;
+use super::pattern::Source;
 use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report, Stream};
+use super::signals;
 
 /// How long ranks get to end by themselves after a failure, and after the user's signal.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -76,7 +82,7 @@ pub fn run(options: Options) -> Result<u8> {
     let mut head = Head::new(planner, &options, plan.places.len() == 1)?;
     head.timeout = options.timeout.map(|limit| (clock::now() + limit, limit));
     head.process_table = ProcessTable::new(plan.places.len());
-    head.start(plan, options.input_rank);
+    head.start(plan);
     Ok(head.run())
 }
 
@@ -101,8 +107,10 @@ struct Head {
     next_job: JobNumber,
     /// A process of another launcher has started us to spawn one job for it.
     has_foreign_parent: bool,
-    /// The node whose rank reads standard input, and the way to ask for more of it.
-    input: Option<(NodeIndex, mpsc::Sender<()>)>,
+    input: Option<Forwarder>,
+    merges_errors: bool,
+    /// The job is prepared and reported, but no rank starts.
+    is_dry_run: bool,
     /// When the user's time limit ends, and how long it was.
     timeout: Option<(Time, Duration)>,
     hang_report: Option<HangReport>,
@@ -123,7 +131,7 @@ struct Head {
 impl Head {
     fn new(planner: Planner, options: &Options, one_writer: bool) -> io::Result<Self> {
         let (event_sender, events) = mpsc::channel();
-        let printer = Printer::start(options.label, one_writer, &event_sender)?;
+        let printer = Printer::start(&options.output, one_writer, &event_sender)?;
         suspension::watch_signals(event_sender.clone())?;
         Ok(Self {
             nodes: Nodes::new(planner.bootstrap(options), event_sender.clone(), printer.clone()),
@@ -135,6 +143,8 @@ impl Head {
             next_job: 0,
             has_foreign_parent: false,
             input: None,
+            merges_errors: options.merges_errors,
+            is_dry_run: options.is_dry_run,
             timeout: None,
             hang_report: None,
             crashes: Crashes::default(),
@@ -204,12 +214,19 @@ impl Head {
         }
     }
 
-    fn start(&mut self, plan: Plan, input_rank: Option<u32>) -> JobNumber {
+    fn start(&mut self, mut plan: Plan) -> JobNumber {
         let number = self.next_job;
         self.next_job += 1;
         let nodes = Vec::from_iter(plan.places.iter().map(|(host, _)| self.nodes.agent_for(host)));
-        let input =
-            input_rank.and_then(|rank| Some((rank, self.route_input(*nodes.get(rank as usize)?))));
+        let readers = (0..).zip(&nodes).filter(|&(rank, _)| plan.readers.contains(rank));
+        let input = self.route_input(readers.map(|(_, &node)| node).collect());
+        let sources = (0..).zip(&nodes).map(|(rank, &node)| Source {
+            id: RankId { job: number, rank },
+            job_size: nodes.len() as u32,
+            node,
+            host: self.nodes.name(node).clone(),
+        });
+        self.printer.expect(sources.collect());
         let mut shares = BTreeMap::<NodeIndex, Vec<_>>::new();
         for (rank, (&node, &(_, app))) in (0..).zip(nodes.iter().zip(&plan.places)) {
             shares.entry(node).or_default().push((rank, app));
@@ -223,26 +240,39 @@ impl Head {
             size: nodes.len() as u32,
             universe_size: self.planner.universe_size().max(processes as u32),
             mapping: ferrule_pmi::mapping::format(&nodes),
-            programs: plan.programs,
+            programs: std::mem::take(&mut plan.programs),
             ranks: Vec::new(),
-            binding: plan.binding,
+            binding: Default::default(),
+            reports_bindings: plan.reports_bindings,
+            gpus_per_rank: plan.gpus_per_rank,
+            awaits_others: shares.len() > 1 || self.is_dry_run,
+            readers: Vec::new(),
             input,
+            merges_errors: self.merges_errors,
             terminal: io::stdout().is_terminal(),
             is_held: self.process_table.holds_ranks(),
         };
         for (node, ranks) in shares {
-            self.nodes.order(node, Order::Start(Box::new(Launch { ranks, ..common.clone() })));
+            let readers =
+                ranks.iter().map(|&(rank, _)| rank).filter(|&it| plan.readers.contains(it));
+            let (readers, binding) = (readers.collect(), plan.binding(&ranks));
+            let launch = Launch { ranks, binding, readers, ..common.clone() };
+            self.nodes.order(node, Order::Start(launch.into()));
         }
         self.jobs.insert(number, Job::new(nodes));
         number
     }
 
-    /// A rank cannot read the terminal itself, since it is not in the foreground process group.
-    fn route_input(&mut self, node: NodeIndex) -> Input {
-        if self.nodes.is_local(node) && !io::stdin().is_terminal() {
-            return Input::Inherited;
+    /// `readers` has the node of each rank that reads standard input. A rank cannot read the
+    /// terminal itself, since it is not in the foreground process group.
+    fn route_input(&mut self, readers: Vec<NodeIndex>) -> Input {
+        match readers[..] {
+            [] => return Input::Inherited,
+            [node] if self.nodes.is_local(node) && !io::stdin().is_terminal() => {
+                return Input::Inherited;
+            }
+            _ => self.input = Some(Forwarder::start(readers, self.event_sender.clone())),
         }
-        self.input = Some((node, input::forward(self.event_sender.clone())));
         Input::Forwarded
     }
 
@@ -268,9 +298,8 @@ impl Head {
                     self.printer.say(format_args!("cannot read the job's input: {error}"));
                     Vec::new()
                 });
-                if let Some((node, _)) = self.input {
-                    self.nodes.order(node, Order::Input(bytes));
-                }
+                let nodes = Vec::from_iter(self.input.iter().flat_map(Forwarder::nodes));
+                self.nodes.order_each(&nodes, &Order::Input(bytes));
             }
             Event::Printed { node, stream, cost } => {
                 self.nodes.order(node, Order::Printed { stream, cost })
@@ -306,7 +335,9 @@ impl Head {
             Report::Suspended => {
                 self.suspension.iter_mut().for_each(|suspension| suspension.note(node))
             }
-            Report::InputWanted => drop(self.input.as_ref().map(|(_, more)| more.send(()))),
+            Report::Ready(number) => self.note_ready(number),
+            Report::InputWanted => self.input.iter_mut().for_each(|input| input.wanted(node)),
+            Report::InputClosed => self.input.iter_mut().for_each(|input| input.closed(node)),
             Report::UsesMpi(job) => self.jobs.get_mut(&job).into_iter().for_each(Job::uses_mpi),
             Report::Fence { job: number, entries } => {
                 let Some(job) = self.jobs.get_mut(&number) else { return };
@@ -363,10 +394,19 @@ impl Head {
         }
     }
 
+    fn note_ready(&mut self, number: JobNumber) {
+        let Some(job) = self.jobs.get_mut(&number) else { return };
+        match job.note_ready() {
+            true if self.is_dry_run => self.end_all(Signal::SIGTERM, Duration::ZERO),
+            true => self.nodes.order_each(job.nodes(), &Order::Proceed(number)),
+            false => {}
+        }
+    }
+
     fn handle_signal(&mut self, signal: Signal) {
         match signal {
             Signal::SIGQUIT => self.start_hang_report(None),
-            Signal::SIGUSR1 | Signal::SIGUSR2 => {
+            _ if signals::PASSED_ON.contains(&signal) => {
                 self.nodes.order_all(&Order::Signal(signal as i32))
             }
             Signal::SIGCONT => self.nodes.resume(),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use ferrule_base::host_name;
 
@@ -20,7 +20,7 @@ pub type NodeIndex = u32;
 type Orders = Box<dyn Fn(Order)>;
 
 struct Node {
-    name: String,
+    name: Arc<str>,
     /// `None` once the agent has exited.
     orders: Option<Orders>,
     /// `None` for the local agent.
@@ -49,12 +49,12 @@ impl Nodes {
         }
     }
 
-    pub fn name(&self, node: NodeIndex) -> &str {
+    pub fn name(&self, node: NodeIndex) -> &Arc<str> {
         &self.nodes[node as usize].name
     }
 
     pub fn is_local(&self, node: NodeIndex) -> bool {
-        self.name(node) == host_name()
+        **self.name(node) == *host_name()
     }
 
     pub fn find(&self, host: &str) -> Option<NodeIndex> {
@@ -112,7 +112,7 @@ impl Nodes {
         if self.is_suspended {
             orders(Order::Suspend);
         }
-        self.nodes.push(Node { name: name.to_owned(), orders: Some(orders), shell });
+        self.nodes.push(Node { name: name.into(), orders: Some(orders), shell });
         self.by_name.insert(name.to_owned(), node);
         node
     }

@@ -1,5 +1,6 @@
 //! From what the user or a parent asks for, to a host and a program for each rank.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -8,13 +9,13 @@ use ferrule_base::host_name;
 use ferrule_pmi::environment::{self, PARENT_PORT};
 use ferrule_pmi::spawn::{App, SpawnMessage};
 
+use super::places::{self, Places, own_hosts};
 use super::remote::Bootstrap;
-use crate::mpiexec::agent::binding::Machine;
+use crate::mpiexec::binding::{BindTo, Binding, Selection};
 use crate::mpiexec::hosts::{self, Host, MAX_RANKS, scheduler};
-use crate::mpiexec::options::Options;
+use crate::mpiexec::options::{Options, Readers, Section};
 use crate::mpiexec::placement::{self, Distribution};
-use crate::mpiexec::protocol::{Binding, Level, Program, Variables};
-use crate::mpiexec::tell;
+use crate::mpiexec::protocol::{NamePatterns, Program, Variables};
 
 /// Variables that describe a host or a login, and so stay as each agent finds them.
 const OF_THE_HOST: &[&str] = &[
@@ -35,7 +36,13 @@ pub struct Plan {
     pub programs: Vec<Program>,
     /// Each rank's host, and the index of its program.
     pub places: Vec<(String, u32)>,
-    pub binding: Binding,
+    pub readers: Readers,
+    pub gpus_per_rank: Option<u16>,
+    pub reports_bindings: bool,
+    /// The first of these that has an entry binds a node's ranks.
+    by_rank: Vec<Selection>,
+    by_host: HashMap<String, Binding>,
+    by_program: Vec<Binding>,
 }
 
 pub struct Planner {
@@ -48,19 +55,15 @@ pub struct Planner {
 impl Planner {
     pub fn new(options: &Options) -> Result<Self> {
         let allocation = scheduler::slurm()?;
-        let first_programs = options.apps.first().and_then(|app| app.hosts.as_deref());
-        let hosts = match (&options.hosts, first_programs) {
-            (Some(hosts), _) => hosts.clone(),
-            (_, Some(list)) => hosts::parse_list(list)?,
-            _ => default_hosts(allocation.as_deref(), options)?,
-        };
+        let hosts = places::shared_hosts(options, allocation.as_deref())?;
         let universe_size = options.universe_size.or(environment::read("MPIEXEC_UNIVERSE_SIZE"));
         Ok(Self { hosts, allocation: allocation.unwrap_or_default(), universe_size })
     }
 
     pub fn bootstrap(&self, options: &Options) -> Bootstrap {
         let by_slurm = self.allocation.iter().filter(|_| !options.prefer_ssh);
-        Bootstrap::new(by_slurm.map(|host| host.name.clone()).collect(), options.ssh.clone())
+        let by_slurm = by_slurm.map(|host| host.name.clone()).collect();
+        Bootstrap::new(by_slurm, options.ssh.as_deref(), &options.ssh_args)
     }
 
     pub fn universe_size(&self) -> u32 {
@@ -69,38 +72,35 @@ impl Planner {
     }
 
     pub fn command_line(&self, options: &Options) -> Result<Plan> {
-        let origin = std::env::current_dir().context("cannot tell the working folder")?;
-        let is_listed = |name: &OsString| {
-            options
-                .env_list
-                .as_ref()
-                .is_none_or(|list| list.iter().any(|listed| name == listed.as_str()))
+        let placement = &options.placement;
+        let Places { hosts, processors } = places::place(options, &self.hosts)?;
+        let own = |host: &Host| {
+            Some((host.name.clone(), placement.binding(Some(host.binding.as_ref()?))?))
         };
-        let inherited = environment::inheritable().filter(|(name, _)| is_listed(name));
-        let env = Vec::from_iter(portable(inherited).chain(options.env.iter().cloned()));
-        let per_node = options.per_part.map(|(each, part)| each.saturating_mul(parts(part)));
-        let distribution = Distribution {
-            per_node: per_node.or(options.distribution.per_node),
-            ..options.distribution
+        let is_unbound = placement.bind_to == Some(BindTo::Fixed(Binding::Unbound));
+        let mut plan = Plan {
+            readers: options.readers.clone(),
+            gpus_per_rank: options.gpus_per_rank,
+            reports_bindings: options.reports_bindings,
+            by_rank: if is_unbound { Vec::new() } else { processors },
+            by_host: self.hosts.iter().filter_map(own).collect(),
+            ..Plan::empty()
         };
-        let mut shared = distribution.endless(&self.hosts);
-        let mut plan = Plan { programs: Vec::new(), places: Vec::new(), binding: options.binding };
-        for app in &options.apps {
-            let own = own_hosts(app, &origin)?;
-            let slots = || {
-                distribution
-                    .slots(own.as_ref().unwrap_or(&self.hosts))
-                    .take(MAX_RANKS as usize + 1)
-                    .count()
-            };
-            let count = if app.count == 0 { slots() } else { app.count as usize };
-            match &own {
-                // Hosts that only the first program names serve the others too.
-                Some(own) if *own != self.hosts => {
-                    plan.add(app, &env, &origin, distribution.endless(own).take(count))?
-                }
-                _ => plan.add(app, &env, &origin, shared.by_ref().take(count))?,
-            }
+        let binding = placement.binding(placement.bind_to.as_ref());
+        for (Section { app, filter, pinning }, hosts) in options.sections.iter().zip(hosts) {
+            // The folder that we run in may have been deleted.
+            let origin = std::env::current_dir()
+                .or_else(|error| app.wdir.clone().filter(|wdir| wdir.is_absolute()).ok_or(error));
+            let origin = origin.context("cannot tell the working folder; name one with -wdir")?;
+            let inherited = environment::inheritable().filter(|(name, _)| {
+                filter.only.as_ref().is_none_or(|only| only.matches(name))
+                    && !filter.excluded.matches(name)
+            });
+            let env = Vec::from_iter(portable(inherited).chain(options.env.iter().cloned()));
+            let program =
+                Program { excluded: filter.excluded.clone(), ..program(app, &env, &origin) };
+            let binding = binding.as_ref().or(pinning.as_ref()).cloned().unwrap_or_default();
+            plan.add(program, binding, hosts.iter().map(String::as_str))?;
         }
         Ok(plan)
     }
@@ -120,16 +120,16 @@ impl Planner {
             host.name != parent_host && !(parent_host == host_name() && hosts::is_local(&host.name))
         });
         let mut shared = placement::around_load(&hosts, load);
-        // Spawned ranks are not bound, since the parents occupy the processors that they would get.
-        let binding = Binding { unbound: true, ..Binding::default() };
-        let mut plan = Plan { programs: Vec::new(), places: Vec::new(), binding };
+        let mut plan = Plan::empty();
         for app in &request.apps {
-            let count = app.count as usize;
+            let (count, program) = (app.count as usize, program(app, &env, &folder));
+            // The parents occupy the processors that spawned ranks would be bound to.
+            let binding = Binding::Unbound;
             match own_hosts(app, &folder)? {
                 Some(own) => {
-                    plan.add(app, &env, &folder, Distribution::default().endless(&own).take(count))?
+                    plan.add(program, binding, Distribution::default().endless(&own).take(count))?
                 }
-                None => plan.add(app, &env, &folder, shared.by_ref().take(count))?,
+                None => plan.add(program, binding, shared.by_ref().take(count))?,
             }
         }
         ensure!(!plan.places.is_empty(), "no process was asked for");
@@ -138,57 +138,54 @@ impl Planner {
 }
 
 impl Plan {
+    fn empty() -> Self {
+        Self {
+            programs: Vec::new(),
+            places: Vec::new(),
+            readers: Readers::none(),
+            gpus_per_rank: None,
+            reports_bindings: false,
+            by_rank: Vec::new(),
+            by_host: HashMap::new(),
+            by_program: Vec::new(),
+        }
+    }
+
     fn add<'a>(
         &mut self,
-        app: &App,
-        env: &Variables,
-        origin: &Path,
+        program: Program,
+        binding: Binding,
         hosts: impl Iterator<Item = &'a str>,
     ) -> Result<()> {
         let index = self.programs.len() as u32;
         self.places.extend(hosts.take(MAX_RANKS as usize + 1).map(|host| (host.to_owned(), index)));
         ensure!(self.places.len() <= MAX_RANKS as usize, "a job has at most {MAX_RANKS} ranks");
-        self.programs.push(Program {
-            name: app.program.clone(),
-            args: app.args.clone(),
-            env: [&env[..], &app.env].concat(),
-            origin: origin.to_owned(),
-            wdir: app.wdir.clone(),
-            path: app.path.clone(),
-        });
+        self.programs.push(program);
+        self.by_program.push(binding);
         Ok(())
     }
-}
 
-/// How many such parts a node has. Every node is taken to be like this one.
-fn parts(level: Level) -> u32 {
-    Machine::new().parts(level).len() as u32
-}
-
-/// The hosts of a command line that names none.
-fn default_hosts(slurm: Option<&[Host]>, options: &Options) -> Result<Vec<Host>> {
-    if let Some((variable, hosts)) = scheduler::chosen_by_user(|| parts(Level::Core))? {
-        // A variable left in a login script must not take a job to nodes that it was not given.
-        match slurm.and_then(|nodes| hosts.iter().find(|host| !host.is_among(nodes))) {
-            Some(Host { name, .. }) => {
-                tell(format_args!("ignoring {variable}, since {name} is not in this Slurm job"))
-            }
-            None => return Ok(hosts),
+    /// The binding of the node that has these ranks, each with the index of its program.
+    pub fn binding(&self, ranks: &[(u32, u32)]) -> Binding {
+        if !self.by_rank.is_empty() {
+            let items = ranks.iter().map(|&(rank, _)| self.by_rank[rank as usize].clone());
+            return Binding::Listed { items: items.collect(), repeats: false };
         }
-    }
-    if let Some(nodes) = slurm {
-        return Ok(nodes.to_vec());
-    }
-    match (scheduler::other()?, &options.default_hostfile) {
-        (Some(nodes), _) => Ok(nodes),
-        (_, Some(path)) => hosts::read_file(path),
-        _ => Ok(vec![Host::local()]),
+        let (host, program) = &self.places[ranks[0].0 as usize];
+        self.by_host.get(host).unwrap_or(&self.by_program[*program as usize]).clone()
     }
 }
 
-fn own_hosts(app: &App, origin: &Path) -> Result<Option<Vec<Host>>> {
-    let from_file = || app.hostfile.as_ref().map(|path| hosts::read_file(&origin.join(path)));
-    app.hosts.as_deref().map(hosts::parse_list).or_else(from_file).transpose()
+fn program(app: &App, env: &Variables, origin: &Path) -> Program {
+    Program {
+        name: app.program.clone(),
+        args: app.args.clone(),
+        env: [&env[..], &app.env].concat(),
+        excluded: NamePatterns::default(),
+        origin: origin.to_owned(),
+        wdir: app.wdir.clone(),
+        path: app.path.clone(),
+    }
 }
 
 fn portable(

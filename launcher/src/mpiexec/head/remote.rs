@@ -43,8 +43,8 @@ pub struct Bootstrap {
 }
 
 impl Bootstrap {
-    pub fn new(by_slurm: HashSet<String>, ssh: Option<String>) -> Self {
-        Self { by_slurm, ssh: ssh.unwrap_or_else(|| SSH.get().clone()) }
+    pub fn new(by_slurm: HashSet<String>, ssh: Option<&str>, ssh_args: &str) -> Self {
+        Self { by_slurm, ssh: format!("{} {ssh_args}", ssh.unwrap_or_else(|| SSH.get())) }
     }
 
     /// The command that runs an agent on `host`. This program has the same path there.

@@ -44,7 +44,7 @@ impl Head {
         };
         match plan {
             Ok(plan) => {
-                let number = self.start(plan, None);
+                let number = self.start(plan);
                 self.jobs.get_mut(&number).expect("it has just started").spawned_by(requester);
             }
             Err(error) => self.refuse(requester, format!("{error:#}")),

@@ -1,9 +1,10 @@
 //! Lists of hosts, as command lines and hostfiles write them.
 
 mod identity;
+pub mod rank_file;
 pub mod scheduler;
 
-use std::io::Read;
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -11,23 +12,33 @@ use anyhow::{Context, Result, bail, ensure};
 use ferrule_base::host_name;
 
 pub use self::identity::{is_local, is_same};
+use super::binding::BindTo;
+use super::text_file;
 
 /// No job has more ranks than this, and no list more hosts.
 pub const MAX_RANKS: u32 = 1 << 20;
-const MAX_FILE_LEN: u64 = 64 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Host {
     pub name: String,
     /// How many ranks it takes in a row.
     pub slots: u32,
+    /// Whether the list said so.
+    has_count: bool,
+    /// From Hydra's `binding=`.
+    pub binding: Option<Box<BindTo>>,
 }
 
 impl Host {
+    fn new(name: &str, slots: Option<u32>) -> Self {
+        let (has_count, slots) = (slots.is_some(), slots.unwrap_or(1));
+        Self { name: name.to_owned(), slots, has_count, binding: None }
+    }
+
     /// This machine, with a slot for each processor that we may use.
     pub fn local() -> Self {
         let slots = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
-        Self { name: host_name().to_owned(), slots }
+        Self { slots, ..Self::new(host_name(), None) }
     }
 
     pub fn is_among(&self, hosts: &[Self]) -> bool {
@@ -38,9 +49,9 @@ impl Host {
     fn parse(word: &str) -> Result<Self> {
         let (name, slots) = match word.rsplit_once(':') {
             Some((name, slots)) if !word.ends_with(']') && word.parse::<IpAddr>().is_err() => {
-                (name, parse_count(slots).with_context(|| format!("in {word:?}"))?)
+                (name, Some(parse_count(slots).with_context(|| format!("in {word:?}"))?))
             }
-            _ => (word, 1),
+            _ => (word, None),
         };
         let name = name.trim_start_matches('[').trim_end_matches(']');
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:@%".contains(c);
@@ -48,8 +59,30 @@ impl Host {
             (1..256).contains(&name.len()) && !name.starts_with('-') && name.chars().all(is_plain),
             "{name:.80?} is not a host name"
         );
-        Ok(Self { name: name.to_owned(), slots })
+        Ok(Self::new(name, slots))
     }
+}
+
+/// Gives `slots` to each host that is named once and without a count, as Open MPI does.
+pub fn fill_uncounted(hosts: &mut [Host], slots: impl FnOnce() -> u32) {
+    let is_uncounted = uncounted(hosts);
+    if is_uncounted.contains(&true) {
+        let slots = slots();
+        hosts.iter_mut().zip(is_uncounted).filter(|it| it.1).for_each(|it| it.0.slots = slots);
+    }
+}
+
+/// The same, but only if that is so for all hosts, as Intel MPI does.
+pub fn fill_if_all_uncounted(hosts: &mut [Host], slots: impl FnOnce() -> u32) {
+    if !uncounted(hosts).contains(&false) {
+        fill_uncounted(hosts, slots);
+    }
+}
+
+fn uncounted(hosts: &[Host]) -> Vec<bool> {
+    let mut entries = HashMap::<&str, u32>::new();
+    hosts.iter().for_each(|host| *entries.entry(&host.name).or_default() += 1);
+    hosts.iter().map(|host| !host.has_count && entries[host.name.as_str()] == 1).collect()
 }
 
 /// A number of ranks or slots.
@@ -72,20 +105,15 @@ pub fn parse_file(text: &str) -> Result<Vec<Host>> {
 
 /// `parse` gets each line that has more than blanks and a comment, without those.
 fn parse_lines(text: &str, parse: impl Fn(&str) -> Result<Host>) -> Result<Vec<Host>> {
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-    let lines = lines.map(|line| line.split('#').next().unwrap_or_default().trim()).zip(1..);
-    let hosts = lines
-        .filter(|(line, _)| !line.is_empty())
-        .map(|(line, number)| parse(line).with_context(|| format!("line {number}")));
+    let hosts = text_file::entries(text)
+        .map(|(number, line)| parse(line).with_context(|| format!("line {number}")));
     let hosts: Vec<Host> = hosts.collect::<Result<_>>()?;
     ensure!(!hosts.is_empty(), "it names no host");
     Ok(hosts)
 }
 
 fn parse_line(line: &str) -> Result<Host> {
-    let tighten =
-        |text: &str, mark: &str| Vec::from_iter(text.split(mark).map(str::trim)).join(mark);
-    let line = tighten(&tighten(line, "="), ":");
+    let line = text_file::tighten(line, &["=", ":"]);
     let mut words = line.split_whitespace();
     let mut host = Host::parse(words.next().unwrap_or_default())?;
     let (mut slots, mut most_slots) = (None, None);
@@ -97,12 +125,16 @@ fn parse_line(line: &str) -> Result<Host> {
             "user" | "username" => {
                 host = Host { name: Host::parse(&format!("{value}@{}", host.name))?.name, ..host }
             }
-            // Hydra's hints, which Ferrule works out for itself.
-            "ifhn" | "binding" => {}
+            "binding" => host.binding = Some(BindTo::parse(value)?.into()),
+            // Hydra's name for the host's interface, which Ferrule works out for itself.
+            "ifhn" => {}
             _ => bail!("unknown key {key:.80?}; expected slots=N"),
         }
     }
-    Ok(Host { slots: slots.or(most_slots).unwrap_or(host.slots), ..host })
+    match slots.or(most_slots) {
+        Some(slots) => Ok(Host { slots, has_count: true, ..host }),
+        None => Ok(host),
+    }
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<Host>> {
@@ -110,13 +142,8 @@ pub fn read_file(path: &Path) -> Result<Vec<Host>> {
 }
 
 fn read_lines(path: &Path, parse: impl Fn(&str) -> Result<Host>) -> Result<Vec<Host>> {
-    let read = || {
-        let mut bytes = Vec::new();
-        let len = std::fs::File::open(path)?.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes)?;
-        ensure!(len as u64 <= MAX_FILE_LEN, "it is longer than {} MiB", MAX_FILE_LEN >> 20);
-        parse_lines(&String::from_utf8_lossy(&bytes), &parse)
-    };
-    read().with_context(|| format!("hostfile {path:?}"))
+    let hosts = text_file::read(path).and_then(|text| parse_lines(&text, parse));
+    hosts.with_context(|| format!("hostfile {path:?}"))
 }
 
 /// Expands Slurm's `a[08-10,12]b,c`.

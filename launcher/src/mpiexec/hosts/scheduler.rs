@@ -1,11 +1,12 @@
 //! The hosts that the environment names: a batch system's, or another MPI's variables.
 
-use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Host, expand_ranges, parse_count, parse_list, read_file, read_lines};
+use super::{
+    Host, expand_ranges, fill_if_all_uncounted, parse_count, parse_list, read_file, read_lines,
+};
 
 type Source = (&'static str, fn(&OsStr) -> Result<Vec<Host>>);
 
@@ -39,12 +40,7 @@ fn first_of(sources: &[Source]) -> Result<Option<(&'static str, Vec<Host>)>> {
 /// The hosts in Hydra's or Intel MPI's variables, and the variable. `cores` counts a node's.
 pub fn chosen_by_user(cores: impl FnOnce() -> u32) -> Result<Option<(&'static str, Vec<Host>)>> {
     let Some((name, mut hosts)) = first_of(&INTEL)? else { return first_of(&HYDRA) };
-    // Where a list only names its hosts, Intel MPI fills the cores of each.
-    let mut seen = HashSet::new();
-    if hosts.iter().all(|host| host.slots == 1 && seen.insert(&host.name)) {
-        let cores = cores();
-        hosts.iter_mut().for_each(|host| host.slots = cores);
-    }
+    fill_if_all_uncounted(&mut hosts, cores);
     Ok(Some((name, hosts)))
 }
 
@@ -59,7 +55,7 @@ pub fn slurm() -> Result<Option<Vec<Host>>> {
     let counts = ["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"].into_iter();
     let mut counts = counts.filter_map(|name| expand_repeats(&text(name)?));
     let slots = counts.find(|slots| slots.len() == names.len()).unwrap_or(vec![1; names.len()]);
-    Ok(Some(names.into_iter().zip(slots).map(|(name, slots)| Host { name, slots }).collect()))
+    Ok(Some(names.iter().zip(slots).map(|(name, slots)| Host::new(name, Some(slots))).collect()))
 }
 
 /// The nodes of the job that we run in, under any other batch system.
@@ -92,7 +88,7 @@ fn grid_engine_line(line: &str) -> Result<Host> {
 }
 
 fn with_slots(name: &str, slots: &str) -> Result<Host> {
-    Ok(Host { slots: parse_count(slots)?, ..Host::parse(name)? })
+    Ok(Host::new(&Host::parse(name)?.name, Some(parse_count(slots)?)))
 }
 
 #[cfg(test)]
