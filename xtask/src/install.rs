@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::build::{Build, Profile};
 use crate::library::{self, Abi};
-use crate::shell;
+use crate::{manual, shell};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -42,6 +42,7 @@ pub fn lay_out(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
     library::install(build, abis, prefix)?;
     programs(build, &prefix.join("bin"))?;
     hwloc(build, prefix)?;
+    manual::install(PROGRAMS, prefix)?;
     redirector(build, &prefix.join("lib"))?;
     pkg_config(&prefix.join("lib/pkgconfig"))?;
     let module = prefix.join("share/modulefiles/ferrule").join(VERSION);

@@ -4,6 +4,7 @@ mod build;
 mod fortran;
 mod install;
 mod library;
+mod manual;
 mod shell;
 mod test;
 

@@ -27,6 +27,21 @@ mod slow {
     use super::*;
 
     #[test]
+    fn man_has_a_page_for_each_command() {
+        need(&["man-db"]);
+        let script = r#"unset MANPATH; export MANWIDTH=200
+            for command in "$moved"/bin/*; do
+                [[ $(man -w "${command##*/}") == "$moved"/* ]]
+                man --warnings "${command##*/}" | tr -s ' \n' ' '
+            done"#;
+        let outcome = with_moved_install(script).succeeds();
+        outcome.prints("mpiexec, mpirun - Starts an MPI job SYNOPSIS mpiexec [OPTION...]");
+        outcome.prints("--rankfile, -rf FILE each rank's host").prints("--settings Show every");
+        outcome.prints("-cc=COMPILER").prints("--against <NAME=WHERE> Another MPI");
+        assert_eq!(outcome.stderr, "");
+    }
+
+    #[test]
     fn cmake_finds_it() {
         let script = r#"cmake "$project" && make && ldd hello && mpiexec -n 2 ./hello 2"#;
         with_moved_install(script).succeeds().prints("moved here/lib/libmpi.so.12");
@@ -56,10 +71,11 @@ mod slow {
     #[test]
     fn the_tarball_and_the_wheel_run_jobs() {
         let script = r#""$2/packaging/dist" "$moved" dist; rm -r "$moved"; PATH=/usr/bin:/bin
-            tar -xf dist/*.tar.gz
+            tar -xf dist/*.tar.gz; test -s ferrule-*/share/man/man1/mpiexec.1
             ferrule-*/bin/mpicc "$hello" -o hello; ferrule-*/bin/mpirun -n 2 ./hello 2
 
             python3 -m venv venv; . venv/bin/activate; pip install --quiet dist/*.whl mpi4py
+            test -s venv/share/man/man1/mpiexec.1
             mpiexec -n 2 python -m mpi4py.bench helloworld
             python -m mpi4py --mpi-lib-version
             mpicc "$hello" -o hello; ./hello 1
