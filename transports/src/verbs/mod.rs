@@ -9,6 +9,7 @@
 mod adapter;
 mod cache;
 mod connect;
+mod connection;
 mod credits;
 mod device;
 pub mod diagnostics;
@@ -32,6 +33,7 @@ mod receive;
 mod ring;
 mod rma;
 mod route;
+mod routing;
 mod send;
 #[cfg(any(test, feature = "simulation"))]
 pub mod simulation;
@@ -47,7 +49,8 @@ use std::time::Instant;
 
 pub use self::adapter::{Adapter, installed_ports};
 use self::cache::Cache;
-pub use self::connect::{Connection, Connector, Options, Pending};
+pub use self::connect::{Connector, Options};
+pub use self::connection::{Connection, Pending};
 use self::credits::{Control, Inbound, Outbound};
 use self::device::{Device, Queue, RemoteAddress};
 pub use self::error::Error;

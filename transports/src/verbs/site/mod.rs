@@ -101,7 +101,8 @@ impl Reader {
     /// Our own setting wins.
     fn choose<S: Value + Copy, T>(
         &mut self,
-        (setting, convert): (&Setting<Option<S>>, fn(S) -> T),
+        setting: &Setting<Option<S>>,
+        convert: fn(S) -> T,
         spellings: &[Spelling<T>],
     ) -> Option<Chosen<T>> {
         match *setting.get() {
@@ -164,7 +165,8 @@ impl Site {
             names => Some(it.ours(&VERBS_DEVICES, Devices::only(names))),
         };
         let gid_index = it.choose(
-            (&VERBS_GID_INDEX, |index| index),
+            &VERBS_GID_INDEX,
+            |index| index,
             &[(&["UCX_IB_"], "GID_INDEX", at_most::<255>), (OPENIB, "gid_index", at_most::<255>)],
         );
         let subnets = gid_index.is_none().then(|| {
@@ -180,7 +182,8 @@ impl Site {
 
         let mca_partition = |text: &str| Ok(number(text, 0..=u16::MAX)?.filter(|&key| key != 0));
         let partition = it.choose(
-            (&VERBS_PKEY, |key| key),
+            &VERBS_PKEY,
+            |key| key,
             &[
                 (UCX_IB, "PKEY", ucx_partition),
                 (OPENIB, "pkey", mca_partition),
@@ -188,31 +191,37 @@ impl Site {
             ],
         );
         let service_level = it.choose(
-            (&VERBS_SERVICE_LEVEL, |level| level.0),
+            &VERBS_SERVICE_LEVEL,
+            |level| level.0,
             &[(UCX_IB, "SL", at_most::<15>), (OPENIB, "ib_service_level", at_most::<15>)],
         );
         let traffic_class = it.choose(
-            (&VERBS_TRAFFIC_CLASS, |class| class),
+            &VERBS_TRAFFIC_CLASS,
+            |class| class,
             &[(UCX_IB, "TRAFFIC_CLASS", at_most::<255>)],
         );
         let hop_limit =
-            it.choose((&VERBS_HOP_LIMIT, |hops| hops), &[(UCX_IB, "HOP_LIMIT", at_most::<255>)]);
+            it.choose(&VERBS_HOP_LIMIT, |hops| hops, &[(UCX_IB, "HOP_LIMIT", at_most::<255>)]);
         let mtu = it.choose(
-            (&VERBS_MTU, |mtu| mtu.0),
+            &VERBS_MTU,
+            |mtu| mtu.0,
             &[(UCX_IB, "PATH_MTU", ucx_mtu), (OPENIB, "mtu", mca_mtu), (OPENIB, "ib_mtu", mca_mtu)],
         );
         let ack_timeout = it.choose(
-            (&VERBS_ACK_TIMEOUT, |exponent| exponent.0),
+            &VERBS_ACK_TIMEOUT,
+            |exponent| exponent.0,
             &[(UCX_RC, "TIMEOUT", ucx_timeout), (OPENIB, "ib_timeout", at_most::<31>)],
         );
         // UCX takes more retries than the field holds as the most.
         let ucx_retries = |text: &str| Ok(number(text, 0..=u32::MAX)?.map(|it| it.min(7) as u8));
         let retries = it.choose(
-            (&VERBS_RETRY_COUNT, |count| count.0),
+            &VERBS_RETRY_COUNT,
+            |count| count.0,
             &[(UCX_RC, "RETRY_COUNT", ucx_retries), (OPENIB, "ib_retry_count", at_most::<7>)],
         );
         let rails = it.choose(
-            (&VERBS_RAILS, |rails| rails.0),
+            &VERBS_RAILS,
+            |rails| rails.0,
             &[
                 (UCX, "MAX_RNDV_RAILS", count),
                 (UCX, "MAX_RNDV_LANES", count),
@@ -220,9 +229,10 @@ impl Site {
             ],
         );
         let queue_pairs =
-            it.choose((&VERBS_QUEUE_PAIRS, |count| count.0), &[(UCX_IB, "NUM_PATHS", count)]);
+            it.choose(&VERBS_QUEUE_PAIRS, |count| count.0, &[(UCX_IB, "NUM_PATHS", count)]);
         let relaxed_ordering = it.choose(
-            (&VERBS_RELAXED_ORDERING, |on| on),
+            &VERBS_RELAXED_ORDERING,
+            |on| on,
             &[(&["UCX_IB_"], "PCI_RELAXED_ORDERING", ucx_switch)],
         );
 

@@ -267,3 +267,18 @@ fn frames_follow_a_proof_in_the_shortest_send_queue() {
     assert_eq!(proof.poll(Instant::now()), Verdict::Proven);
     cluster.run_until(|it| it.processes[1].verbs.is_flushed(link(0)));
 }
+
+#[test]
+fn the_offer_of_a_node_with_many_failures_fits_a_message() {
+    let nodes = Nodes::new(8, 8);
+    let caller = nodes.process(0);
+    for rail in 0..8 {
+        (2..8).for_each(|dead| nodes.change(dead, rail, |nic| nic.is_cut = true));
+    }
+    nodes.connect(&caller, &nodes.process(1));
+    let size = || postcard::to_stdvec(&caller.offer(false, &[]).unwrap().0).unwrap().len();
+    let before = size();
+    (2..8).for_each(|dead| _ = nodes.connect(&caller, &nodes.process(dead)));
+    // A message holds 4 KiB, and eight ports with all their GIDs and partitions take 2 KiB.
+    assert!((before + 300..before + 1700).contains(&size()), "{before} and then {}", size());
+}
