@@ -31,6 +31,8 @@ pub struct Outbound {
     pub ring_room: u32,
     pub queue_room: u32,
     window: u32,
+    /// That of the next packet.
+    sequence: u16,
     /// What the credit word held when it was last taken.
     seen: Credit,
     /// We wait for [`Signal::Window`].
@@ -39,7 +41,21 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(window: u32) -> Self {
-        Self { ring_room: 0, queue_room: 0, window, seen: Credit::from_bits(0), is_asking: false }
+        Self {
+            ring_room: 0,
+            queue_room: 0,
+            window,
+            sequence: 0,
+            seen: Credit::from_bits(0),
+            is_asking: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn next_prefix(&mut self, delivered: u32) -> Prefix {
+        let sequence = self.sequence;
+        self.sequence = sequence.wrapping_add(1);
+        Prefix { sequence, delivered, ..Prefix::default() }
     }
 
     pub fn window(&self) -> u32 {
@@ -55,6 +71,8 @@ impl Outbound {
 
 /// The peer's credit with us.
 pub struct Inbound {
+    /// That of the next packet.
+    sequence: u16,
     delivered: u32,
     until_report: i32,
     /// That of a short frame. Half a window of them makes a report due.
@@ -68,7 +86,14 @@ pub struct Inbound {
 impl Inbound {
     pub fn new(window: usize) -> Self {
         let weight = weight_in(window);
-        Self { delivered: 0, until_report: REPORT_AT, weight, recalled: 0, ring_is_open: false }
+        Self {
+            sequence: 0,
+            delivered: 0,
+            until_report: REPORT_AT,
+            weight,
+            recalled: 0,
+            ring_is_open: false,
+        }
     }
 
     #[inline(always)]
@@ -78,7 +103,7 @@ impl Inbound {
 
     #[inline(always)]
     pub fn is_next(&self, prefix: Prefix) -> bool {
-        prefix.sequence == self.delivered as u16
+        prefix.sequence == self.sequence
     }
 
     /// The count, for a frame or a write that goes to the peer.
@@ -99,8 +124,15 @@ impl Inbound {
         self.until_report <= 0
     }
 
+    /// For a packet that is no frame.
+    #[inline(always)]
+    pub fn skip(&mut self) {
+        self.sequence = self.sequence.wrapping_add(1);
+    }
+
     #[inline(always)]
     pub fn count(&mut self, is_short: bool) {
+        self.skip();
         self.delivered = self.delivered.wrapping_add(1);
         self.until_report -= if is_short { self.weight } else { self.weight.max(LONG_WEIGHT) };
     }
@@ -137,13 +169,14 @@ impl<D: Device> Link<D> {
         has_room
     }
 
-    /// Whether there was room. A signal bears the number of the next frame, and takes none itself.
+    /// Whether there was room. A signal takes its place in the sequence, so that a peer which
+    /// only looks at its ring has to poll for it.
     fn post_signal(&mut self, rail: &mut Rail<D>, signal: Signal) -> bool {
         let has_room = self.qps[0].can_copy(rail, OVERHEAD);
         if has_room {
-            let (sequence, delivered) = (self.kept.sent() as u16, self.inbound.delivered);
             let mut packet = [0; OVERHEAD];
-            let prefix = Prefix { sequence, delivered, is_signal: true, words: 0 };
+            let prefix = self.outbound.next_prefix(self.inbound.delivered);
+            let prefix = Prefix { is_signal: true, ..prefix };
             packet::begin(&mut packet, prefix, signal.to_header());
             self.qps[0].post_control(rail, Verb::Send, &packet, false);
         }

@@ -15,6 +15,9 @@ pub const EVENT_PERIOD: u32 = 1 << 14;
 /// A link is probed once nothing has come from it between two scans that are this far apart.
 pub const SCAN_PERIOD: Duration = Duration::from_secs(1);
 
+/// Probes must leave room for other work, so with more silent links than this they take turns.
+pub const PROBES_PER_SCAN: usize = 256;
+
 impl<D: Device> Verbs<D> {
     /// Only a sender learns that a link is cut, so this sends something on those that are silent.
     /// The probe is a write of the credit, which also lets the peer drop the last frames it keeps.
@@ -23,7 +26,8 @@ impl<D: Device> Verbs<D> {
             return;
         }
         self.next_scan = now + SCAN_PERIOD;
-        for (_, link) in self.links.iter_mut() {
+        let (first, mut probes) = (std::mem::take(&mut self.next_to_probe), 0);
+        for (id, link) in self.links.iter_mut() {
             let rail = &mut self.rails[link.qps[0].rail];
             link.take_credit(rail);
             let counts = [link.inbound.delivered(), link.kept.sent()];
@@ -33,8 +37,10 @@ impl<D: Device> Verbs<D> {
                 link.outbound.measure_room(&link.kept);
             }
             // One at a time, since Soft-RoCE may restart its time for retries at each post.
-            if delivered == counts[0] && !link.qps[0].awaits_completion() {
-                link.write_credit(rail, true);
+            let is_due = delivered == counts[0] && !link.qps[0].awaits_completion();
+            if is_due && id.index() >= first && probes < PROBES_PER_SCAN {
+                probes += usize::from(link.write_credit(rail, true));
+                self.next_to_probe = if probes == PROBES_PER_SCAN { id.index() + 1 } else { 0 };
             }
         }
     }

@@ -154,6 +154,7 @@ impl<D: Device> Verbs<D> {
         }
     }
 
+    #[cold]
     pub(super) fn on_signal(&mut self, id: LinkId, signal: Signal) {
         match signal {
             Signal::Grant { ring, in_order } => {

@@ -114,6 +114,8 @@ pub struct Verbs<D: Device = Adapter> {
     scratch: Scratch,
     polls_to_events: u32,
     next_scan: Instant,
+    /// The index of the link at which the next scan starts to probe.
+    next_to_probe: usize,
     sleeps: u32,
     /// Busy peers that found no ring free.
     refusals: u32,
@@ -133,6 +135,7 @@ impl<D: Device> Verbs<D> {
             scratch: Scratch::default(),
             polls_to_events: events::EVENT_PERIOD,
             next_scan: Instant::now(),
+            next_to_probe: 0,
             sleeps: 0,
             refusals: 0,
             counts: Counts::default(),

@@ -16,7 +16,7 @@ pub const BUFFER: usize = MAX_PAYLOAD + 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Prefix {
-    /// Counts a link's frames, whether they go by the queue or by the ring.
+    /// Counts a link's packets, whether they go by the queue or by the ring.
     pub sequence: u16,
     /// In a ring, the words before the trailer. One byte, so it cannot be seen half written.
     pub words: u8,

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use super::credits::Control;
 use super::device::{Completion, Device, Side};
-use super::packet::{self, BUFFER, Prefix, Signal};
+use super::packet::{self, BUFFER, Signal};
 use super::pool::BATCH;
 use super::{Verbs, ring};
 use crate::{Header, LinkId, Sink};
@@ -155,17 +155,19 @@ impl<D: Device> Verbs<D> {
     #[inline(always)]
     fn accept(&mut self, id: LinkId, packet: &[u8], sink: &mut impl Sink) -> Option<()> {
         let (prefix, header, payload) = packet::parse(packet)?;
-        if prefix.is_signal {
-            return self.accept_signal(id, prefix, header, sink);
-        }
         while !self.links[id].inbound.is_next(prefix) {
             std::hint::cold_path();
             // What is missing went by the ring. Verbs places writes before a later send completes.
             self.poll_ring(self.grant_of(id)?, sink).then_some(())?;
         }
         let (link, is_short) = (&mut self.links[id], payload.len() <= ring::MAX_PAYLOAD);
-        link.inbound.count(is_short);
         link.kept.heard = prefix.delivered;
+        if prefix.is_signal {
+            std::hint::cold_path();
+            link.inbound.skip();
+            return Signal::of(header).map(|signal| self.on_signal(id, signal));
+        }
+        link.inbound.count(is_short);
         let is_busy = is_short && link.streak.extend(self.sleeps);
         if link.inbound.is_due() {
             self.post_soon(id, Control::Credit);
@@ -177,24 +179,6 @@ impl<D: Device> Verbs<D> {
         // The rest of the batch has left the completion queue, so there is no stopping early.
         let _ = sink.frame(id, header, payload);
         Some(())
-    }
-
-    /// A signal takes effect after the frames that were sent before it. Later ones may have passed
-    /// it by the ring.
-    #[cold]
-    fn accept_signal(
-        &mut self,
-        id: LinkId,
-        prefix: Prefix,
-        header: Header,
-        sink: &mut impl Sink,
-    ) -> Option<()> {
-        while !self.links[id].inbound.is_next(prefix)
-            && self.grant_of(id).is_some_and(|index| self.poll_ring(index, sink))
-        {}
-        let link = &mut self.links[id];
-        link.kept.acknowledge(Some(prefix.delivered), &mut self.rails[link.qps[0].rail]);
-        Signal::of(header).map(|signal| self.on_signal(id, signal))
     }
 
     /// Delivers packets while they are next in sequence. Whether there were any.

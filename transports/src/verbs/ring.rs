@@ -55,7 +55,8 @@ impl Writer {
     /// The words of a packet before its trailer, and its length with the trailer.
     #[inline]
     pub fn measure(payload: usize) -> (u8, usize) {
-        let words = (OVERHEAD + payload).div_ceil(WORD);
+        // Unlike `div_ceil`, this takes two instructions.
+        let words = (payload + (OVERHEAD + WORD - 1)) / WORD;
         (words as u8, (words + 1) * WORD)
     }
 

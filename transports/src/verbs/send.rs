@@ -35,13 +35,6 @@ impl<D: Device> Link<D> {
         self.writer.is_some() && len <= ring::MAX_PAYLOAD && self.account.credit().ring_is_open()
     }
 
-    /// The prefix of the next frame, which also returns the peer's credit.
-    #[inline(always)]
-    fn next_prefix(&mut self) -> Prefix {
-        let delivered = self.inbound.report();
-        Prefix { sequence: self.kept.sent() as u16, delivered, ..Prefix::default() }
-    }
-
     /// There must be room for the frame, and its packet must fit in a slot.
     #[inline(always)]
     fn post_short(
@@ -51,22 +44,31 @@ impl<D: Device> Link<D> {
         header: Header,
         fill: impl FnOnce(&mut [u8]),
     ) {
-        let (len, prefix) = (header.payload_len(), self.next_prefix());
-        let packet = &mut self.kept.push_short()[..way.packet_len(len)];
-        let verb = if let (Way::Ring, Some(writer)) = (way, &mut self.writer) {
-            let prefix = Prefix { words: Writer::measure(len).0, ..prefix };
-            writer.seal(packet, |body| fill(&mut packet::begin(body, prefix, header)[..len]));
-            Verb::Remote(RemoteOp::Write, writer.claim_slot())
+        let (len, qp) = (header.payload_len(), &mut self.qps[0]);
+        let writer = self.writer.as_mut().filter(|_| way == Way::Ring);
+        let prefix = self.outbound.next_prefix(self.inbound.report());
+        let slot = self.kept.push_short();
+        if let Some(writer) = writer {
+            let (words, packet_len) = Writer::measure(len);
+            let packet = &mut slot[..packet_len];
+            writer.seal(
+                packet,
+                #[inline(always)]
+                |body| fill(&mut packet::begin(body, Prefix { words, ..prefix }, header)[..len]),
+            );
+            let verb = Verb::Remote(RemoteOp::Write, writer.claim_slot());
+            qp.post_bytes(rail, verb, packet, NO_FRAGMENT);
         } else {
+            let packet = &mut slot[..OVERHEAD + len];
             fill(packet::begin(packet, prefix, header));
-            Verb::Send
-        };
-        self.qps[0].post_bytes(rail, verb, packet, NO_FRAGMENT);
+            qp.post_bytes(rail, Verb::Send, packet, NO_FRAGMENT);
+        }
     }
 
     /// There must be room for the frame, and a send buffer.
     fn post_long(&mut self, rail: &mut Rail<D>, header: Header, fill: impl FnOnce(&mut [u8])) {
-        let (len, prefix) = (OVERHEAD + header.payload_len(), self.next_prefix());
+        let len = OVERHEAD + header.payload_len();
+        let prefix = self.outbound.next_prefix(self.inbound.report());
         let buffer = self.qps[0].post_buffer(rail, Verb::Send, len, NO_FRAGMENT, |packet| {
             fill(packet::begin(packet, prefix, header));
         });

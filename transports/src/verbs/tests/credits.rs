@@ -3,8 +3,9 @@
 use ferrule_base::counters::Counter;
 use ferrule_datatype::Buffer;
 
-use super::cluster::{Cluster, OPTIONS, link};
+use super::cluster::{Cluster, OPTIONS, Process, link};
 use super::fabric::{Cut, Model};
+use crate::Sink;
 use crate::transport::Rma;
 use crate::verbs::device::Depths;
 use crate::verbs::{MAX_PAYLOAD, Options};
@@ -185,6 +186,19 @@ fn a_direct_receive_does_not_keep_credit_from_its_sender() {
     (0..5000).for_each(|_| pass(&mut cluster, 0, 1, 8));
     assert!(cluster.processes[0].counter(Counter::VerbsRingMessages) > 4900);
     assert!(cluster.processes[1].counter(Counter::VerbsWorkRequests) <= 5000 / 64 + 3);
+}
+
+#[test]
+fn a_process_that_polls_only_when_its_ring_fails_it_still_gets_signals() {
+    let mut cluster = Cluster::star(8, 1, 1, Model::default(), OPTIONS);
+    for from in [0, 1].repeat(100) {
+        assert!(cluster.processes[from].try_send(1 - from, 8));
+        cluster.step(100);
+        let Process { verbs, inbox, .. } = &mut cluster.processes[1 - from];
+        let take = |header, payload: &[u8]| Some(inbox.frame(link(from), header, payload));
+        assert!(verbs.receive_next(link(from), 0, take).is_some() || verbs.poll(inbox));
+    }
+    assert!(cluster.processes.iter().all(|it| it.counter(Counter::VerbsRingMessages) > 75));
 }
 
 #[test]

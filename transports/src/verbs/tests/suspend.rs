@@ -9,7 +9,7 @@ use super::cluster::{Cluster, OPTIONS, link};
 use super::fabric::{Cut, Model};
 use crate::transport::Rma;
 use crate::verbs::device::{Depths, Event};
-use crate::verbs::events::SCAN_PERIOD;
+use crate::verbs::events::{PROBES_PER_SCAN, SCAN_PERIOD};
 use crate::verbs::{MAX_PAYLOAD, Options};
 use crate::{Sink, TransferKind, Unfinished};
 
@@ -172,4 +172,18 @@ fn a_process_that_only_waits_finds_a_cut_by_probing_its_silent_links() {
     cluster.step(1000);
     assert!(cluster.processes[0].is_woken() && cluster.processes[0].poll());
     assert_eq!(cluster.processes[0].inbox.failures.len(), 2);
+}
+
+#[test]
+fn many_silent_links_are_probed_in_turns() {
+    const PEERS: usize = PROBES_PER_SCAN + 10;
+    let mut cluster = Cluster::star(5, PEERS, 1, Model::default(), OPTIONS);
+    let start = Instant::now();
+    let probes = [1, 2, 3, 4].map(|scan| {
+        cluster.processes[0].verbs.probe_silent_links(start + scan * SCAN_PERIOD);
+        cluster.settle();
+        cluster.processes[0].arm();
+        cluster.processes[0].counter(Counter::VerbsWorkRequests) as usize
+    });
+    assert_eq!(probes, [0, PROBES_PER_SCAN, PEERS, PEERS + PROBES_PER_SCAN]);
 }
