@@ -133,10 +133,12 @@ impl<D: Device> Table<D> {
         let bytes = pages.len() * devices.iter().flatten().count();
         if self.may_cache(&pages, bytes) {
             if !self.catch_up() {
-                // Another thread is changing the mappings just now.
-                return self.register_once(&devices, &pages, least);
-            }
-            if let Some(key) =
+                // Another thread is changing the mappings just now, which will soon be over.
+                match maps::around(&pages) {
+                    Ok(_) => return self.register_once(&devices, &pages, least),
+                    Err(refused) => self.refusals.add(refused),
+                }
+            } else if let Some(key) =
                 self.reuse(&devices, &pages).or_else(|| self.insert(&devices, &pages))
             {
                 return Some(Lease(key));
