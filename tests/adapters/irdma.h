@@ -43,8 +43,8 @@
 
 /* providers/irdma/uverbs.c, irdma_udestroy_qp, wipes the pair's completions. */
 #define WIPING_FREES_PLACES 1
-/* providers/irdma/uverbs.c, irdma_upost_send and irdma_upost_recv: work for a pair that has failed
- * never completes, unless the program itself has moved the pair to the error state. */
+/* providers/irdma/uverbs.c, irdma_upost_send and irdma_upost_recv: work that is posted after a pair
+ * has failed may never complete, unless the program itself had moved the pair to the error state. */
 #define FLUSHES_LATE_WORK 0
 #define ANNOUNCES_LATE_FLUSH 1
 /* hw/irdma/cm.c, irdma_cm_disconn_true: a pair that runs out of retries raises an event too. */

@@ -9,7 +9,7 @@
  * ends the process with a message.
  *
  *   ADAPTER_FOLDER     holds that file, the FIFOs of notifications, and a copy of sysfs
- *   ADAPTER_CUT_RAILS  a bit for each rail that loses all packets
+ *   ADAPTER_CUT_RAILS  a bit for each rail that loses all packets, or "next" for that of the next request
  *   ADAPTER_CUT_AFTER  after so many work requests have been carried out */
 #pragma once
 #define _GNU_SOURCE
@@ -83,6 +83,7 @@ struct fabric {
     offset used;
     unsigned nodes, last_serial;
     uint64_t requests_carried;
+    unsigned cut_rails;
     struct pair pairs[MOST_PAIRS];
     struct region regions[MOST_REGIONS];
 };

@@ -180,8 +180,10 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *wish, int mask) {
         ours->max_rd_atomic = wish->max_rd_atomic;
         break;
     default:
-        fail_pair(qp->shared);
-        flush_sends(qp, true);
+        if (FLUSHES_LATE_WORK || ours->qp_state != IBV_QPS_ERR) {
+            fail_pair(qp->shared);
+            flush_sends(qp, true);
+        }
     }
     qp->verbs.state = ours->qp_state = wish->qp_state;
     return 0;

@@ -16,7 +16,8 @@ struct qp *our_pairs[MOST_PAIRS];
 /* Past the last of them that has ever had work. */
 static unsigned pairs_end;
 static sem_t doorbell;
-static unsigned cut_rails;
+static unsigned rails_to_cut;
+static bool cuts_next_rail;
 static uint64_t cut_after;
 
 static uint64_t now(void) {
@@ -82,10 +83,16 @@ static bool leads_to(const struct pair *from, const struct pair *to) {
     return false;
 }
 
+static bool is_cut(unsigned rail) {
+    if (!fabric->cut_rails && fabric->requests_carried >= cut_after)
+        fabric->cut_rails = cuts_next_rail ? 1u << rail : rails_to_cut;
+    return fabric->cut_rails >> rail & 1;
+}
+
 /* The pair at the other end, if it takes our next packet. */
 static struct pair *find_peer(const struct pair *pair, uint32_t length) {
     const struct ibv_qp_attr *ours = &pair->attributes;
-    if (cut_rails >> pair->rail & 1 && fabric->requests_carried >= cut_after) return NULL;
+    if (is_cut(pair->rail)) return NULL;
     if (ours->dest_qp_num - FIRST_PAIR_NUMBER >= MOST_PAIRS) return NULL;
     struct pair *peer = &fabric->pairs[ours->dest_qp_num - FIRST_PAIR_NUMBER];
     const struct ibv_qp_attr *theirs = &peer->attributes;
@@ -215,7 +222,8 @@ static void *run_adapter(void *unused) {
 
 void start_adapter(void) {
     const char *rails = getenv("ADAPTER_CUT_RAILS"), *after = getenv("ADAPTER_CUT_AFTER");
-    cut_rails = rails ? atoi(rails) : 0;
+    cuts_next_rail = rails && strcmp(rails, "next") == 0;
+    rails_to_cut = rails ? atoi(rails) : 0;
     cut_after = after ? atoll(after) : 0;
     sigset_t all, before;
     pthread_t thread;

@@ -4,6 +4,7 @@ mod boot;
 mod check;
 mod failover;
 mod lab;
+mod models;
 mod ports;
 
 use ferrule_tests::*;

@@ -123,6 +123,7 @@ impl Simulated {
                 hides_pinned_pages: false,
                 regions: Default::default(),
                 receives: Default::default(),
+                lost_places: 0,
                 completions: Default::default(),
                 bus: Default::default(),
                 events: Default::default(),
@@ -199,8 +200,12 @@ impl Drop for Handle {
             nic.land_all();
             nic.regions.remove(&self.number);
             fabric.pairs.remove(&self.number);
-            // As mlx5 does, with no word of the receive buffers among them.
+            // As all three adapters do, with no word of the receive buffers among them.
             let is_ours = |(completion, _): &(Completion, u64)| completion.queue() == self.number;
+            if !nic.model.wiping_frees_places {
+                let arrivals = &nic.completions[Side::Receive as usize];
+                nic.lost_places += arrivals.iter().filter(|it| is_ours(it)).count();
+            }
             nic.completions.iter_mut().for_each(|queue| queue.retain(|it| !is_ours(it)));
         });
     }
@@ -246,6 +251,9 @@ impl Queue for Handle {
                 pair.posted - pair.retired <= model.depths.sends.into(),
                 "the send queue overran"
             );
+            if pair.failed && !pair.is_halted && !model.flushes_late_work {
+                return;
+            }
             let start = std::ptr::with_exposed_provenance(address);
             // SAFETY: the caller vouches for inline bytes during the call.
             let bytes =
@@ -274,7 +282,7 @@ impl Queue for Handle {
     }
 
     fn halt(&mut self) {
-        self.with_pair(|pair| pair.failed = true);
+        self.with_pair(|pair| (pair.failed, pair.is_halted) = (true, true));
         self.fabric.with(|fabric| fabric.flush_receives(self.number));
     }
 }
@@ -320,7 +328,7 @@ impl Device for Simulated {
     unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {
         let Depths { receives, own_receives, .. } = self.model.depths;
         assert_eq!(own_receives, 0, "the port has no shared receive queue");
-        self.with_nic(|nic| post_receives(&mut nic.receives, buffers, receives));
+        self.with_nic(|nic| post_receives(&mut nic.receives, buffers, receives - nic.lost_places));
         Ok(())
     }
 

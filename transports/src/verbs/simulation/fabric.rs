@@ -77,6 +77,8 @@ pub struct Nic {
     pub hides_pinned_pages: bool,
     pub regions: BTreeMap<u32, (Range<usize>, Access)>,
     pub receives: VecDeque<(u64, Local)>,
+    /// Places in that queue which nothing will ever free.
+    pub lost_places: usize,
     /// By side, each with the number of the work that it retires.
     pub completions: [VecDeque<(Completion, u64)>; 2],
     /// On its way to memory, oldest first.
@@ -100,6 +102,7 @@ pub struct Pair {
     pub nic: usize,
     pub path: Option<PathRecord>,
     pub failed: bool,
+    pub is_halted: bool,
     pub work: VecDeque<Posted>,
     /// On a port that has no shared receive queue.
     pub receives: VecDeque<(u64, Local)>,
@@ -309,10 +312,16 @@ impl Fabric {
     fn finish(&mut self, number: u32, status: u32) {
         let pair = self.pairs.get_mut(&number).unwrap();
         let posted = pair.work.pop_front().unwrap();
-        pair.failed |= status != 0;
+        let nic = &mut self.nics[pair.nic];
+        if status != 0
+            && !std::mem::replace(&mut pair.failed, true)
+            && nic.model.reports_every_failure
+        {
+            nic.raise(Event::QueueFailed(number, format!("simulated failure, status {status}")));
+        }
         if posted.work.signalled || pair.failed {
             let completion = Completion::new(posted.work.id, number, 0, status);
-            self.nics[pair.nic].complete(Side::Send, completion, posted.number);
+            nic.complete(Side::Send, completion, posted.number);
         }
         self.flush_receives(number);
     }

@@ -6,6 +6,7 @@ mod costs;
 mod credits;
 mod frames;
 pub mod heap;
+mod models;
 mod network;
 mod pairing;
 mod routes;
