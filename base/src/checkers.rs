@@ -38,8 +38,11 @@ pub fn are_present() -> bool {
 
 /// Another process or an adapter is going to read `memory`, or to write it.
 pub fn expect_access(memory: Range<usize>, is_write: bool) {
-    if let Some(checks) = CHECKERS.address {
-        checks[usize::from(is_write)](memory.start, memory.len());
+    if let Some(checks) = CHECKERS.address.filter(|_| !memory.is_empty()) {
+        let check = checks[usize::from(is_write)];
+        // A report is named after the first byte that is checked, which for all of it is valid.
+        check(memory.end - 1, 1);
+        check(memory.start, memory.len());
     }
     if CHECKERS.has_memcheck && is_write {
         mark_defined(memory);

@@ -15,7 +15,7 @@ use crate::stack::Trace;
 use crate::unwind::Unwinder;
 
 /// A thread that waits for a disk or a file server does not stop until that is over.
-const TIME_TO_STOP: Duration = Duration::from_millis(500);
+const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
 /// The stack of the main thread of `process`, which must be one that we may trace.
 ///

@@ -44,7 +44,7 @@ enum Step<T> {
 /// Equal for threads that are at the same place, on any node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stack {
-    /// The innermost MPI function.
+    /// The innermost MPI function, or just "MPI" if the library has been stripped of its name.
     pub call: Option<String>,
     lines: Vec<String>,
 }
@@ -91,7 +91,7 @@ impl Outline {
         });
         let mut resolved = resolve_under(root, &Vec::from_iter(sites)).into_iter();
         let mut stack = Stack { call: None, lines: Vec::new() };
-        let mut is_in_call = false;
+        let (mut is_in_call, mut has_stripped_library) = (false, false);
         for step in &self.steps {
             let frames = match step {
                 Step::At(_) => resolved.next().expect("each site was resolved"),
@@ -111,6 +111,7 @@ impl Outline {
             let is_ours = file.as_encoded_bytes().starts_with(b"libmpi");
             // A Fortran procedure and the C function that it calls are one call.
             is_in_call &= is_ours;
+            has_stripped_library |= is_ours && function.is_none();
             match function.as_deref().filter(|_| is_ours).and_then(mpi_call) {
                 _ if is_in_call => {}
                 Some(call) => {
@@ -128,6 +129,9 @@ impl Outline {
             if function.as_deref() == Some("main") {
                 break;
             }
+        }
+        if has_stripped_library {
+            stack.call.get_or_insert_with(|| "MPI".into());
         }
         stack
     }

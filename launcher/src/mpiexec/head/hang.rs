@@ -36,6 +36,8 @@ pub struct HangReport {
     stacks: BTreeMap<RankId, Option<Stack>>,
     /// `Some` while the report waits for the stacks of these ranks.
     awaited_stacks: Option<BTreeSet<RankId>>,
+    /// Until then, a rank whose stack is in MPI may still give its first answer.
+    late_deadline: Time,
     cycle: Option<Cycle>,
 }
 
@@ -51,6 +53,7 @@ impl HangReport {
             rounds: vec![answers],
             stacks: BTreeMap::new(),
             awaited_stacks: None,
+            late_deadline: clock::now() + TIME_TO_ANSWER_AGAIN,
             cycle: None,
         }
     }
@@ -76,7 +79,7 @@ impl HangReport {
     /// Takes the next step if it is time to, and returns whether the report is complete.
     pub fn advance(&mut self, order_all: impl Fn(Order)) -> bool {
         let missing = self.awaited_stacks.as_ref().map_or(self.unanswered, BTreeSet::len);
-        if missing > 0 && clock::now() < self.deadline {
+        if (missing > 0 || self.expects_late_answer()) && clock::now() < self.deadline {
             return false;
         }
         if self.rounds.len() == 1 && self.awaited_stacks.take().is_none() {
@@ -94,6 +97,14 @@ impl HangReport {
         self.rounds.push(next);
         order_all(Order::Inspect(Question::Wait));
         false
+    }
+
+    /// On a busy node, a rank that waits may not get the processor in time.
+    fn expects_late_answer(&self) -> bool {
+        let is_in_mpi = |rank| self.stack(rank).is_some_and(|stack| stack.call.is_some());
+        self.awaited_stacks.is_some()
+            && clock::now() < self.late_deadline
+            && self.answers().iter().any(|(&rank, answer)| answer.is_none() && is_in_mpi(rank))
     }
 
     /// A rank that waits sends its own, and the others have to be stopped.

@@ -50,6 +50,7 @@ mod slow {
     fn memcheck_takes_what_arrives_for_initialised() {
         need(&["valgrind"]);
         let job = mpiexec(2, "valgrind").args(["-q", "--leak-check=full", "--error-exitcode=9"]);
+        let job = job.using(optimised_prefix());
         let outcome = job.arg(compile("tools/checked.c")).env("ONE_THREAD", "1").succeeds();
         assert!(outcome.stderr.is_empty(), "{outcome}");
     }
