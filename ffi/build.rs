@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
-use ferrule_generator::{Abi, Api, entry, fortran, rust_constants};
+use ferrule_generator::{Abi, Api, entry, fortran, profile, rust_constants};
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=api");
@@ -18,6 +18,9 @@ fn main() -> Result<()> {
         let modules: String = abis.map(|abi| entry::module(area, abi)).collect();
         fs::write(out.join(format!("{}.rs", area.name)), modules)?;
     }
+    let abis = Abi::ALL.into_iter().filter(|&abi| is_enabled(abi));
+    let modules: String = abis.map(|abi| profile::rust_module(&api, abi)).collect();
+    fs::write(out.join("profile.rs"), modules)?;
     let abis = fortran::ABIS.into_iter().filter(|&abi| is_enabled(abi));
     let modules: String = abis.map(|abi| fortran::rust_module(&api, abi)).collect();
     Ok(fs::write(out.join("fortran.rs"), modules)?)

@@ -150,6 +150,11 @@ impl Call {
         Self { collective, root: Root::Rank(0), in_place: false, input, output, reducer: None }
     }
 
+    /// The length of its input, or of its output where it has no input of its own.
+    pub fn bytes(&self) -> usize {
+        if self.input.len() > 0 { self.input.len() } else { self.output.len() }
+    }
+
     /// The unit, and whether the operation is commutative.
     #[inline]
     fn arithmetic(&self) -> (usize, bool) {

@@ -10,7 +10,7 @@
 //! | `request` | transfers that are under way |
 //! | `endpoint` | one peer: its queue, link and paths |
 //! | `tag`, `rma`, `rendezvous` | the protocols |
-//! | `fault`, `send`, `stall` | losses, the choice of protocol, hang reports |
+//! | `fault`, `send`, `stall`, `observer` | losses, the choice of protocol, hang reports, profiles |
 //! | `engine` | the lock, a pass, and the interface |
 //! | `node` | memory that a node's ranks share |
 
@@ -25,6 +25,7 @@ mod lock;
 mod matching;
 mod members;
 pub mod node;
+mod observer;
 mod operation;
 mod packet;
 mod progress;
@@ -57,8 +58,10 @@ pub use self::ids::ContextId;
 pub use self::lock::{Guard, Lock, allow_threads, is_threaded, serialize_threads};
 pub use self::matching::Pattern;
 pub use self::members::{Directory, Job, Members};
+pub use self::observer::{Awaited, Observer};
 pub use self::operation::{Batch, Operation, Runs, Scheduler, Waker};
 pub use self::packet::Envelope;
+pub use self::progress::Idle;
 pub use self::request::{Outcome, Request};
 pub use self::stall::StallHook;
 pub use self::tag::{Binding, Message, Slots};

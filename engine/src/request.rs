@@ -299,6 +299,10 @@ impl Requests {
         all.filter(|(_, entry)| wanted(entry.stage)).map(|(id, _)| RequestId(id as u32)).collect()
     }
 
+    pub fn stages(&self) -> impl Iterator<Item = (RequestId, Stage)> {
+        self.entries.iter().map(|(id, entry)| (RequestId(id as u32), entry.stage))
+    }
+
     /// The stages of those that were detached.
     pub fn detached(&self) -> impl Iterator<Item = Stage> {
         let all = self.entries.iter().map(|(_, entry)| entry);

@@ -5,8 +5,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use ferrule_base::fold_ranges;
 use ferrule_base::hang::{Action, Evidence, Label, MOST_PENDING, Pending};
-use ferrule_base::{ProcessId, fold_ranges};
 use ferrule_transports::Transports;
 
 use crate::endpoint::{Endpoints, Status};
@@ -68,12 +68,12 @@ pub fn evidence(tags: &Tags, endpoints: &Endpoints, transports: &mut Transports)
 
 fn receiving(id: ContextId, Pattern { source, tag }: Pattern, tags: &Tags) -> Option<Pending> {
     let context = tags.contexts().iter().find(|context| context.id() == id)?;
-    let peer = source.and_then(|rank| member(context, rank));
+    let peer = source.and_then(|rank| context.member(rank));
     // Messages of the library's own are no mistake of the user's.
     let is_users = |it: &&Context| it.waker().is_none() && tag.is_none_or(|tag| tag >= 0);
     let mut near_misses = tags.contexts().iter().filter(is_users).flat_map(|other| {
         tags.unexpected_in(other).take(MOST_SEARCHED).filter_map(move |(from, held_tag)| {
-            let from = member(other, from);
+            let from = other.member(from);
             let differences = [
                 other.id() != id,
                 peer.is_some() && from != peer,
@@ -89,11 +89,6 @@ fn receiving(id: ContextId, Pattern { source, tag }: Pattern, tags: &Tags) -> Op
     });
     let message = Label { peer, tag, communicator: describe(context) };
     Some(Pending { action: Action::Receive, message, near_miss: near_misses.next() })
-}
-
-fn member(context: &Context, rank: u32) -> Option<ProcessId> {
-    let peers = context.peers()?;
-    (rank < peers.len()).then(|| peers.get(rank))
 }
 
 /// Its name, or else its members, which is the same on all of them.

@@ -16,4 +16,5 @@ pub mod failure;
 pub mod fortran;
 pub mod handle;
 pub mod keyval;
+mod profile;
 pub mod status;

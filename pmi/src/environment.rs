@@ -10,6 +10,8 @@ pub const PMI_RANK: &str = "PMI_RANK";
 pub const PMI_SIZE: &str = "PMI_SIZE";
 /// From Ferrule's `mpiexec`: the node's ranks for each processor, rounded up.
 pub const RANKS_PER_CORE: &str = "FERRULE_INTERNAL_RANKS_PER_CORE";
+/// From Ferrule's `mpiexec`: the name under which it looks for the records of an unfinished profile.
+pub const PROFILE_NAME: &str = "FERRULE_INTERNAL_PROFILE_NAME";
 /// From Ferrule's `mpiexec` to a spawned job: the port on which its parents wait.
 pub const PARENT_PORT: &str = "FERRULE_INTERNAL_PARENT_PORT";
 

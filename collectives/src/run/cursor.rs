@@ -141,6 +141,7 @@ impl Cursor {
         match step {
             Step::Send { to, data, slot } => {
                 let ((context, rank), data) = (channel.route(to), self.buffer(call, data));
+                engine.note_send(context, rank, data.len());
                 let request = engine.start_send(context, rank, tag, data, SendMode::Standard);
                 if request != Request::DONE {
                     *self.transfer(slot) = Some(Transfer { request, expected: 0 });

@@ -61,6 +61,8 @@ pub struct SegmentMemory {
     stores: Stores,
     engine: &'static Engine,
     context: ContextId,
+    /// Each member's rank in the context.
+    ranks: Box<[u32]>,
     /// No message matches it. A probe for it fails as a schedule's receive would after a loss.
     unmatched: Pattern,
     calls: u32,
@@ -78,7 +80,20 @@ impl SegmentMemory {
         let memory = NodeMemory::share_with_all(group, willing.then_some(&layout))?;
         Ok(memory.map(|memory| {
             let (areas, stores) = (memory.address(areas), Stores::default());
-            Self { memory, areas, stride, rank, size, stores, engine, context, unmatched, calls: 0 }
+            let (ranks, calls) = (ranks.into(), 0);
+            Self {
+                memory,
+                areas,
+                stride,
+                rank,
+                size,
+                stores,
+                engine,
+                context,
+                ranks,
+                unmatched,
+                calls,
+            }
         }))
     }
 
@@ -102,13 +117,15 @@ impl SegmentMemory {
     #[inline(never)]
     fn wait_in_engine(&self, rank: u32, ready: &dyn Fn() -> bool) -> Result<()> {
         self.wake_sleepers();
-        self.memory.waits().wait_until(rank, |is_sleeper| match ready() {
+        let look = |is_sleeper| match ready() {
             true => Some(Ok(())),
             false if is_sleeper => {
                 self.engine.probe(self.context, self.unmatched).err().map(|loss| Err(loss.into()))
             }
             false => None,
-        })
+        };
+        let wait = || self.memory.waits().wait_until(rank, look);
+        self.engine.awaiting(self.context, || Some(self.ranks[rank as usize]), wait)
     }
 
     #[inline(always)]

@@ -30,6 +30,7 @@ use crate::fault::Faults;
 use crate::ids::{ContextId, EndpointId, SELF};
 use crate::lock::Lock;
 use crate::members::{Job, Members};
+use crate::observer::{self, Awaited, Observer};
 use crate::operation::{Scheduler, Waker};
 use crate::progress::{Background, Contention, Sleepers, Wakeup};
 use crate::rendezvous::Rendezvous;
@@ -45,12 +46,13 @@ pub struct Options {
     /// Whether a sleeper looks at its condition now and then, although nothing has woken it.
     pub second_look: bool,
     pub on_stall: StallHook,
+    pub observer: Option<Observer>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let (unexpected_limit, second_look) = (UNEXPECTED_LIMIT.get().0, *SECOND_LOOK.get());
-        Self { unexpected_limit, second_look, on_stall: |_| {} }
+        Self { unexpected_limit, second_look, on_stall: |_| {}, observer: None }
     }
 }
 
@@ -121,7 +123,8 @@ impl Engine {
         world.remember(rank, listener.card());
         let start = || {
             let (transports, wakeup) = (Transports::new(&connector)?, Wakeup::new()?);
-            let contention = Contention::new(connector.options().ranks_per_core);
+            let on_idle = options.observer.map(|observer| observer.on_idle);
+            let contention = Contention::new(connector.options().ranks_per_core, on_idle);
             let presence = connector.presence();
             let service =
                 Arc::new(Service::start(listener, me, connector, wakeup.event().clone())?);
@@ -387,6 +390,63 @@ impl Engine {
                 }
             })
         })
+    }
+}
+
+/// Profiles.
+impl Engine {
+    /// Visits what this thread may be waiting for, under the lock. `probing` says that it waits in a probe.
+    pub fn awaited(&self, probing: bool, visit: impl FnMut(Awaited)) {
+        let Protocols { tags, requests, endpoints, .. } = &self.worker.lock().protocols;
+        observer::awaited(probing, (tags, requests, endpoints), visit);
+    }
+
+    /// Runs `wait`, which waits for the member that `rank` finds, and not by a request.
+    #[inline]
+    pub fn awaiting<T>(
+        &self,
+        id: ContextId,
+        rank: impl FnOnce() -> Option<u32>,
+        wait: impl FnOnce() -> T,
+    ) -> T {
+        let member = self.options.observer.and_then(|_| rank()).map(|rank| (id, rank));
+        let outer = member.is_some().then(|| observer::set_awaited_member(member));
+        let result = wait();
+        outer.map(observer::set_awaited_member);
+        result
+    }
+
+    /// Tells the observer of a send that is not plain from the arguments of the program's call.
+    #[inline(always)]
+    pub fn note_send(&self, id: ContextId, rank: u32, len: usize) {
+        if let Some(observer) = &self.options.observer {
+            self.tell_of_send(observer, id, rank, len);
+        }
+    }
+
+    #[cold]
+    fn tell_of_send(&self, observer: &Observer, id: ContextId, rank: u32, len: usize) {
+        let peer = self.worker.lock().protocols.tags.contexts()[id].member(rank);
+        peer.inspect(|&peer| (observer.on_send)(peer, len));
+    }
+
+    /// Each peer that has a link, the link's transport, and whether that shares memory.
+    pub fn links(&self) -> Vec<(ProcessId, TransportId, bool)> {
+        let Worker { protocols, transports, .. } = &*self.worker.lock();
+        let links = protocols.endpoints.iter().filter_map(|(_, endpoint)| {
+            let Status::Open(link) = endpoint.status() else { return None };
+            Some((
+                endpoint.process(),
+                link.transport(),
+                transports.capabilities(link).shares_memory,
+            ))
+        });
+        links.collect()
+    }
+
+    /// At least so many unexpected messages were once held at the same time, and at most twice that.
+    pub fn unexpected_peak(&self) -> usize {
+        self.worker.lock().protocols.tags.unexpected_peak()
     }
 }
 

@@ -14,7 +14,7 @@ use super::{Engine, Worker};
 use crate::error::Error;
 use crate::lock::{self, Guard};
 use crate::operation::{Operation, Runs, Waker};
-use crate::progress::{self, Backoff, Next};
+use crate::progress::{self, Backoff, Idle, Next};
 
 /// A sleep is cut into naps, which double from the first to the longest. Between two, a stall is
 /// reported, and the second look is taken.
@@ -273,6 +273,7 @@ impl Engine {
             loop {
                 let left = deadline.map(|time| time.saturating_duration_since(Instant::now()));
                 let is_woken = block(left.map_or(nap, |left| left.min(nap)));
+                self.contention.note_idle(Idle::Pauses);
                 if !is_woken && idle_since.elapsed() > STALL {
                     self.on_stall(Some(idle_since.elapsed()));
                 }

@@ -38,6 +38,17 @@ const TESTS_PER_YIELD: u32 = 32;
 /// It counts as stalled after yielding this often.
 const FRUITLESS_YIELDS: u32 = 128;
 
+/// A moment in a stretch of waiting in which nothing moves. The end of the stretch is not told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Idle {
+    /// The first, after a few hundred passes.
+    Begins,
+    /// After as many more passes.
+    Spins,
+    /// Before or after a yield, or after a sleep.
+    Pauses,
+}
+
 /// What past yields have shown. Threads share it without care, since it is only a guess.
 pub struct Contention {
     /// The node has more ranks than cores.
@@ -51,10 +62,11 @@ pub struct Contention {
     penalty: AtomicU32,
     idle_tests: AtomicU32,
     fruitless_yields: AtomicU32,
+    on_idle: Option<fn(Idle)>,
 }
 
 impl Contention {
-    pub fn new(ranks_per_core: u32) -> Self {
+    pub fn new(ranks_per_core: u32, on_idle: Option<fn(Idle)>) -> Self {
         let is_oversubscribed = ranks_per_core > 1;
         let stretch = (ranks_per_core / RANKS_IN_A_BRIEF_YIELD).max(1);
         Self {
@@ -67,7 +79,12 @@ impl Contention {
             penalty: 1.into(),
             idle_tests: 0.into(),
             fruitless_yields: 0.into(),
+            on_idle,
         }
+    }
+
+    pub fn note_idle(&self, moment: Idle) {
+        self.on_idle.inspect(|on_idle| on_idle(moment));
     }
 
     #[inline]
@@ -139,8 +156,18 @@ impl Backoff {
         self.spins += 1;
         if self.spins > SPINS_WITHOUT_PAUSE {
             std::hint::spin_loop();
+            if self.spins % SPINS_WITHOUT_PAUSE == 1 {
+                self.note_spins(contention);
+            }
         }
         Next::Spin
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_spins(&self, contention: &Contention) {
+        let is_first = self.first_yield.is_none() && self.spins == SPINS_WITHOUT_PAUSE + 1;
+        contention.note_idle(if is_first { Idle::Begins } else { Idle::Spins });
     }
 
     /// When this stretch began, to within the time spent spinning.
@@ -151,8 +178,12 @@ impl Backoff {
 
     #[cold]
     fn stop_spinning(&mut self, contention: &Contention) -> Next {
+        let is_first = self.first_yield.is_none() && self.spins <= SPINS_WITHOUT_PAUSE;
+        contention.note_idle(if is_first { Idle::Begins } else { Idle::Pauses });
         self.spins = 0;
-        match contention.try_yield() {
+        let yielded = contention.try_yield();
+        contention.note_idle(Idle::Pauses);
+        match yielded {
             Some(now) if now - *self.first_yield.get_or_insert(now) < contention.until_sleep => {
                 Next::Yielded
             }

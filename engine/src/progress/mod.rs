@@ -10,6 +10,6 @@ mod sleepers;
 mod wakeup;
 
 pub use self::background::Background;
-pub use self::backoff::{Backoff, Contention, Next};
+pub use self::backoff::{Backoff, Contention, Idle, Next};
 pub use self::sleepers::Sleepers;
 pub use self::wakeup::{Wakeup, look_again_at, take_deadline};

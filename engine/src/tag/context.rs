@@ -6,6 +6,8 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use ferrule_base::ProcessId;
+
 use crate::endpoint::Endpoints;
 use crate::ids::{ContextId, EndpointId};
 use crate::matching::Queues;
@@ -95,6 +97,11 @@ impl Context {
     /// `None` until it is bound.
     pub fn peers(&self) -> Option<&Members> {
         self.binding.as_ref().map(|binding| &binding.peers)
+    }
+
+    /// `None` if it is not bound, or has no such rank.
+    pub fn member(&self, rank: u32) -> Option<ProcessId> {
+        self.peers().filter(|peers| rank < peers.len()).map(|peers| peers.get(rank))
     }
 
     #[inline(always)]

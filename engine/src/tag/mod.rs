@@ -68,6 +68,10 @@ impl Tags {
         &mut self.contexts
     }
 
+    pub fn unexpected_peak(&self) -> usize {
+        self.unexpected.least_peak()
+    }
+
     pub fn unexpected_total(&self) -> u64 {
         self.unexpected.total()
     }

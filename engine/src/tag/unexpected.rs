@@ -67,6 +67,12 @@ impl Unexpected {
         self.total
     }
 
+    /// There have been at least so many at once. The table doubles when it is full and never
+    /// shrinks, so no message has to be counted for this.
+    pub fn least_peak(&self) -> usize {
+        self.arrivals.capacity() / 2
+    }
+
     pub fn spares(&mut self) -> &mut Spares {
         &mut self.spares
     }

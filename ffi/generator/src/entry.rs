@@ -6,7 +6,7 @@
 
 use crate::function::{Direction, Function, Parameter, Passing, Return};
 use crate::kind::{Kind, Object};
-use crate::{Abi, Area, rust_constants, symbols};
+use crate::{Abi, Area, profile, rust_constants, symbols};
 
 /// A module with the entry points of `area`, to be included in the module of its bindings.
 pub fn module(area: &Area, abi: Abi) -> String {
@@ -16,7 +16,7 @@ pub fn module(area: &Area, abi: Abi) -> String {
 /// As [`module`], with `more` code at its end.
 pub(crate) fn module_with(area: &Area, abi: Abi, more: &str) -> String {
     let functions = area.functions.iter().filter(|function| function.abis.contains(&abi));
-    let functions: String = functions.map(|function| Entry(function).write(abi)).collect();
+    let functions: String = functions.map(|function| Entry(function).write(area, abi)).collect();
     format!(
         "#[allow(unused, non_snake_case, unsafe_op_in_unsafe_fn, clippy::all)]\n\
          #[allow(clippy::undocumented_unsafe_blocks)]\n\
@@ -33,9 +33,13 @@ pub(crate) fn module_with(area: &Area, abi: Abi, more: &str) -> String {
 pub(crate) struct Entry<'a>(pub &'a Function);
 
 impl Entry<'_> {
-    fn write(&self, abi: Abi) -> String {
+    fn write(&self, area: &Area, abi: Abi) -> String {
         let Function { name, parameters, returns, body, .. } = self.0;
-        let symbol = symbols::internal_name(self.0, abi);
+        // Its wrapper for the profile must not take a second copy of it.
+        let (symbol, inline) = match profile::is_timed(&area.name, self.0) {
+            true => (profile::plain_name(self.0, abi), "#[inline(never)]"),
+            false => (symbols::internal_name(self.0, abi), ""),
+        };
         let declare = |p: &Parameter| format!("c_{}: {}", p.name, self.argument_type(p));
         let arguments = parameters.iter().map(declare).collect::<Vec<_>>().join(", ");
         let result = self.result_type();
@@ -45,7 +49,7 @@ impl Entry<'_> {
             (None, _) => self.guarded("    Err(crate::failure::missing())\n"),
         };
         format!(
-            "\n#[unsafe(export_name = \"{symbol}\")]\n\
+            "\n{inline}#[unsafe(export_name = \"{symbol}\")]\n\
              unsafe extern \"C\" fn {name}({arguments}) -> {result} {{\n{work}\n}}\n"
         )
     }

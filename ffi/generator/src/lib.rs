@@ -7,6 +7,7 @@ pub mod fortran;
 pub mod function;
 pub mod header;
 pub mod kind;
+pub mod profile;
 pub mod rust_constants;
 pub mod symbols;
 

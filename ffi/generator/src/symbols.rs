@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::constant::Value;
 use crate::function::Function;
-use crate::{Abi, Api, fortran};
+use crate::{Abi, Api, fortran, profile};
 
 pub(crate) fn internal_name(function: &Function, abi: Abi) -> String {
     let language = if function.is_fortran { "fortran_" } else { "" };
@@ -64,5 +64,5 @@ pub fn c_source(api: &Api, abi: Abi) -> Result<String> {
     if fortran::ABIS.contains(&abi) {
         source += &(api.template("common.c")? + &api.template(&format!("{}.c", abi.name()))?);
     }
-    Ok(source + &definitions)
+    Ok(source + &definitions + &api.fragment("profile.c")? + &profile::c_source(api, abi))
 }

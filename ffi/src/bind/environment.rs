@@ -30,6 +30,7 @@ pub(super) fn thread_level<A: Abi>(required: c_int) -> Result<ThreadLevel> {
 }
 
 fn init(level: ThreadLevel) -> Result<()> {
+    crate::profile::declare_entry_points();
     // SAFETY: MPI obliges the program to keep to the level that it is granted.
     unsafe { runtime::init(level) }
 }

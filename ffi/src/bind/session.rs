@@ -9,6 +9,7 @@ entry_points!("session");
 
 fn open(handler: &ErrorHandler) -> Result<Session> {
     handler.check_suits(Subject::Session)?;
+    crate::profile::declare_entry_points();
     let session = Session::open()?;
     session.set_error_handler(handler.clone())?;
     Ok(session)

@@ -37,7 +37,12 @@ pub(super) const TRIVIAL: usize = FIRST_HANDLE | CAPACITY;
 /// Predefined handles are found in a direct-mapped cache of this many bits.
 const CACHE_BITS: u32 = 10;
 
-/// All zeros is a slot that was never used.
+/// What the cache points to in place of a slot, so that a look-up needs no test for null. No handle
+/// that is looked for in the cache has this value.
+static VACANT: AtomicUsize = AtomicUsize::new(FIRST_HANDLE);
+
+/// All zeros is a slot that was never used. Its handle comes first, as [`VACANT`] needs.
+#[repr(C)]
 struct Slot<T> {
     handle: AtomicUsize,
     /// How often the program was given the handle and has not freed it. Changed under the lock.
@@ -76,7 +81,8 @@ impl<T: Object> Table<T> {
     pub const fn new() -> Self {
         Self {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
-            cache: [const { AtomicPtr::new(ptr::null_mut()) }; 1 << CACHE_BITS],
+            cache: [const { AtomicPtr::new((&raw const VACANT).cast_mut().cast()) };
+                1 << CACHE_BITS],
             trivial: T::TRIVIAL,
             spare: Lock::new(Spare { handles: Vec::new(), fresh: 0 }),
             named: Mutex::new(Vec::new()),
@@ -86,8 +92,16 @@ impl<T: Object> Table<T> {
     /// `None` also for a predefined handle that is not in the cache.
     #[inline(always)]
     pub(super) fn get(&self, handle: usize) -> Option<&'static T> {
-        let slot = if handle < FIRST_HANDLE { self.cached(handle) } else { self.slot(handle) }?;
-        slot.entry(handle).map(|(object, _)| object)
+        let slot: *const Slot<T> = match handle < FIRST_HANDLE {
+            true => self.cache[cache_line(handle)].load(Acquire),
+            false => self.slot(handle)?,
+        };
+        // SAFETY: it points to `VACANT`, which is only a handle and never matches, or to a slot that
+        // lives for ever. That holds an object while its handle matches.
+        unsafe {
+            let is_live = (*slot.cast::<AtomicUsize>()).load(Acquire) == handle;
+            is_live.then(|| &(*(*slot).entry.get()).assume_init_ref().0)
+        }
     }
 
     #[inline(always)]
@@ -213,12 +227,6 @@ impl<T: Object> Table<T> {
         let chunk = NonNull::new(self.chunks[index / CHUNK_SLOTS].load(Acquire))?;
         // SAFETY: a chunk has `CHUNK_SLOTS` slots, and lives for ever.
         Some(unsafe { chunk.add(index % CHUNK_SLOTS).as_ref() })
-    }
-
-    #[inline(always)]
-    fn cached(&self, handle: usize) -> Option<&'static Slot<T>> {
-        // SAFETY: the cache holds only null and leaked slots.
-        unsafe { self.cache[cache_line(handle)].load(Acquire).as_ref() }
     }
 }
 

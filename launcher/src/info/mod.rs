@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use ferrule_base::settings;
+use ferrule_profile::Files;
 
 /// Each ABI, and the name of its C library.
 const ABIS: [(&str, &str); 3] =
@@ -30,6 +31,9 @@ pub struct Options {
     /// Check RDMA on this node, and under mpiexec between neighbouring nodes. The exit status is 1 on a problem
     #[arg(long, group = "action")]
     check: bool,
+    /// Report the profile of a job that ended early, from the folder that its ranks have left
+    #[arg(long, value_name = "FOLDER", group = "action")]
+    profile: Option<PathBuf>,
     /// A program or shared library. Says which ABI it needs, whether Ferrule has all that it
     /// imports, and which MPI it would load. The exit status is 1 if it cannot run on Ferrule
     #[arg(group = "action")]
@@ -47,6 +51,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             (describe_settings(), ferrule_transports::check_settings().is_ok())
         }
         None if options.check => (String::new(), check::run(&options.check_options, print)?),
+        None if let Some(folder) = &options.profile => (profile(folder)?, true),
         None if options.missing => (missing(prefix)?, true),
         None => (overview(prefix), true),
     };
@@ -94,6 +99,12 @@ fn warnings() -> String {
         .chain(settings::misspelt())
         .map(|text| format!("Warning: {text}\n"))
         .collect()
+}
+
+fn profile(folder: &Path) -> Result<String> {
+    let text = Files::of_records(folder).and_then(|files| files.publish_saved());
+    let text = text.with_context(|| format!("cannot read the profile in {folder:?}"))?;
+    Ok(text.with_context(|| format!("{folder:?} has no record that this release wrote"))? + "\n")
 }
 
 fn missing(prefix: &Path) -> Result<String> {

@@ -182,6 +182,14 @@ impl Comm {
         self.0.context.0
     }
 
+    /// A peer's rank in this process's own world, if it is a peer and has one.
+    #[doc(hidden)]
+    #[inline]
+    pub fn world_rank_of_peer(&self, rank: u32) -> Option<u32> {
+        let peer = (rank < self.peer_count()).then(|| self.peers().get(rank))?;
+        (peer.job == engine().id().job).then_some(peer.rank)
+    }
+
     /// This process's own group as an intracommunicator, for the library's own traffic.
     pub(crate) fn local(&self) -> &Comm {
         self.0.local.as_ref().unwrap_or(self)

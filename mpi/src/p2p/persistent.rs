@@ -6,6 +6,7 @@ use super::Mode;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::request::{Cause, Completion, Operation, Peer, Request, Waker};
+use crate::runtime::engine;
 
 /// Makes an ordinary request for each round.
 struct Repeated<F> {
@@ -45,9 +46,11 @@ impl Comm {
         tag: i32,
         mode: Mode,
     ) -> Result<Request> {
-        self.destination(dest, tag)?;
-        let comm = self.clone();
-        let begin = move || comm.start_send(buffer.clone(), dest, tag, mode);
+        let (rank, comm) = (self.destination(dest, tag)?, self.clone());
+        let begin = move || {
+            rank.inspect(|&rank| engine().note_send(comm.context(), rank, buffer.len()));
+            comm.start_send(buffer.clone(), dest, tag, mode)
+        };
         Ok(Request::persistent(Repeated { begin, round: None }))
     }
 

@@ -6,11 +6,14 @@ use ferrule_pmi::extension::{Channel, STACK_FLAG};
 use ferrule_pmi::{Launcher, spawn};
 use ferrule_stack::sender::Reporter;
 
+use super::profile;
+
 /// From now on a crash is reported with its stack.
 pub fn watch(launcher: &'static Launcher) {
     if *CRASH_STACK.get() {
         let reporter = through_launcher(launcher).unwrap_or_else(|| on_standard_error(launcher));
-        ferrule_stack::signals::watch(reporter, format!("ferrule: {}: ", log::whoami()), || {});
+        let prefix = format!("ferrule: {}: ", log::whoami());
+        ferrule_stack::signals::watch(reporter, prefix, profile::save_from_signal);
     }
 }
 

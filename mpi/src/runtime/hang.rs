@@ -104,7 +104,7 @@ fn describe(idle: Option<Duration>) -> Wait {
 /// Whether a thread other than this one could end the wait of `call`, or that of another rank.
 fn has_other_threads(call: Option<&str>) -> bool {
     /// The library's threads that start nothing by themselves. The kernel keeps 15 bytes of a name.
-    const PASSIVE: [&str; 3] = ["ferrule", "ferrule-unmaps", "ferrule-progres"];
+    const PASSIVE: [&str; 4] = ["ferrule", "ferrule-unmaps", "ferrule-progres", "ferrule-profile"];
     let Ok(threads) = fs::read_dir("/proc/self/task") else { return true };
     let names = threads.flatten().map(|thread| fs::read_to_string(thread.path().join("comm")));
     let may_call = super::thread_level() == ThreadLevel::Multiple || ferrule_engine::is_threaded();
@@ -130,10 +130,15 @@ fn current_call() -> Option<String> {
     // SAFETY: the array has room for that many addresses.
     let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
     frames[..depth as usize].iter().find_map(|&frame| {
-        // SAFETY: both calls take any address. `Dl_info` is plain data, and the name in it, if
-        // there is one, lives as long as the code that is on our stack.
+        // SAFETY: it takes any address.
+        let start = unsafe { _Unwind_FindEnclosingFunction(frame) };
+        if let Some(name) = super::entry_points::name_at(start.addr()) {
+            return Some(name.to_owned());
+        }
+        // SAFETY: `dladdr` takes any address. `Dl_info` is plain data, and the name in it, if there
+        // is one, lives as long as the code that is on our stack.
         let name = unsafe {
-            let (start, mut found) = (_Unwind_FindEnclosingFunction(frame), std::mem::zeroed());
+            let mut found = std::mem::zeroed();
             let is_exported = libc::dladdr(start, &mut found) != 0 && found.dli_saddr == start;
             (is_exported && !found.dli_sname.is_null()).then(|| CStr::from_ptr(found.dli_sname))?
         };

@@ -7,8 +7,11 @@
 mod background;
 mod barrier;
 mod crash;
+#[doc(hidden)]
+pub mod entry_points;
 mod hang;
 mod process;
+mod profile;
 mod users;
 
 use std::sync::OnceLock;
@@ -80,7 +83,9 @@ pub unsafe fn init(level: ThreadLevel) -> Result<()> {
         unsafe { ferrule_engine::serialize_threads() };
     }
     WORLD_MODEL.get_or_init(|| (level, thread::current().id()));
-    crate::dynamic::join_parent()
+    crate::dynamic::join_parent()?;
+    profile::start(&process.engine, process.launcher);
+    Ok(())
 }
 
 /// Ends the world model. It is collective over all connected processes.
@@ -93,7 +98,9 @@ pub fn finalize() -> Result<()> {
     for hook in std::iter::from_fn(|| HOOKS.lock().pop()) {
         hook()?;
     }
-    let cards = barrier::at_finalize(Process::get())?;
+    let process = Process::get();
+    profile::finish(process.launcher, process.barrier)?;
+    let cards = barrier::at_finalize(process)?;
     users::close_world_model(cards)?;
     FINALIZED.store(true, Release);
     Ok(())

@@ -9,7 +9,7 @@ use ferrule_engine::{
 };
 use ferrule_pmi::Launcher;
 
-use super::{barrier, crash, hang};
+use super::{barrier, crash, hang, profile};
 use crate::comm::{Comm, open_lobby};
 use crate::error::Result;
 use crate::{bail, error};
@@ -60,7 +60,8 @@ impl Process {
         }
 
         let listener = listener?;
-        let card = listener.card().to_string();
+        let suffix = if profile::is_wanted() { profile::CARD_SUFFIX } else { "" };
+        let card = format!("{}{suffix}", listener.card());
         let job = Job::new(launcher.job(), launcher.size(), Published(launcher));
         // Where the launcher does not say, waiters find out from how long their yields take.
         let ranks_per_core = launcher.ranks_per_core().unwrap_or(1);
@@ -69,7 +70,11 @@ impl Process {
         let transports =
             TransportOptions { ranks_per_core, job: Some(job.id()), ..Default::default() };
         let connector = connector.with_options(transports);
-        let options = Options { on_stall: hang::on_stall, ..Options::default() };
+        let options = Options {
+            on_stall: hang::on_stall,
+            observer: profile::observer(),
+            ..Options::default()
+        };
         let engine = Engine::start(listener, connector, Arc::clone(&job), rank, options)?;
         let everyone = Members::whole(&job);
         let world = Comm::predefined(&engine, everyone.clone(), rank, "MPI_COMM_WORLD");
@@ -84,6 +89,7 @@ impl Process {
 
 /// Ends the whole job with `code`, and shows `message` to the user. It works at any time.
 pub fn abort(code: i32, message: &str) -> ! {
+    profile::save_at_end(false);
     match LAUNCHER.get() {
         Some(launcher) => launcher.abort(code, message),
         None => {
@@ -103,7 +109,8 @@ struct Published(&'static Launcher);
 
 impl Directory for Published {
     fn card(&self, rank: u32) -> Result<Card, String> {
-        self.0.card(rank).map_err(|error| error.to_string())?.parse()
+        let card = self.0.card(rank).map_err(|error| error.to_string())?;
+        card.trim_end_matches(profile::CARD_SUFFIX).parse()
     }
 
     fn node_leader(&self, rank: u32) -> u32 {

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::barrier::Cards;
 use super::process::Process;
-use super::{background, hang};
+use super::{background, hang, profile};
 use crate::bail;
 use crate::error::Result;
 
@@ -96,6 +96,7 @@ pub fn open_session() -> Result<()> {
         launcher.publish(&process.card).inspect_err(|_| users.count -= 1)?;
         users.has_published = true;
     }
+    profile::start(&process.engine, launcher);
     Ok(())
 }
 
@@ -151,6 +152,7 @@ fn remove(mut users: MutexGuard<Users>, ends_objects: bool) {
 extern "C" fn at_exit() {
     if let Some(mut users) = USERS.try_lock().filter(|it| it.pid == Some(std::process::id())) {
         users.is_exiting = true;
+        profile::save_at_end(users.count == 0);
         if users.count == 0 {
             users.end_for_good(Process::get());
         }

@@ -43,8 +43,16 @@ impl EpochLock<'_> {
             // It can no longer release the locks that it has taken for others.
             false => self.window.loss_of(self.target).map(Err),
         };
-        let result = self.window.0.segment.waits().wait_until(LOCK_RELEASED, ready);
+        let wait = || self.window.0.segment.waits().wait_until(LOCK_RELEASED, ready);
+        let result = engine().awaiting(self.window.0.comm.context(), || self.holder(), wait);
         result.inspect_err(|_| self.records[me as usize].withdraw())
+    }
+
+    /// One of the ranks that hold it.
+    fn holder(self) -> Option<u32> {
+        let holds =
+            |record: &TicketRecord| record.ticket().is_some_and(|it| self.control.is_due(it));
+        self.records.iter().position(holds).map(|rank| rank as u32)
     }
 
     /// For this rank, or in the target's process for one that has asked by message.

@@ -83,6 +83,12 @@ impl Window {
         self.0.comm.group()
     }
 
+    /// A target's rank in this process's own world, if it is a target and has one.
+    #[doc(hidden)]
+    pub fn world_rank_of(&self, target: u32) -> Option<u32> {
+        self.0.comm.world_rank_of_peer(target)
+    }
+
     /// Empty unless it was set.
     pub fn name(&self) -> String {
         self.0.properties.lock().name.clone()

@@ -15,6 +15,7 @@ mod objects;
 mod options;
 mod p2p;
 mod packaging;
+mod profile;
 mod runtime;
 mod soak;
 mod stress;

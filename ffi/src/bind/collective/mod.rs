@@ -12,6 +12,7 @@ use ferrule::datatype::{Buffer, Datatype};
 use ferrule::error::Result;
 use ferrule::op::Op;
 use ferrule::request::Request;
+use ferrule_profile::recorder;
 
 use self::side::{Side, even, general, varying};
 use super::op::{are_aliased, reducer};
@@ -28,15 +29,26 @@ struct Checked<'a>(&'a Comm, Call);
 impl Checked<'_> {
     #[inline(always)]
     fn run(&self) -> Result<()> {
+        self.note_bytes();
         self.0.run_collective(&self.1)
     }
 
     fn start(self) -> Result<Request> {
+        self.note_bytes();
         self.0.start_collective(self.1)
     }
 
     fn prepare(self) -> Result<Request> {
+        self.note_bytes();
         self.0.prepare_collective(self.1)
+    }
+
+    /// Only now is it known which of the arguments count on this rank.
+    #[inline(always)]
+    fn note_bytes(&self) {
+        if recorder::has_started() {
+            recorder::note_bytes(self.1.bytes());
+        }
     }
 
     /// For a rank that has both an input and an output, in so many blocks. Where a side has one

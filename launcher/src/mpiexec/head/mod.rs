@@ -19,6 +19,7 @@ mod node;
 mod output;
 mod places;
 mod plan;
+mod profile;
 mod remote;
 mod spawning;
 mod suspension;
@@ -42,6 +43,7 @@ use self::mpir::ProcessTable;
 use self::node::{NodeIndex, Nodes};
 use self::output::Printer;
 use self::plan::{Plan, Planner};
+use self::profile::Profiles;
 use self::suspension::Suspension;
 use super::clock::{self, Time};
 use super::options::Options;
@@ -116,6 +118,7 @@ struct Head {
     hang_report: Option<HangReport>,
     crashes: Crashes,
     process_table: ProcessTable,
+    profiles: Profiles,
     suspension: Option<Suspension>,
     /// The failure that is printed at the end, and that gives the exit status.
     failure: Option<Failure>,
@@ -149,6 +152,7 @@ impl Head {
             hang_report: None,
             crashes: Crashes::default(),
             process_table: ProcessTable::default(),
+            profiles: Profiles::default(),
             failure: None,
             exit_deadline: None,
             is_ending: false,
@@ -166,6 +170,7 @@ impl Head {
         self.work_until(|head| head.nodes.all_exited());
         // A job that has ended well in time keeps its output, however slow the reader.
         self.timeout.take_if(|_| !self.is_ending);
+        std::mem::take(&mut self.profiles).report().into_iter().for_each(|it| self.printer.say(it));
         self.flush(Stream::Out);
         self.flush(Stream::Err);
         self.print_failure();
@@ -234,7 +239,7 @@ impl Head {
         // A spawned job's universe has room for its parents too, even beyond the slots.
         let running: usize = self.jobs.values().map(|job| job.running().count()).sum();
         let processes = nodes.len() + running + usize::from(self.has_foreign_parent);
-        let common = Launch {
+        let mut common = Launch {
             job: number,
             id: ferrule_base::JobId::random(),
             size: nodes.len() as u32,
@@ -252,6 +257,7 @@ impl Head {
             terminal: io::stdout().is_terminal(),
             is_held: self.process_table.holds_ranks(),
         };
+        self.profiles.note(&mut common);
         for (node, ranks) in shares {
             let readers =
                 ranks.iter().map(|&(rank, _)| rank).filter(|&it| plan.readers.contains(it));

@@ -62,6 +62,7 @@ impl Sender {
             Destination::Uninvited(..) => self.held.push(partition),
             Destination::Open(channel, rank) => {
                 let (data, tag) = (self.shape.cut(&self.buffer, partition), partition as i32);
+                engine().note_send(channel.0, *rank, data.len());
                 let send = engine().start_send(channel.0, *rank, tag, data, SendMode::Standard);
                 self.sends.push(Request::of_send(send));
             }
