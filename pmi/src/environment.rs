@@ -8,6 +8,8 @@ use std::str::FromStr;
 pub const PMI_FD: &str = "PMI_FD";
 pub const PMI_RANK: &str = "PMI_RANK";
 pub const PMI_SIZE: &str = "PMI_SIZE";
+/// From Ferrule's `mpiexec`: where to [reclaim](crate::reclaim) that socket.
+pub const PMI_SOURCE: &str = "FERRULE_INTERNAL_PMI_SOURCE";
 /// From Ferrule's `mpiexec`: the node's ranks for each processor, rounded up.
 pub const RANKS_PER_CORE: &str = "FERRULE_INTERNAL_RANKS_PER_CORE";
 /// From Ferrule's `mpiexec`: the name under which it looks for the records of an unfinished profile.

@@ -3,6 +3,7 @@
 //! A launcher is only a source of rank, size and contact cards. [`Launcher::detect`] picks
 //! the way to reach it from the environment, so one build runs under every launcher.
 
+pub mod allocation;
 mod client;
 mod detect;
 pub mod environment;
@@ -11,6 +12,7 @@ pub mod extension;
 pub mod framed;
 mod launcher;
 pub mod mapping;
+pub mod reclaim;
 pub mod spawn;
 pub mod wire;
 

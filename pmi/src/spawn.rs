@@ -19,6 +19,7 @@ use nix::sys::socket::{MsgFlags, recv};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::client::IS_ALONE;
 use crate::extension::Channel;
 use crate::{Error, Launcher, Result, environment, framed};
 
@@ -172,5 +173,5 @@ fn note_end(status: ExitStatus) {
 
 /// The port on which this job's parents wait, if it was spawned.
 pub fn parent_port() -> Option<String> {
-    environment::read(environment::PARENT_PORT)
+    environment::read(environment::PARENT_PORT).filter(|_| !IS_ALONE.load(Ordering::Relaxed))
 }

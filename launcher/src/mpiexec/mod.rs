@@ -24,8 +24,9 @@ mod text_file;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
@@ -37,6 +38,11 @@ pub use self::stdio::keep_closed_streams_closed;
 
 /// Makes this program a remote agent.
 const AGENT_FLAG: &str = "--internal-agent";
+/// Makes it an agent's witness of signals.
+const WITNESS_FLAG: &str = "--internal-witness";
+
+/// It is read at the start, since the kernel tells no path once an install has replaced the file.
+static OWN_PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
 
 static MESSAGE_WAS_LOST: AtomicBool = AtomicBool::new(false);
 
@@ -52,9 +58,11 @@ pub fn main() -> ExitCode {
 fn run(args: Vec<OsString>) -> Result<u8> {
     signals::block()?;
     clock::since_start();
+    LazyLock::force(&OWN_PATH);
     match args.first().and_then(|arg| arg.to_str()) {
         Some(AGENT_FLAG) => return agent::serve_head().map(|()| 0),
         Some(STACK_FLAG) => return stack::serve(&args[1..]).map(|()| 0),
+        Some(WITNESS_FLAG) => return agent::report_signals().map(|()| 0),
         Some(SERVE_FLAG) => return head::serve_spawn(),
         _ => {}
     }

@@ -62,7 +62,7 @@ pub enum Order {
     Sample(Vec<RankId>),
     /// Let the job's ranks, which were held for a debugger, go on.
     Release(JobNumber),
-    /// Sends `signal` to the job's ranks, and kills those that are left after `grace`.
+    /// Sends `signal`, unless it is 0, to the job's ranks, and kills those left after `grace`.
     End {
         job: JobNumber,
         signal: i32,
@@ -104,6 +104,8 @@ pub enum Report {
     InputWanted,
     /// None of them reads it any more.
     InputClosed,
+    /// Slurm has sent this signal to the agent's step.
+    Signalled(i32),
     /// Every rank has been stopped.
     Suspended,
     /// A rank of the job has called `MPI_Init`, and so will wait for all others.

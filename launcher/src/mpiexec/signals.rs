@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -16,9 +17,27 @@ const FOR_HEAD: [Signal; 5] = [SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// What means something only to the ranks.
 pub const PASSED_ON: [Signal; 6] = [SIGUSR1, SIGUSR2, SIGALRM, SIGABRT, SIGURG, SIGXCPU];
 
+/// What ends the job, after the ranks have had it.
+pub const ENDING: [Signal; 3] = [SIGHUP, SIGINT, SIGTERM];
+
+/// A batch system signals a node's processes one by one. It is taken to be done after this time.
+pub const TIME_TO_SPREAD: Duration = Duration::from_millis(300);
+/// The longest that it may take over all nodes.
+pub const LONGEST_SPREAD: Duration = Duration::from_secs(5);
+
+pub fn is_for_ranks(signal: Signal) -> bool {
+    PASSED_ON.contains(&signal) || ENDING.contains(&signal)
+}
+
+/// Those signals, as they come.
+pub fn for_ranks() -> impl Iterator<Item = Signal> {
+    let wanted = SigSet::from_iter(PASSED_ON.into_iter().chain(ENDING));
+    std::iter::from_fn(move || wanted.wait().ok())
+}
+
 /// Whether the ranks get `signal` if `mpiexec` does.
 pub fn reaches_ranks(signal: Signal) -> bool {
-    PASSED_ON.contains(&signal) || [SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP].contains(&signal)
+    is_for_ranks(signal) || [SIGCONT, SIGTSTP].contains(&signal)
 }
 
 /// Call it before starting any thread.

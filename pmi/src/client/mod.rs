@@ -29,11 +29,14 @@ mod pmix;
 mod slurm;
 pub(crate) mod socket;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use ferrule_base::{JobId, log};
 use sha2::{Digest, Sha256};
 
 use crate::detect::{self, Protocol};
-use crate::{Error, Result};
+use crate::{Error, Result, allocation, environment};
 
 /// A process's job, rank and size, as its launcher gives them.
 pub(crate) struct RankInfo {
@@ -91,21 +94,29 @@ pub(crate) trait Client: Send + Sync {
 
 pub(crate) type Connected = (RankInfo, Box<dyn Client>);
 
+/// No launcher has this process for a rank, whatever variables it has inherited.
+pub(crate) static IS_ALONE: AtomicBool = AtomicBool::new(false);
+
 pub(crate) fn connect() -> Result<Connected> {
-    let (mut info, client) = match detect::protocol()? {
+    let protocol = detect::protocol()?;
+    let knows_only_step = protocol.knows_only_step();
+    let connected = match protocol {
         Protocol::Pmi1 => pmi1::connect_inherited()?,
-        Protocol::Pmi1At(address) => pmi1::connect_to(&address)?,
-        Protocol::Pmi2 { job } => pmi2::connect(&job)?,
-        Protocol::Pmix => pmix::connect()?,
-        Protocol::Slurm { tasks } => slurm::connect(tasks)?,
-        Protocol::None => {
-            let job = JobId::random();
-            (
-                RankInfo { job, rank: 0, size: 1, app_num: 0, universe_size: None },
-                Box::new(Singleton) as _,
-            )
-        }
+        Protocol::Pmi1At(address) => Some(pmi1::connect_to(&address)?),
+        Protocol::Pmi2 { job } => Some(pmi2::connect(&job)?),
+        Protocol::Pmix => Some(pmix::connect()?),
+        Protocol::Slurm { tasks } => Some(slurm::connect(tasks)?),
+        Protocol::None => None,
     };
+    IS_ALONE.store(connected.is_none(), Relaxed);
+    let (mut info, client) = connected.unwrap_or_else(|| {
+        let job = JobId::random();
+        (RankInfo { job, rank: 0, size: 1, app_num: 0, universe_size: None }, Box::new(Singleton))
+    });
+    if knows_only_step {
+        let chosen = environment::read("MPIEXEC_UNIVERSE_SIZE");
+        info.universe_size = chosen.or_else(allocation::slots).or(info.universe_size);
+    }
     if info.size == 1 {
         info.job = JobId::random();
     }

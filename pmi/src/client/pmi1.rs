@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use ferrule_base::{JobId, log};
 
-use super::socket::{PmiSocket, bad_variable, inherit, succeeded};
+use super::socket::{self, PmiSocket, admit_neighbours, bad_variable, inherit, succeeded};
 use super::{Client, Connected, RankInfo, card_key, card_name, job_id};
 use crate::environment::{PMI_FD, PMI_RANK, PMI_SIZE, read};
 use crate::extension::{ENDED, OWNER, REASON, RESUME, VERSION_FIELD};
+use crate::reclaim::{self, Source};
 use crate::wire::Command;
 use crate::{Error, Result, mapping};
 
@@ -21,9 +22,16 @@ struct Pmi1 {
     is_ferrule: bool,
 }
 
-pub(super) fn connect_inherited() -> Result<Connected> {
+/// `None` if another process is this rank, as the parent of a helper that uses MPI is.
+pub(super) fn connect_inherited() -> Result<Option<Connected>> {
+    let source = Source::current();
+    let socket = source.as_ref().map_or_else(|| inherit(PMI_FD), socket::reclaim)?;
+    if source.is_some() && !reclaim::lock(&socket) {
+        return Ok(None);
+    }
+    admit_neighbours(&socket);
     let number = |name| read(name).ok_or_else(|| bad_variable(name));
-    connect(PmiSocket::new(inherit(PMI_FD)?), number(PMI_RANK)?, number(PMI_SIZE)?)
+    connect(PmiSocket::new(socket), number(PMI_RANK)?, number(PMI_SIZE)?).map(Some)
 }
 
 /// Connects to a launcher that listens on a port, as `mpiexec.hydra -pmi-port` does.

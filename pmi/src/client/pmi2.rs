@@ -1,12 +1,21 @@
 //! PMI-2, as `srun --mpi=pmi2` speaks it.
+//!
+//! Slurm hangs up on `finalize`, and takes no second `init`. So that a script can run one program
+//! after another, only a program that is the task itself finalizes. The others leave the conversation
+//! open, and count themselves in the socket's time-out for sends, which all its holders share.
+
+use std::time::Duration;
 
 use ferrule_base::{JobId, log};
 
-use super::socket::{PmiSocket, bad_variable, inherit, succeeded};
+use super::socket::{PmiSocket, admit_neighbours, bad_variable, inherit, succeeded};
 use super::{Client, Connected, RankInfo, SLURM_STEP_VARIABLES, card_key, card_name, job_id};
 use crate::environment::{PMI_FD, PMI_RANK, read};
 use crate::wire::{Command, Version};
 use crate::{Result, mapping};
+
+/// The time-out before the first program, in seconds. It never expires.
+const FIRST_TIMEOUT: u64 = 1_000_000;
 
 struct Pmi2 {
     socket: PmiSocket,
@@ -14,24 +23,36 @@ struct Pmi2 {
     rank: u32,
     /// Slurm's name for the job.
     name: String,
+    earlier_runs: u64,
 }
 
 pub(super) fn connect(name: &str) -> Result<Connected> {
     let rank: u32 = read(PMI_RANK).ok_or_else(|| bad_variable(PMI_RANK))?;
-    let mut socket = PmiSocket::new(inherit(PMI_FD)?);
-    socket.execute(Command::new("init").with("pmi_version", 2).with("pmi_subversion", 0))?;
+    let stream = inherit(PMI_FD)?;
+    admit_neighbours(&stream);
+    let earlier_runs =
+        stream.write_timeout()?.map_or(0, |it| it.as_secs().saturating_sub(FIRST_TIMEOUT));
+    stream.set_write_timeout(Some(Duration::from_secs(FIRST_TIMEOUT + earlier_runs + 1)))?;
+    let mut socket = PmiSocket::new(stream);
+    if earlier_runs == 0 {
+        socket.execute(Command::new("init").with("pmi_version", 2).with("pmi_subversion", 0))?;
+    }
     socket.version = Version::Two;
     let init = Command::new("fullinit").with("pmijobid", name).with("pmirank", rank);
     let (size, app_num) = socket.ask(init.with("threaded", "FALSE"), |answer| {
         Some((answer.field("size")?, answer.field("appnum").unwrap_or(0)))
     })?;
-    let job = job_id(name, &SLURM_STEP_VARIABLES);
-    let client = Pmi2 { socket, job, rank, name: name.to_owned() };
+    let job = job_id(&format!("{name}.{earlier_runs}"), &SLURM_STEP_VARIABLES);
+    let client = Pmi2 { socket, job, rank, name: name.to_owned(), earlier_runs };
     let universe_size = client.attribute("universeSize").and_then(|size| size.parse().ok());
     Ok((RankInfo { job, rank, size, app_num, universe_size }, Box::new(client)))
 }
 
 impl Pmi2 {
+    fn card_key(&self, rank: u32) -> String {
+        format!("{}-{}", card_key(rank), self.earlier_runs)
+    }
+
     fn attribute(&self, key: &str) -> Option<String> {
         self.socket.ask_field(Command::new("info-getjobattr").with("key", key), "value").ok()
     }
@@ -39,14 +60,14 @@ impl Pmi2 {
 
 impl Client for Pmi2 {
     fn fence(&self, card: &str) -> Result<()> {
-        let put = Command::new("kvs-put").with("key", card_key(self.rank));
+        let put = Command::new("kvs-put").with("key", self.card_key(self.rank));
         self.socket.execute(put.with("value", card))?;
         self.socket.fence()
     }
 
     fn get(&self, rank: u32) -> Result<String> {
         let get = Command::new("kvs-get").with("jobid", &self.name).with("srcid", rank);
-        self.socket.ask_field(get.with("key", card_key(rank)), "value")
+        self.socket.ask_field(get.with("key", self.card_key(rank)), "value")
     }
 
     fn publish(&self, card: &str) -> Result<()> {
@@ -72,7 +93,8 @@ impl Client for Pmi2 {
     }
 
     fn finalize(&self) -> Result<()> {
-        self.socket.execute(Command::new("finalize"))
+        let is_task = read("SLURM_TASK_PID").is_none_or(|task: u32| task == std::process::id());
+        if is_task { self.socket.execute(Command::new("finalize")) } else { Ok(()) }
     }
 
     fn can_resume(&self) -> bool {

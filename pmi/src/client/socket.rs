@@ -8,10 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg};
 use parking_lot::Mutex;
 use socket2::Socket;
 
+use crate::environment::PMI_FD;
+use crate::reclaim::{self, Source};
 use crate::wire::{Command, Version};
 use crate::{Error, Result, environment, framed};
 
@@ -38,6 +41,25 @@ pub(super) fn inherit(name: &'static str) -> Result<UnixStream> {
     socket.set_cloexec(true)?;
     socket.set_nonblocking(false)?;
     Ok(socket.into())
+}
+
+/// The socket that Ferrule's `mpiexec` gave to this rank, whether or not it was inherited.
+pub(super) fn reclaim(source: &Source) -> Result<UnixStream> {
+    // SAFETY: `descriptor` has found it open, and it is only looked at.
+    let inode = |fd| reclaim::inode(unsafe { BorrowedFd::borrow_raw(fd) }).ok();
+    match descriptor(PMI_FD).and_then(inode) == Some(source.inode) {
+        true => inherit(PMI_FD),
+        false => source.fetch().map_err(|_| bad_variable(PMI_FD)),
+    }
+}
+
+/// Under Yama's `ptrace_scope=1`, the kernel copies from a process only for its ancestors, and for
+/// the descendants of one that it names. The launcher that made `socket` started the node's ranks.
+pub(super) fn admit_neighbours(socket: &UnixStream) {
+    if let Some(launcher) = getsockopt(socket, PeerCredentials).ok().filter(|it| it.pid() > 1) {
+        // SAFETY: the call takes no pointer. Without Yama it fails, and is not needed.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, launcher.pid() as libc::c_ulong, 0, 0, 0) };
+    }
 }
 
 pub(super) fn bad_variable(name: &'static str) -> Error {

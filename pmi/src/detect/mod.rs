@@ -54,6 +54,19 @@ pub enum Protocol {
     None,
 }
 
+impl Protocol {
+    /// Whether the launcher, if any, is Slurm, which tells nothing of the job beyond the step.
+    pub fn knows_only_step(&self) -> bool {
+        match self {
+            Self::Pmi1 | Self::Pmi1At(_) => false,
+            Self::Pmix => {
+                read(PMIX_NAMESPACE).is_some_and(|it: String| it.starts_with(SLURM_NAMESPACE))
+            }
+            Self::Pmi2 { .. } | Self::Slurm { .. } | Self::None => true,
+        }
+    }
+}
+
 pub fn protocol() -> Result<Protocol> {
     let step = Step::current();
     let step = step.as_ref();

@@ -138,6 +138,7 @@ mod lab {
     fn sessions_and_endings_work_under_pmi2() {
         needs_root!();
         all_modes_work_under("srun --mpi=pmi2 -N2 -n4", "some");
+        series_works(Job::new("srun").args(["--mpi=pmi2", "-N2", "-n3"]).in_slurm_lab(2));
     }
 
     #[test]

@@ -12,6 +12,8 @@ use crate::mpiexec::protocol::{JobNumber, Order, RankExit, RankId};
 
 pub enum Event {
     Order(Order),
+    /// It was sent to the agent itself.
+    Signal(i32),
     HeadLost(io::Error),
     /// The search for a job's programs has ended.
     Found(JobNumber, Result<Executables, RankExit>),

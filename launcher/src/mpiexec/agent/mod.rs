@@ -13,9 +13,11 @@ mod pmi;
 mod process;
 mod program;
 mod rank;
+mod reclaim;
 mod remote;
 mod spawn;
 mod stacks;
+mod witness;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -39,8 +41,11 @@ use self::job::Job;
 use self::process::{Prepared, Starter};
 use self::program::Executables;
 use self::rank::{Descriptor, Rank};
+use self::reclaim::ReclaimServer;
 pub use self::remote::serve_head;
 use self::spawn::SpawnRequests;
+use self::witness::Witness;
+pub use self::witness::report_signals;
 use super::clock::{self, Time};
 use super::protocol::{
     Activity, Input, JobNumber, Launch, OUTPUT_CREDIT, Order, RankExit, RankId, Report, SpawnId,
@@ -95,6 +100,9 @@ pub struct Agent {
     outbox: Outbox,
     children: SignalFd,
     machine: Machine,
+    witness: Witness,
+    /// Without it, only ranks whose wrappers close their descriptors fail.
+    reclaim: Option<ReclaimServer>,
     pending: BTreeMap<JobNumber, Pending>,
     jobs: BTreeMap<JobNumber, Job>,
     /// The processes that ranks have left running after a clean exit.
@@ -110,7 +118,7 @@ pub struct Agent {
 impl Agent {
     /// `request` is a socket on which a spawn request waits.
     pub fn new(request: Option<UnixStream>) -> io::Result<Self> {
-        // Each rank takes six descriptors.
+        // Each rank takes seven descriptors.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         let (event_sender, events) = EventSender::new()?;
@@ -122,6 +130,8 @@ impl Agent {
             outbox: Vec::new(),
             children: signals::descriptor([Signal::SIGCHLD])?,
             machine: Machine::new(),
+            witness: Witness::start(),
+            reclaim: ReclaimServer::start().ok(),
             pending: BTreeMap::new(),
             jobs: BTreeMap::new(),
             leftovers: Vec::new(),
@@ -195,6 +205,7 @@ impl Agent {
                 while let Ok(event) = self.events.try_recv() {
                     match event {
                         Event::Order(order) => self.handle_order(order),
+                        Event::Signal(signal) => self.outbox.push(Report::Signalled(signal)),
                         Event::Found(job, found) => self.found(job, found),
                         Event::Stack(rank, stack, request) => {
                             self.report_stack(rank, stack, request)
@@ -240,8 +251,12 @@ impl Agent {
                     rank.pmi.answer(&names::answer(lookup));
                 }
             }
+            Order::Signal(signal) if self.witness.take(signal) => {}
             Order::Signal(signal) => {
-                self.ranks().filter(|rank| rank.is_running()).for_each(|rank| rank.signal(signal))
+                // What a rank has left running is ended with the job, and gets no other signal.
+                let is_ending = signals::ENDING.iter().any(|&ending| ending as i32 == signal);
+                let ranks = self.ranks().filter(|rank| is_ending || rank.is_running());
+                ranks.for_each(|rank| rank.signal(signal))
             }
             Order::Suspend => {
                 self.signal_all(libc::SIGTSTP);
@@ -371,8 +386,8 @@ impl Agent {
         let ready = self.pending.extract_if(.., |_, job| job.prepared.is_some() && job.may_start);
         for (number, Pending { launch, prepared, .. }) in Vec::from_iter(ready) {
             let load = self.ranks().filter(|rank| rank.is_running()).count();
-            let starter =
-                Starter::new(&launch, prepared.expect("it is ready"), &self.machine, load);
+            let (prepared, reclaim) = (prepared.expect("it is ready"), self.reclaim.as_ref());
+            let starter = Starter::new(&launch, prepared, &self.machine, reclaim, load);
             let job = Job::start(&launch, &starter, self.event_sender.clone(), &mut self.outbox);
             self.jobs.insert(number, job);
             if launch.input == Input::Forwarded && !launch.readers.is_empty() {

@@ -7,16 +7,17 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::ensure;
 use ferrule_base::host_name;
-use ferrule_pmi::environment::{PMI_FD, PMI_RANK, PMI_SIZE, RANKS_PER_CORE};
+use ferrule_pmi::environment::{PMI_FD, PMI_RANK, PMI_SIZE, PMI_SOURCE, RANKS_PER_CORE};
 use ferrule_pmi::wire::{self, Version};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -31,16 +32,22 @@ use socket2::SockRef;
 use super::binding::{self, Machine};
 use super::group::{KillPipe, ProcessGroup};
 use super::program::{Executables, cannot_run};
+use super::reclaim::ReclaimServer;
 use crate::mpiexec::protocol::{Input, Launch, RankExit};
 use crate::mpiexec::signals;
 
 /// The command by which a child says on its PMI socket that it could not run its program.
 pub const EXEC_FAILED: &str = "ferrule_exec_failed";
 
+/// Scripts take low numbers for their own files, as in `9>lock`.
+const LEAST_PMI_FD: RawFd = 117;
+
 /// A process that has just been forked. None of our ends of its descriptors blocks.
 pub struct Process {
     pub group: ProcessGroup,
     pub pmi: UnixStream,
+    /// The rank's own end, in case it loses its copy.
+    pub their_pmi: Arc<UnixStream>,
     pub output: [File; 2],
     pub input: Option<File>,
 }
@@ -102,14 +109,21 @@ fn share_gpus(
 pub struct Starter<'a> {
     launch: &'a Launch,
     prepared: Prepared,
+    reclaim: Option<&'a ReclaimServer>,
     ranks_per_core: usize,
 }
 
 impl<'a> Starter<'a> {
     /// `load` is how many ranks run on the node already.
-    pub fn new(launch: &'a Launch, prepared: Prepared, machine: &Machine, load: usize) -> Self {
+    pub fn new(
+        launch: &'a Launch,
+        prepared: Prepared,
+        machine: &Machine,
+        reclaim: Option<&'a ReclaimServer>,
+        load: usize,
+    ) -> Self {
         let ranks_per_core = (load + launch.ranks.len()).div_ceil(machine.processor_count());
-        Self { launch, prepared, ranks_per_core }
+        Self { launch, prepared, reclaim, ranks_per_core }
     }
 
     /// Starts the node's `index`th rank.
@@ -166,29 +180,35 @@ impl<'a> Starter<'a> {
             }
         };
         command.stdin(their_input).stdout(their_out).stderr(their_err);
-        command.env(PMI_FD, their_pmi.as_raw_fd().to_string());
+        let their_pmi = Arc::new(their_pmi);
+        let source = self.reclaim.map(|server| server.offer(&their_pmi)).transpose()?;
         signals::detach(&mut command);
         // SAFETY: the child never returns. Beside system calls it uses the allocator, which the C
         // library's `fork` leaves usable, and the environment's lock, which no thread writes.
         match unsafe { fork() }? {
             ForkResult::Child => {
-                exec(command, their_pmi, kill_pipe, self.prepared.processors[index])
+                let fd = fcntl(&*their_pmi, FcntlArg::F_DUPFD(LEAST_PMI_FD))
+                    .unwrap_or(their_pmi.as_raw_fd());
+                command.env(PMI_FD, fd.to_string());
+                command.envs(source.map(|it| (PMI_SOURCE, it.encode(fd, rank, self.launch.size))));
+                exec(command, (&their_pmi, fd), kill_pipe, self.prepared.processors[index])
             }
             ForkResult::Parent { child } => {
-                Ok(Process { group: ProcessGroup::new(child, kill_pipe), pmi, output, input })
+                let group = ProcessGroup::new(child, kill_pipe);
+                Ok(Process { group, pmi, their_pmi, output, input })
             }
         }
     }
 }
 
-/// Runs in the child.
+/// Runs in the child, which keeps the PMI socket as `pmi_fd`.
 fn exec(
     mut command: Command,
-    mut pmi: UnixStream,
+    (mut pmi, pmi_fd): (&UnixStream, RawFd),
     kill_pipe: KillPipe,
     processors: Option<CpuSet>,
 ) -> ! {
-    for fd in [pmi.as_raw_fd(), kill_pipe.inherited_fd()] {
+    for fd in [pmi_fd, kill_pipe.inherited_fd()] {
         // SAFETY: the command takes a number, not a pointer.
         unsafe { libc::fcntl(fd, libc::F_SETFD, 0) };
     }
@@ -211,7 +231,7 @@ fn exec(
 pub fn failure(name: &OsStr, error: &io::Error) -> RankExit {
     match error.raw_os_error().map(Errno::from_raw) {
         Some(Errno::EMFILE) => {
-            cannot_run(name, 1, "mpiexec needs six descriptors a rank; raise `ulimit -Hn`")
+            cannot_run(name, 1, "mpiexec needs seven descriptors a rank; raise `ulimit -Hn`")
         }
         Some(Errno::ENOENT) => cannot_run(name, 126, "the interpreter that it names is missing"),
         _ => cannot_run(name, 126, error),

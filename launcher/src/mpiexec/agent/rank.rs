@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_base::hang::Question;
@@ -52,6 +53,8 @@ pub struct Rank {
     pub stage: Stage,
     pub lost_peer: bool,
     pub pmi: pmi::Connection,
+    /// The agent's `ReclaimServer` offers it while the rank is here.
+    _their_pmi: Arc<UnixStream>,
     pub exec_failure: Option<RankExit>,
     /// When its process group is killed.
     pub deadline: Option<Time>,
@@ -73,6 +76,7 @@ impl Rank {
             stage: Stage::BeforeInit,
             lost_peer: false,
             pmi: pmi::Connection::new(process.pmi),
+            _their_pmi: process.their_pmi,
             deadline: None,
             exec_failure: None,
             is_running: true,

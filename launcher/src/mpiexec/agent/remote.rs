@@ -13,7 +13,7 @@ use super::group::ProcessGroup;
 use crate::mpiexec::control::{self, BANNER, Receiver};
 use crate::mpiexec::keepalive::Keepalive;
 use crate::mpiexec::protocol::{Order, Report};
-use crate::mpiexec::stdio;
+use crate::mpiexec::{signals, stdio};
 
 /// How often an agent that stays looks whether it still has to.
 const STAY_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,11 +41,19 @@ pub fn serve_head() -> Result<()> {
             }
         }
     })?;
+    let is_step = std::env::var_os("SLURM_STEP_ID").is_some();
+    if is_step {
+        let event_sender = agent.event_sender();
+        let pass_on = move |signal| {
+            std::thread::sleep(signals::TIME_TO_SPREAD);
+            event_sender.post(Event::Signal(signal as i32));
+        };
+        std::thread::Builder::new().spawn(|| signals::for_ranks().for_each(pass_on))?;
+    }
     let leftovers = agent.run(&report)?;
 
     // Slurm kills every process of a step once its task has ended.
-    if std::env::var_os("SLURM_STEP_ID").is_some() && !leftovers.iter().all(ProcessGroup::is_empty)
-    {
+    if is_step && !leftovers.iter().all(ProcessGroup::is_empty) {
         report(Report::KeepsStepOpen);
         drop(report);
         while !leftovers.iter().all(ProcessGroup::is_empty) {

@@ -6,10 +6,12 @@
 //! Invariant: once a job is ending, further failures of its ranks are not reported. So the user
 //! reads the first cause, and not the errors that follow from it.
 
+mod arrivals;
 mod crash;
 mod deadlock;
 mod failure;
 mod files;
+mod gpus;
 mod hang;
 mod input;
 mod job;
@@ -34,6 +36,7 @@ use anyhow::Result;
 use ferrule_pmi::spawn::OUTPUT_LOST;
 use nix::sys::signal::Signal;
 
+use self::arrivals::Arrivals;
 use self::crash::Crashes;
 use self::failure::{Failure, Severity};
 use self::hang::HangReport;
@@ -51,9 +54,14 @@ use super::pattern::Source;
 use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report, Stream};
 use super::signals;
 
-/// How long ranks get to end by themselves after a failure, and after the user's signal.
+/// How long ranks get to end by themselves after a failure.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(1);
-const GRACE_AFTER_SIGNAL: Duration = Duration::from_secs(5);
+/// After a signal they may be writing a checkpoint, and whoever sent it decides how long that takes.
+const GRACE_AFTER_SIGNAL: Duration = Duration::from_secs(u32::MAX as u64);
+/// What is left of that once a rank has died, or nobody is there to send a second signal.
+const LAST_GRACE: Duration = Duration::from_secs(5);
+/// A batch job that has run for this long gets a step, if it has none, to hear Slurm's signals.
+const STEP_DELAY: Duration = Duration::from_secs(1);
 /// How long after that we still wait for agents and for the reader of our output.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long after that the reader of standard error gets to take the reason.
@@ -85,6 +93,7 @@ pub fn run(options: Options) -> Result<u8> {
     head.timeout = options.timeout.map(|limit| (clock::now() + limit, limit));
     head.process_table = ProcessTable::new(plan.places.len());
     head.start(plan);
+    head.step_due = Some(clock::now() + STEP_DELAY);
     Ok(head.run())
 }
 
@@ -125,6 +134,10 @@ struct Head {
     /// When `mpiexec` exits, even if agents or output are still pending.
     exit_deadline: Option<Time>,
     is_ending: bool,
+    /// The job is ending on a signal, and has no time limit for that.
+    is_saving: bool,
+    arrivals: Arrivals,
+    step_due: Option<Time>,
     /// Some input or output was lost, so the status cannot be 0.
     has_lost_data: bool,
     /// For each stream, the flushes that are under way.
@@ -156,6 +169,9 @@ impl Head {
             failure: None,
             exit_deadline: None,
             is_ending: false,
+            is_saving: false,
+            arrivals: Arrivals::default(),
+            step_due: None,
             suspension: None,
             has_lost_data: false,
             flushes: [0; 2],
@@ -208,6 +224,7 @@ impl Head {
                 self.suspension.as_ref().and_then(|suspension| suspension.deadline),
                 self.timeout.map(|(end, _)| end),
                 self.exit_deadline,
+                self.step_due,
             ];
             let deadline = self.jobs.values().map(Job::deadline).chain(deadlines).flatten().min();
             match self.events.recv_timeout(clock::sleep_before(deadline)) {
@@ -293,7 +310,7 @@ impl Head {
                     self.fail(Failure::new(cause, 1));
                 }
             }
-            Event::Signal(signal) => self.handle_signal(signal),
+            Event::Signal(signal) => self.handle_signal(signal, None),
             Event::Suspend(done) => {
                 self.suspension = Some(Suspension::start(&mut self.nodes, done))
             }
@@ -330,7 +347,7 @@ impl Head {
     }
 
     fn handle_report(&mut self, node: NodeIndex, report: Report) {
-        let host = self.nodes.name(node);
+        let host = &self.nodes.name(node).clone();
         match report {
             Report::Output { .. }
             | Report::Notice(_)
@@ -341,6 +358,9 @@ impl Head {
             Report::Suspended => {
                 self.suspension.iter_mut().for_each(|suspension| suspension.note(node))
             }
+            Report::Signalled(signal) => Signal::try_from(signal)
+                .into_iter()
+                .for_each(|it| self.handle_signal(it, Some(node))),
             Report::Ready(number) => self.note_ready(number),
             Report::InputWanted => self.input.iter_mut().for_each(|input| input.wanted(node)),
             Report::InputClosed => self.input.iter_mut().for_each(|input| input.closed(node)),
@@ -376,6 +396,9 @@ impl Head {
                     self.failure.get_or_insert(failure.clone());
                 }
                 job.lose_rank(rank.rank, failure, severity);
+                if matches!(severity, Severity::Primary | Severity::Secondary) {
+                    self.limit_saving();
+                }
             }
             Report::Closed(RankId { job, rank }) => {
                 self.jobs.get_mut(&job).into_iter().for_each(|job| job.close_rank(rank))
@@ -403,24 +426,39 @@ impl Head {
     fn note_ready(&mut self, number: JobNumber) {
         let Some(job) = self.jobs.get_mut(&number) else { return };
         match job.note_ready() {
-            true if self.is_dry_run => self.end_all(Signal::SIGTERM, Duration::ZERO),
+            true if self.is_dry_run => self.end_all(None, Duration::ZERO),
             true => self.nodes.order_each(job.nodes(), &Order::Proceed(number)),
             false => {}
         }
     }
 
-    fn handle_signal(&mut self, signal: Signal) {
+    /// `node` is that of the agent which got the signal, if the head did not.
+    fn handle_signal(&mut self, signal: Signal, node: Option<NodeIndex>) {
         match signal {
             Signal::SIGQUIT => self.start_hang_report(None),
-            _ if signals::PASSED_ON.contains(&signal) => {
+            Signal::SIGCONT => self.nodes.resume(),
+            _ if !self.arrivals.is_new(signal, node, clock::now()) => {}
+            // Slurm follows its own signals with `SIGKILL` when their time is up.
+            _ if signals::PASSED_ON.contains(&signal) || self.is_ending && node.is_some() => {
                 self.nodes.order_all(&Order::Signal(signal as i32))
             }
-            Signal::SIGCONT => self.nodes.resume(),
-            _ if self.is_ending => self.abandon(Signal::SIGKILL, Duration::ZERO),
+            _ if self.is_ending => self.abandon(Some(Signal::SIGKILL), Duration::ZERO),
             _ => {
                 self.failure = Some(Failure::of_signal(signal));
-                self.abandon(signal, GRACE_AFTER_SIGNAL);
+                // In this order, no rank can start too late for the signal.
+                self.end_all(None, GRACE_AFTER_SIGNAL);
+                self.nodes.order_all(&Order::Signal(signal as i32));
+                self.is_saving = true;
+                if signal == Signal::SIGHUP {
+                    self.limit_saving();
+                }
             }
+        }
+    }
+
+    fn limit_saving(&mut self) {
+        if self.is_saving {
+            self.abandon(None, LAST_GRACE);
         }
     }
 
@@ -439,6 +477,15 @@ impl Head {
             }
         }
         self.jobs.retain(|_, job| !job.is_over());
+        if self.is_saving && self.jobs.values().all(|job| job.running().next().is_none()) {
+            self.limit_saving();
+        }
+        if self.step_due.take_if(|due| *due <= clock::now()).is_some()
+            && !self.is_ending
+            && !self.jobs.is_empty()
+        {
+            self.nodes.start_listening_step();
+        }
         self.suspension.take_if(|suspension| suspension.conclude(&self.nodes));
         if let Some((_, limit)) = self.timeout.take_if(|(end, _)| *end <= clock::now()) {
             self.start_hang_report(Some(Failure::of_timeout(limit)));
@@ -456,7 +503,7 @@ impl Head {
             }
             if let Some(failure) = hang_report.then_fail {
                 self.fail(failure);
-                self.abandon(Signal::SIGTERM, GRACE_AFTER_FAILURE);
+                self.abandon(Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
             }
         }
     }
@@ -477,18 +524,19 @@ impl Head {
     fn fail(&mut self, failure: Failure) {
         if !self.is_ending {
             self.failure = Some(failure);
-            self.end_all(Signal::SIGTERM, GRACE_AFTER_FAILURE);
+            self.end_all(Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
         }
     }
 
     /// Ends every job, and exits soon even if an agent or the reader of our output is stuck.
-    fn abandon(&mut self, signal: Signal, grace: Duration) {
+    fn abandon(&mut self, signal: Option<Signal>, grace: Duration) {
+        self.is_saving = false;
         let grace = if self.jobs.is_empty() { Duration::ZERO } else { grace };
         self.exit_deadline = Some(clock::now() + grace + EXIT_TIMEOUT);
         self.end_all(signal, grace);
     }
 
-    fn end_all(&mut self, signal: Signal, grace: Duration) {
+    fn end_all(&mut self, signal: Option<Signal>, grace: Duration) {
         self.is_ending = true;
         self.nodes.cancel_connecting();
         for number in Vec::from_iter(self.jobs.keys().copied()) {
@@ -496,11 +544,11 @@ impl Head {
         }
     }
 
-    fn end(&mut self, number: JobNumber, signal: Signal, grace: Duration) {
+    fn end(&mut self, number: JobNumber, signal: Option<Signal>, grace: Duration) {
         if let Some(job) = self.jobs.get_mut(&number) {
             job.end();
-            self.nodes
-                .order_each(job.nodes(), &Order::End { job: number, signal: signal as i32, grace });
+            let signal = signal.map_or(0, |signal| signal as i32);
+            self.nodes.order_each(job.nodes(), &Order::End { job: number, signal, grace });
         }
     }
 }

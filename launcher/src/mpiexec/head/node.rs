@@ -25,6 +25,8 @@ struct Node {
     orders: Option<Orders>,
     /// `None` for the local agent.
     shell: Option<RemoteShell>,
+    /// The agent is a thread of this process.
+    is_thread: bool,
 }
 
 pub struct Nodes {
@@ -54,7 +56,7 @@ impl Nodes {
     }
 
     pub fn is_local(&self, node: NodeIndex) -> bool {
-        **self.name(node) == *host_name()
+        self.nodes[node as usize].is_thread
     }
 
     pub fn find(&self, host: &str) -> Option<NodeIndex> {
@@ -66,6 +68,9 @@ impl Nodes {
     pub fn agent_for(&mut self, host: &str) -> NodeIndex {
         let node = match self.find(host) {
             Some(node) => node,
+            None if hosts::is_local(host) && self.bootstrap.needs_local_step() => {
+                self.start_remote(host_name())
+            }
             None if hosts::is_local(host) => self.start_local(None),
             None => self.start_remote(host),
         };
@@ -75,7 +80,7 @@ impl Nodes {
 
     /// `request` is a socket on which a spawn request waits.
     pub fn start_local(&mut self, request: Option<UnixStream>) -> NodeIndex {
-        self.add(host_name(), |relay| {
+        self.add(host_name(), true, |relay| {
             let agent = Agent::new(request)?;
             let event_sender = agent.event_sender();
             relay.in_thread(|relay| match agent.run(|report| relay.pass_on(report)) {
@@ -86,9 +91,22 @@ impl Nodes {
         })
     }
 
+    /// Slurm sends a job's signals to its steps, and a batch script is none. So if no agent is a
+    /// step either, this starts one that runs no rank.
+    pub fn start_listening_step(&mut self) {
+        let is_step =
+            |node: &Node| !node.is_thread && self.bootstrap.slurm_node(&node.name).is_some();
+        if self.bootstrap.is_in_batch_script()
+            && self.find(host_name()).is_some()
+            && !self.nodes.iter().any(is_step)
+        {
+            self.start_remote(host_name());
+        }
+    }
+
     fn start_remote(&mut self, host: &str) -> NodeIndex {
         let command = self.bootstrap.command(host);
-        self.add(host, |relay| {
+        self.add(host, false, |relay| {
             let (shell, orders, reports) = RemoteShell::start(host, command?)?;
             relay.in_thread(|relay| reports.relay(|report| relay.pass_on(report)))?;
             Ok((Box::new(move |order| drop(orders.send(order))), Some(shell)))
@@ -98,6 +116,7 @@ impl Nodes {
     fn add(
         &mut self,
         name: &str,
+        is_thread: bool,
         start: impl FnOnce(Relay) -> io::Result<(Orders, Option<RemoteShell>)>,
     ) -> NodeIndex {
         let node = self.nodes.len() as NodeIndex;
@@ -112,8 +131,8 @@ impl Nodes {
         if self.is_suspended {
             orders(Order::Suspend);
         }
-        self.nodes.push(Node { name: name.into(), orders: Some(orders), shell });
-        self.by_name.insert(name.to_owned(), node);
+        self.nodes.push(Node { name: name.into(), orders: Some(orders), shell, is_thread });
+        self.by_name.entry(name.to_owned()).or_insert(node);
         node
     }
 

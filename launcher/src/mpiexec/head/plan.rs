@@ -9,6 +9,7 @@ use ferrule_base::host_name;
 use ferrule_pmi::environment::{self, PARENT_PORT};
 use ferrule_pmi::spawn::{App, SpawnMessage};
 
+use super::gpus;
 use super::places::{self, Places, own_hosts};
 use super::remote::Bootstrap;
 use crate::mpiexec::binding::{BindTo, Binding, Selection};
@@ -29,6 +30,8 @@ const OF_THE_HOST: &[&str] = &[
     "SLURMD_NODENAME",
     "SLURM_NODEID",
     "SLURM_CPUS_ON_NODE",
+    "SLURM_GPUS_ON_NODE",
+    "SLURM_JOB_GPUS",
     "SLURM_TOPOLOGY_ADDR",
 ];
 
@@ -191,5 +194,7 @@ fn program(app: &App, env: &Variables, origin: &Path) -> Program {
 fn portable(
     env: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> impl Iterator<Item = (OsString, OsString)> {
+    let mut env = Vec::from_iter(env);
+    gpus::drop_this_nodes(&mut env);
     env.into_iter().filter(|(name, _)| !OF_THE_HOST.iter().any(|fixed| name == fixed))
 }

@@ -1,6 +1,6 @@
 //! Starting an agent on another host, by `srun` inside a Slurm allocation and by `ssh` elsewhere.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
@@ -9,20 +9,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ferrule_base::VERSION;
 use ferrule_base::settings::launch::SSH;
+use ferrule_base::{VERSION, host_name};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
+use super::gpus;
 use crate::mpiexec::control::{self, Receiver};
+use crate::mpiexec::hosts::scheduler::variable;
 use crate::mpiexec::keepalive::Keepalive;
 use crate::mpiexec::protocol::{Order, Report};
-use crate::mpiexec::{AGENT_FLAG, clock, hosts, signals};
+use crate::mpiexec::{AGENT_FLAG, OWN_PATH, clock, hosts, signals};
 
-/// What `srun` needs to find its job. The rest of Slurm's variables would act as options.
-const FOR_SRUN: [&str; 5] =
-    ["SLURM_JOB_ID", "SLURM_JOBID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTER_NAME"];
+/// How the names start of what `srun` needs to find its job and to prove its user. The rest of
+/// Slurm's variables would act as options.
+const FOR_SRUN: [&str; 6] =
+    ["SLURM_JOB_ID", "SLURM_JOBID", "SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_JWT", "SLURM_SACK_"];
 const SRUN_OPTIONS: [&str; 7] = [
     "--overlap",
     "--mpi=none",
@@ -39,25 +42,57 @@ const TIME_TO_EXIT: Duration = Duration::from_millis(500);
 /// Chooses the command that starts the agent of each host.
 pub struct Bootstrap {
     by_slurm: HashSet<String>,
+    /// The value of `--gres` for each node that needs one.
+    gres: HashMap<String, String>,
     ssh: String,
 }
 
 impl Bootstrap {
     pub fn new(by_slurm: HashSet<String>, ssh: Option<&str>, ssh_args: &str) -> Self {
-        Self { by_slurm, ssh: format!("{} {ssh_args}", ssh.unwrap_or_else(|| SSH.get())) }
+        let ssh = format!("{} {ssh_args}", ssh.unwrap_or_else(|| SSH.get()));
+        let mut bootstrap = Self { by_slurm, gres: HashMap::new(), ssh };
+        let has_steps = bootstrap.by_slurm.len() > 1 || !is_started_by_slurm();
+        if has_steps && gpus::are_counted_by_job_or_task() || bootstrap.is_beside_job() {
+            bootstrap.gres = gpus::by_node();
+        }
+        bootstrap
+    }
+
+    /// Slurm's name for `host`, if `srun` is to start its agent.
+    pub fn slurm_node(&self, host: &str) -> Option<&String> {
+        let is_it = |node: &&String| {
+            hosts::is_same(node, host) || host == host_name() && hosts::is_local(node)
+        };
+        self.by_slurm.get(host).or_else(|| self.by_slurm.iter().find(is_it))
+    }
+
+    /// Whether we run on one of the job's nodes, but outside it, as the command of `salloc` may.
+    fn is_beside_job(&self) -> bool {
+        !is_started_by_slurm() && self.slurm_node(host_name()).is_some()
+    }
+
+    /// Whether this host's ranks would lack the job's GPUs as our own children.
+    pub fn needs_local_step(&self) -> bool {
+        !self.gres.is_empty() && self.is_beside_job()
+    }
+
+    pub fn is_in_batch_script(&self) -> bool {
+        is_started_by_slurm()
+            && variable("SLURM_STEP_ID").is_none()
+            && self.slurm_node(host_name()).is_some()
     }
 
     /// The command that runs an agent on `host`. This program has the same path there.
     pub fn command(&self, host: &str) -> io::Result<Command> {
-        let program = std::env::current_exe()?;
-        let same = || self.by_slurm.iter().find(|node| hosts::is_same(node, host));
+        let program = OWN_PATH.as_ref().ok_or(io::Error::other("/proc does not tell our path"))?;
         let mut command;
-        if let Some(node) = self.by_slurm.get(host).or_else(same) {
+        if let Some(node) = self.slurm_node(host) {
             command = Command::new("srun");
-            command.args(SRUN_OPTIONS).arg(format!("--nodelist={node}")).arg(program);
+            command.args(SRUN_OPTIONS).arg(format!("--nodelist={node}"));
+            command.args(self.gres.get(node).map(|gres| format!("--gres={gres}"))).arg(program);
             let is_option = |name: &OsString| {
                 [&b"SLURM_"[..], b"SRUN_"].iter().any(|prefix| name.as_bytes().starts_with(prefix))
-                    && !FOR_SRUN.iter().any(|needed| name == needed)
+                    && !FOR_SRUN.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
             };
             for name in std::env::vars_os().map(|(name, _)| name).filter(is_option) {
                 command.env_remove(name);
@@ -73,6 +108,10 @@ impl Bootstrap {
         command.arg(AGENT_FLAG);
         Ok(command)
     }
+}
+
+fn is_started_by_slurm() -> bool {
+    variable("SLURMD_NODENAME").is_some()
 }
 
 /// The head's handle on the `ssh` or `srun` that runs an agent.

@@ -61,7 +61,7 @@ impl Head {
         let Some(requester) = job.requester else { return false };
         job.refusal = Some(failure.clone());
         self.refuse(requester, failure.message.clone().unwrap_or_default());
-        self.end(number, Signal::SIGTERM, GRACE_AFTER_FAILURE);
+        self.end(number, Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
         true
     }
 
@@ -81,11 +81,11 @@ impl Head {
 
     pub(super) fn spawn_closed(&mut self, requester: Requester) {
         if let Some((number, _)) = self.answer(requester) {
-            self.end(number, Signal::SIGTERM, GRACE_AFTER_FAILURE);
+            self.end(number, Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
         }
         // A foreign parent's socket has id 0, and closes only when that process ends.
         if self.has_foreign_parent && self.nodes.is_local(requester.0) && requester.1 == 0 {
-            self.abandon(Signal::SIGTERM, GRACE_AFTER_FAILURE);
+            self.abandon(Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
         }
     }
 }

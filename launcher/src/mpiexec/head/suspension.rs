@@ -9,6 +9,7 @@ use nix::sys::signal::Signal;
 use super::Event;
 use super::node::{NodeIndex, Nodes};
 use crate::mpiexec::clock::{self, Time};
+use crate::mpiexec::hosts::scheduler;
 use crate::mpiexec::signals;
 
 /// How long we wait for remote agents. Their orders are on the way, even if they do not answer.
@@ -25,6 +26,10 @@ pub fn watch_signals(event_sender: mpsc::Sender<Event>) -> io::Result<()> {
                 ranks_stopped.recv().ok()?;
                 signals::stop().ok()?;
             } else {
+                // The ranks may be about to get it too, which their agents must then know.
+                if signals::is_for_ranks(signal) && scheduler::is_in_job() {
+                    std::thread::sleep(signals::TIME_TO_SPREAD);
+                }
                 event_sender.send(Event::Signal(signal)).ok()?;
             }
         }

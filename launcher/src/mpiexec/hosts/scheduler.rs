@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result, ensure};
+use ferrule_pmi::allocation;
 
 use super::{
     Host, expand_ranges, fill_if_all_uncounted, parse_count, parse_list, read_file, read_lines,
@@ -53,7 +54,7 @@ pub fn slurm() -> Result<Option<Vec<Host>>> {
     let names = expand_ranges(&nodes).context("SLURM_JOB_NODELIST")?;
     // Inside a step, the first describes that step, which may have fewer nodes.
     let counts = ["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"].into_iter();
-    let mut counts = counts.filter_map(|name| expand_repeats(&text(name)?));
+    let mut counts = counts.filter_map(allocation::per_node);
     let slots = counts.find(|slots| slots.len() == names.len()).unwrap_or(vec![1; names.len()]);
     Ok(Some(names.iter().zip(slots).map(|(name, slots)| Host::new(name, Some(slots))).collect()))
 }
@@ -63,14 +64,10 @@ pub fn other() -> Result<Option<Vec<Host>>> {
     Ok(first_of(&SCHEDULERS)?.map(|(_, hosts)| hosts))
 }
 
-/// Expands Slurm's `4(x2),1`.
-fn expand_repeats(text: &str) -> Option<Vec<u32>> {
-    let mut counts = Vec::new();
-    for item in text.split(',') {
-        let (count, times) = item.trim_end_matches(')').split_once("(x").unwrap_or((item, "1"));
-        counts.extend(vec![parse_count(count).ok()?; parse_count(times).ok()? as usize]);
-    }
-    Some(counts)
+/// Whether a batch system may signal the processes that we start.
+pub fn is_in_job() -> bool {
+    let mut names = SCHEDULERS.iter().map(|&(name, _)| name).chain(["SLURM_JOB_ID"]);
+    names.any(|name| variable(name).is_some())
 }
 
 /// Parses `a 4 b 2`.
@@ -99,7 +96,6 @@ mod tests {
     #[test]
     fn each_schedulers_form_is_read() {
         let hosts = parse_list("a:4,b:2").unwrap();
-        assert_eq!(expand_repeats("4(x2),1"), Some(vec![4, 4, 1]));
         assert_eq!(lsf_pairs("a 4\tb 2 ").unwrap(), hosts);
         let file = "a 4 all.q@a UNDEFINED\r\n\r\nb\t2 all.q@b 0,0:0,1\r\n";
         assert_eq!(parse_lines(file, grid_engine_line).unwrap(), hosts);

@@ -20,7 +20,7 @@ binding, each rank gets an equal share of its node's cores.
 const CONCLUSION: &str = "
 Signals:
   SIGINT, SIGTERM, SIGHUP
-          are passed on. The job then has as long as it needs, until a second one kills it
+          are passed on, and end the job. After the first two it has as long as it needs; a second signal kills it
   SIGUSR1, SIGUSR2, SIGALRM, SIGABRT, SIGURG, SIGXCPU
           are passed on
   SIGTSTP, SIGCONT
