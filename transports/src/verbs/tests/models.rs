@@ -1,6 +1,6 @@
 //! The transport on the models of three adapters.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::cluster::{Cluster, OPTIONS, link};
 use crate::simulation::{Cut, Model};
@@ -41,7 +41,7 @@ fn links_that_are_cut_in_full_flow_use_up_nothing_of_any_adapter() {
             for (me, process) in cluster.processes.iter_mut().enumerate() {
                 process.detach(1 - me);
                 process.inbox.failures.clear();
-                process.verbs.connector().expire_failures(Duration::ZERO);
+                process.verbs.connector().expire_failures(Instant::now(), Duration::ZERO);
             }
             cluster.fabric.with(|fabric| fabric.restore(0));
             cluster.connect(1, 0);
