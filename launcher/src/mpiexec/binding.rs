@@ -218,7 +218,7 @@ impl Level {
         }
         // Hydra tells data, instruction and unified caches apart, and Open MPI takes `l2`.
         let name = match name.as_bytes() {
-            [b'l', depth, rest @ ..] if matches!(rest, [] | [b'd' | b'i' | b'u', b'c', ..]) => {
+            [b'l', depth] | [b'l', depth, b'd' | b'i' | b'u', b'c', ..] => {
                 format!("l{}cache", *depth as char)
             }
             b"hwt" => "hwthread".to_owned(),
