@@ -75,7 +75,8 @@ impl Placement {
             self.is_version_5 |= defaults.is_version_5;
         }
         if self.cpu_list.is_none() && self.bind_to.is_none() {
-            (self.cpu_list, self.is_ordered) = (defaults.cpu_list, defaults.is_ordered);
+            self.cpu_list = defaults.cpu_list;
+            self.is_ordered |= defaults.is_ordered;
         }
         self.rank_by = self.rank_by.or(defaults.rank_by);
         self.bind_to = self.bind_to.take().or(defaults.bind_to);
