@@ -283,7 +283,11 @@ impl Queue for Handle {
 
     fn halt(&mut self) {
         self.with_pair(|pair| (pair.failed, pair.is_halted) = (true, true));
-        self.fabric.with(|fabric| fabric.flush_receives(self.number));
+        self.fabric.with(|fabric| {
+            fabric.flush_receives(self.number);
+            // The adapter's answer to the command cannot pass its earlier writes on the bus.
+            fabric.nics[self.nic].land_all();
+        });
     }
 }
 
