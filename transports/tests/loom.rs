@@ -60,7 +60,11 @@ fn no_buffers() -> BounceBuffers {
 }
 
 fn push_with(writer: &mut Writer, buffers: &mut BounceBuffers, len: usize) -> Result<(), Retry> {
-    writer.try_push(Header::new(0, [0; 3], len), buffers, |room| room.fill(len as u8))
+    let (header, fill) = (Header::new(0, [0; 3], len), |room: &mut [u8]| room.fill(len as u8));
+    match len <= 8 {
+        true => writer.try_push_inline(header, len, fill),
+        false => writer.try_push(header, buffers, fill),
+    }
 }
 
 fn push(writer: &mut Writer, len: usize) -> Result<(), Retry> {

@@ -67,12 +67,15 @@ impl Link {
 
     #[inline(always)]
     pub fn try_send_short(&mut self, header: Header, bytes: &[u8]) -> Result<(), Retry> {
-        assert!(bytes.len() <= INLINE && bytes.len() == header.payload_len());
-        self.push(
+        debug_assert_eq!(bytes.len(), header.payload_len());
+        self.writer.try_push_inline(
             header,
+            bytes.len(),
             #[inline(always)]
-            |room, _| memory::copy_slice(bytes, room),
-        )
+            |room| memory::copy_slice(bytes, room),
+        )?;
+        self.wrote_frame();
+        Ok(())
     }
 
     pub fn try_send(

@@ -151,13 +151,7 @@ impl Writer {
         let len = header.payload_len();
         let buffer = if len > INLINE { buffers.next_for(len) } else { None };
         let (outside, next) = self.end.next(len, buffer, buffers);
-        if !self.has_room_up_to(next) {
-            self.consumed = Position::from_bits(self.end.ring().consumed.0.load(Acquire));
-            if !self.has_room_up_to(next) {
-                self.refused_at = Some(self.end.at.frames);
-                return Err(Retry);
-            }
-        }
+        self.find_room(|writer| writer.has_room_up_to(next))?;
         let slot = self.end.slot();
         slot.body.with_mut(
             #[inline(always)]
@@ -184,6 +178,45 @@ impl Writer {
         Ok(())
     }
 
+    /// As [`Self::try_push`], for a payload of `len` bytes that fits in its slot.
+    #[inline(always)]
+    pub fn try_push_inline(
+        &mut self,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Retry> {
+        let frames = self.end.at.frames.wrapping_add(1);
+        self.find_room(|writer| writer.has_slot_for(frames))?;
+        let slot = self.end.slot();
+        slot.body.with_mut(
+            #[inline(always)]
+            |body| {
+                // SAFETY: as in `try_push`.
+                let body = unsafe { &mut *body };
+                fill(&mut body.payload[..len]);
+                body.header = header;
+            },
+        );
+        slot.stamp.store(frames, Release);
+        self.end.at.frames = frames;
+        Ok(())
+    }
+
+    /// Looks at the reader's position only if there seems to be no room.
+    #[inline(always)]
+    fn find_room(&mut self, has_room: impl Fn(&Self) -> bool) -> Result<(), Retry> {
+        if !has_room(self) {
+            std::hint::cold_path();
+            self.consumed = Position::from_bits(self.end.ring().consumed.0.load(Acquire));
+            if !has_room(self) {
+                self.refused_at = Some(self.end.at.frames);
+                return Err(Retry);
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the last frame that was tried found no room.
     pub fn is_blocked(&self) -> bool {
         self.refused_at == Some(self.end.at.frames)
@@ -206,8 +239,13 @@ impl Writer {
     }
 
     #[inline]
+    fn has_slot_for(&self, frames: u32) -> bool {
+        frames.wrapping_sub(self.consumed.frames) as usize <= SLOTS
+    }
+
+    #[inline]
     fn has_room_up_to(&self, next: Position) -> bool {
-        next.frames.wrapping_sub(self.consumed.frames) as usize <= SLOTS
+        self.has_slot_for(next.frames)
             && next.bulk.wrapping_sub(self.consumed.bulk) <= self.end.place.bulk_len
     }
 }
