@@ -9,7 +9,8 @@
 
 #include "check.h"
 
-enum { BYTES = 1 << 20, SERVERS = 2 };
+/* A window is larger than what the receive buffers of verbs may grow by, so a pinned one shows. */
+enum { BYTES = 16 << 20, SERVERS = 2 };
 enum death { EXCLUSIVE, SHARED, WAITING, ACCUMULATING, COUNTED, NEVER };
 
 struct plan {
