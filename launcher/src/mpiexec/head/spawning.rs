@@ -18,8 +18,13 @@ pub type Requester = (NodeIndex, SpawnId);
 
 /// Drops what a rank of another launcher passes on to us: its descriptors and its binding.
 pub fn drop_inherited_state() {
-    // SAFETY: this process has opened nothing yet, so no value owns these descriptors.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    // `close_range` would need Linux 5.9.
+    let names = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open = Vec::from_iter(names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > libc::STDERR_FILENO) {
+        // SAFETY: this process has opened nothing yet, so no value owns the descriptor.
+        unsafe { libc::close(descriptor) };
+    }
     let mut all = CpuSet::new();
     // The kernel cuts the set down to what our control group allows.
     let _ = (0..CpuSet::count())
