@@ -14,6 +14,7 @@ mod panic;
 mod ranges;
 mod secret;
 pub mod settings;
+pub mod text_file;
 mod thread;
 
 pub use countdown::Countdown;

@@ -19,7 +19,6 @@ mod protocol;
 mod signals;
 mod stack;
 mod stdio;
-mod text_file;
 
 use std::ffi::OsString;
 use std::io;

@@ -9,6 +9,9 @@ use nix::sys::statfs::{Statfs, fstatfs, statfs};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use serde::{Deserialize, Serialize};
 
+pub(super) const LUSTRE: u32 = 0x0bd0_0bd0;
+pub(super) const GPFS: u32 = 0x4750_4653;
+
 /// As many as Linux follows.
 const MAX_SYMLINKS: usize = 40;
 
@@ -65,8 +68,8 @@ impl From<Statfs> for FileSystem {
             | 0x9584_58f6 // hugetlbfs
             | 0x0000_9fa0 // proc
             => Self::Local,
-            0x0bd0_0bd0 // Lustre
-            | 0x4750_4653 // GPFS
+            LUSTRE
+            | GPFS
             | 0x00c3_6400 // CephFS
             | 0xaad7_aaea // PanFS
             | 0x0116_1970 // GFS2

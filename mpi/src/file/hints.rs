@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Direction;
+use super::striping::Striping;
 use crate::info::{Info, MEMORY_KINDS};
 
 /// A chunk stays in the aggregator's cache between arriving and being written.
@@ -22,6 +23,10 @@ pub(super) struct Hints {
     /// The bytes that an aggregator handles in one round.
     pub chunk_bytes: usize,
     pub aggregators: usize,
+    /// What the file system says, or else the hint `striping_unit`.
+    striping: Option<Striping>,
+    knows_striping: bool,
+    spans_hosts: bool,
     /// The program has asked for sieving writes, so another open of the file may be doing them.
     pub locks_writes: bool,
     /// By [`Direction`], like the next two.
@@ -35,15 +40,27 @@ const SIEVE_KEYS: [&str; 2] = ["romio_ds_read", "romio_ds_write"];
 const SIEVE_BYTES_KEYS: [&str; 2] = ["ind_rd_buffer_size", "ind_wr_buffer_size"];
 
 impl Hints {
-    pub fn new(aggregators: usize) -> Self {
+    pub fn new(hosts: usize, striping: Option<Striping>) -> Self {
+        // Chunks of one stripe then go round the aggregators as they go round the servers, so that
+        // each aggregator talks to one server.
+        let servers = striping.and_then(|it| it.count).filter(|&count| count <= hosts).unwrap_or(1);
         Self {
             chunk_bytes: DEFAULT_BUFFER_BYTES,
-            aggregators,
+            aggregators: hosts - hosts % servers,
+            striping,
+            knows_striping: striping.is_some(),
+            spans_hosts: hosts > 1,
             locks_writes: false,
             aggregate: [Choice::Automatic; 2],
             sieve: [Choice::Automatic; 2],
             sieve_bytes: [DEFAULT_BUFFER_BYTES; 2],
         }
+    }
+
+    /// The length of a stripe, if hosts that write to the same one would fight over its lock.
+    pub fn contended_stripe(&self, direction: Direction) -> Option<usize> {
+        let is_contended = self.spans_hosts && direction == Direction::Write;
+        self.striping.filter(|_| is_contended).map(|striping| striping.unit)
     }
 
     pub fn aggregate(&self, direction: Direction) -> Choice {
@@ -69,10 +86,11 @@ impl Hints {
         let choice = |key| Choice::parse(&info.get(key)?);
 
         self.chunk_bytes = bytes("cb_buffer_size").unwrap_or(self.chunk_bytes);
-        if let Some(stripe) = bytes("striping_unit") {
-            // Two aggregators that write to one stripe would fight over its lock.
-            self.chunk_bytes = self.chunk_bytes.next_multiple_of(stripe);
+        if let Some(unit) = bytes("striping_unit").filter(|_| !self.knows_striping) {
+            self.striping = Some(Striping { unit, count: None });
         }
+        // No two aggregators write to one stripe.
+        self.chunk_bytes = self.chunk_bytes.next_multiple_of(self.striping.map_or(1, |it| it.unit));
         self.aggregators = number("cb_nodes").unwrap_or(self.aggregators).min(ranks);
         if let Some(on) = info.flag("collective_buffering") {
             self.aggregate = [if on { Choice::Automatic } else { Choice::Disable }; 2];
@@ -93,6 +111,10 @@ impl Hints {
         info.set("collective_buffering", self.aggregate != [Choice::Disable; 2]);
         info.set("cb_buffer_size", self.chunk_bytes);
         info.set("cb_nodes", self.aggregators);
+        if let Some(Striping { unit, count }) = self.striping {
+            info.set("striping_unit", unit);
+            count.inspect(|count| info.set("striping_factor", count));
+        }
         for way in 0..2 {
             info.set(AGGREGATE_KEYS[way], self.aggregate[way].name());
             info.set(SIEVE_KEYS[way], self.sieve[way].name());
@@ -136,7 +158,7 @@ mod tests {
             ("striping_unit", "4096"),
             ("ind_rd_buffer_size", "-1"),
         ]);
-        let used = Hints::new(1).with(&given, 4).to_info();
+        let used = Hints::new(1, None).with(&given, 4).to_info();
         let value = |key| used.get(key).unwrap();
         assert_eq!(value("romio_cb_write"), "enable");
         assert_eq!(value("cb_nodes"), "4");

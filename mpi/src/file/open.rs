@@ -14,8 +14,9 @@ use super::filesystem::FileSystem;
 use super::hints::{self, Hints};
 use super::pointer::{CounterPlace, SharedPointer};
 use super::storage::{self, Storage};
+use super::striping::Layout;
 use super::view::Tiling;
-use super::{File, Inner, Mode, State, View};
+use super::{File, Inner, Mode, State, View, site_hints};
 use crate::agreement::{self, Uniform};
 use crate::comm::Comm;
 use crate::error::{Class, Result};
@@ -49,8 +50,10 @@ impl File {
         agreement::combine(&comm, mine, Uniform::merge)?.into_value("amode")?;
 
         // Rank 0 goes first, so that only one process creates the file.
+        let info = &if comm.rank() == 0 { site_hints::under(info) } else { info.duplicate() };
         let permissions = hints::permissions(info);
-        let first = (comm.rank() == 0).then(|| Storage::open(path, mode, permissions));
+        let first = (comm.rank() == 0)
+            .then(|| Storage::open_with_layout(path, mode, permissions, Layout::hinted(info)));
         let (place, memory) = first.is_some().then(CounterPlace::propose).unzip();
         let opened = first.as_ref().and_then(|first| first.as_ref().err().cloned());
         let place = agreement::combine(&comm, opened.map_or(Ok(place), Err), Option::or)?;
@@ -74,6 +77,8 @@ impl File {
         let shared = SharedPointer::new(place, memory, storage.path());
         shared.set(0, all[0].pointer);
         let (candidates, hosts) = spread_over_hosts(all.iter().map(|opened| opened.host.as_str()));
+        // Rank 0's hints will replace the others'.
+        let striping = (comm.rank() == 0).then(|| storage.striping()).flatten();
         let lower_ranks = &all[..comm.rank() as usize];
         let file = Self(Arc::new(Inner {
             name_is_new: (mode.create && comm.rank() == 0).into(),
@@ -89,7 +94,7 @@ impl File {
             state: Lock::new(State {
                 storage: Some(Arc::new(storage)),
                 tiling: Tiling::new(View::default(), mode.write)?,
-                hints: Hints::new(hosts),
+                hints: Hints::new(hosts, striping),
                 pointer: all[0].pointer,
                 atomic: false,
                 split: None,

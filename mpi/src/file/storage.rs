@@ -20,6 +20,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::filesystem::{FileSystem, drop_cache, fetch_len, refresh_lookups};
 use super::locks::{self, Locking, WHOLE_FILE};
+use super::striping::{DELAY_LAYOUT, Layout, Striping};
 use super::{Direction, Mode};
 use crate::error::{Class, Error, Result};
 
@@ -45,17 +46,30 @@ pub(super) struct Storage {
 
 impl Storage {
     pub fn open(path: &Path, mode: Mode, permissions: u32) -> Result<Self> {
+        Self::open_with_layout(path, mode, permissions, None)
+    }
+
+    /// A file that this creates on Lustre gets `layout`.
+    pub fn open_with_layout(
+        path: &Path,
+        mode: Mode,
+        permissions: u32,
+        layout: Option<Layout>,
+    ) -> Result<Self> {
+        let layout = layout.filter(|_| mode.create);
+        let flags = if layout.is_some() { DELAY_LAYOUT } else { 0 };
         let open = |readable| {
             let mut options = OpenOptions::new();
-            options.read(readable).write(mode.write).mode(permissions);
+            options.read(readable).write(mode.write).mode(permissions).custom_flags(flags);
             options.create(mode.create).create_new(mode.create && mode.exclusive);
             // Opening a FIFO would wait for its other end.
-            let file = match options.clone().custom_flags(libc::O_NONBLOCK).open(path) {
+            let file = match options.clone().custom_flags(flags | libc::O_NONBLOCK).open(path) {
                 // A regular file has a lease, such as an NFS client's, which is being recalled.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => options.open(path),
                 opened => opened,
-            };
-            Self::new(file?, std::path::absolute(path)?, readable)
+            }?;
+            layout.map_or(Ok(()), |layout| layout.apply(&file))?;
+            Self::new(file, std::path::absolute(path)?, readable)
         };
         refresh_lookups(path);
         // Sieving reads even when the program only writes.
@@ -99,6 +113,10 @@ impl Storage {
 
     pub fn file_system(&self) -> FileSystem {
         self.file_system
+    }
+
+    pub fn striping(&self) -> Option<Striping> {
+        Striping::of(&self.file)
     }
 
     pub fn is_readable(&self) -> bool {

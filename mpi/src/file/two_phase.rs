@@ -34,6 +34,8 @@ struct Outline {
     span: Range<usize>,
     len: usize,
     has_short_runs: bool,
+    /// It writes runs that are shorter than a stripe, while other hosts may write the rest.
+    shares_stripes: bool,
     must_go_alone: bool,
 }
 
@@ -41,10 +43,16 @@ impl Outline {
     fn of(transfer: &Transfer) -> Self {
         let (region, len) = (&transfer.region, transfer.region.len());
         let sample = region.runs(0..len.min(SAMPLE_BYTES));
+        let has_short_runs = sample.len() > SAMPLE_BYTES / LONG_RUN_BYTES + 1;
+        let is_within_stripes = |stripe: usize| {
+            has_short_runs || len < stripe || region.runs(0..len.min(2 * stripe)).len() > 2
+        };
+        let stripe = transfer.hints.contended_stripe(transfer.direction);
         Self {
             span: region.span(),
             len,
-            has_short_runs: sample.len() > SAMPLE_BYTES / LONG_RUN_BYTES + 1,
+            has_short_runs,
+            shares_stripes: len > 0 && stripe.is_some_and(is_within_stripes),
             must_go_alone: transfer.atomic || !region.is_ascending(),
         }
     }
@@ -85,6 +93,7 @@ fn chunks_to_aggregate(transfer: &Transfer, outlines: &[Outline]) -> Option<Rang
         Choice::Automatic => {
             let interleaved = spans.windows(2).any(|pair| pair[1].start < pair[0].end);
             interleaved && outlines.iter().any(|outline| outline.has_short_runs)
+                || outlines.iter().filter(|outline| outline.shares_stripes).count() > 1
         }
     };
     let total = outlines.iter().fold(0, |total, outline| outline.len.saturating_add(total));

@@ -67,6 +67,26 @@ fn a_failure_of_a_file_that_is_never_closed_fails_the_job() {
 }
 
 #[test]
+fn the_hints_of_a_site_stripe_a_new_file_and_no_two_hosts_write_to_one_stripe() {
+    let script = r#"mock=$1 program=$2
+        printf '# ours\r\nstriping_unit 1000000\r\nSTRIPING_FACTOR\t8\r\nlonely\r\n' >hints
+        export ROMIO_HINTS=hints MOCK_LAYOUT=layout MOCK_WRITES=writes
+        run() {
+            mpiexec -n 3 sh -c 'MOCK_HOST=host$PMI_RANK LD_PRELOAD="$0" exec "$@"' \
+                "$mock" "$program" "$@"
+        }
+        run striping_factor 2
+        run striping_unit 65536
+        awk '$2 % 1048576 { exit 1 }' writes
+        test "$(wc -l <writes)" = 12"#;
+    let job =
+        Job::shell(script).args([mock(), compile("file/stripes.c")]).env("MOCK_MAGIC", LUSTRE);
+    let outcome = job.succeeds();
+    assert_eq!(outcome.stdout, "1048576 2 1048576 2\n".repeat(2));
+    outcome.complains("the hints in hints: 1 ignored, first line 4");
+}
+
+#[test]
 fn locks_keep_apart_ranks_threads_and_opens() {
     on_mock("hold").succeeds();
 }

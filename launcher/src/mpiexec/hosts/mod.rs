@@ -10,10 +10,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrule_base::host_name;
+use ferrule_base::text_file;
 
 pub use self::identity::{is_local, is_same};
 use super::binding::BindTo;
-use super::text_file;
 
 /// No job has more ranks than this, and no list more hosts.
 pub const MAX_RANKS: u32 = 1 << 20;
@@ -142,7 +142,8 @@ pub fn read_file(path: &Path) -> Result<Vec<Host>> {
 }
 
 fn read_lines(path: &Path, parse: impl Fn(&str) -> Result<Host>) -> Result<Vec<Host>> {
-    let hosts = text_file::read(path).and_then(|text| parse_lines(&text, parse));
+    let text = text_file::read(path).map_err(anyhow::Error::from);
+    let hosts = text.and_then(|text| parse_lines(&text, parse));
     hosts.with_context(|| format!("hostfile {path:?}"))
 }
 

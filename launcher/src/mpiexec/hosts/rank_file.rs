@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use ferrule_base::text_file;
 
 use super::Host;
 use crate::mpiexec::binding::{Level, Numbers, Selection, Term};
-use crate::mpiexec::text_file;
 
 /// What the numbers after `slot=` count.
 #[derive(Clone, Copy)]
@@ -20,7 +20,8 @@ pub enum Slots {
 /// The host and processors of ranks 0, 1 and so on. `+n2` stands for the third of `hosts`.
 pub fn read(path: &Path, slots: Slots, hosts: &[&str]) -> Result<Vec<(String, Selection)>> {
     let file = format!("rank file {path:?}");
-    text_file::read(path).and_then(|text| parse(&text, &file, slots, hosts)).context(file)
+    let text = text_file::read(path).context(file.clone())?;
+    parse(&text, &file, slots, hosts).context(file)
 }
 
 fn parse(text: &str, file: &str, slots: Slots, hosts: &[&str]) -> Result<Vec<(String, Selection)>> {

@@ -7,12 +7,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrule_base::settings::nearest;
+use ferrule_base::text_file;
 
 use super::flags::{self, Action, Flag};
 use super::output::Readers;
 use super::{Launcher, Options, Section, assignment, help, mca};
 use crate::mpiexec::hosts::scheduler::variable;
-use crate::mpiexec::text_file;
 
 /// With two dashes, these are what a script for Open MPI has.
 const OPEN_MPIS_WITH_TWO_DASHES: [&str; 5] =

@@ -1,16 +1,15 @@
-//! Reading the files that users write for `mpiexec`: of hosts, of ranks and of programs.
+//! Reading the files that users write: of hosts, ranks, programs and hints.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
-
-use anyhow::{Result, ensure};
 
 const MAX_LEN: u64 = 64 << 20;
 
-pub fn read(path: &Path) -> Result<String> {
+pub fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    let len = std::fs::File::open(path)?.take(MAX_LEN + 1).read_to_end(&mut bytes)?;
-    ensure!(len as u64 <= MAX_LEN, "it is longer than {} MiB", MAX_LEN >> 20);
+    if std::fs::File::open(path)?.take(MAX_LEN + 1).read_to_end(&mut bytes)? as u64 > MAX_LEN {
+        return Err(io::Error::other(format!("it is longer than {} MiB", MAX_LEN >> 20)));
+    }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
