@@ -12,6 +12,7 @@ pub use ferrule_engine::{Error as Cause, Operation, Waker};
 
 pub use self::generalized::{Callbacks, Generalized};
 pub use self::status::{Completion, Peer, Status};
+pub use self::tracked::Shadow;
 use self::tracked::Tracked;
 use crate::bail;
 use crate::error::Result;
@@ -62,6 +63,18 @@ impl Request {
             tracked.on_report(Box::new(hook));
         }
         self
+    }
+
+    /// Keeps `shadow` in step with the rounds of a collective that has been given it as a buffer.
+    #[doc(hidden)]
+    pub fn keep_shadow(&self, mut shadow: impl Shadow + 'static) {
+        match &self.0 {
+            Kind::Tracked(tracked) => tracked.keep_shadow(Box::new(shadow)),
+            _ => {
+                assert!(self.is_done(), "a collective that is under way is an operation");
+                shadow.store();
+            }
+        }
     }
 
     /// For a running operation that is a closure. Once freed, it is polled in every pass.

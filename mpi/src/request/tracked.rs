@@ -15,6 +15,15 @@ use crate::runtime::engine;
 
 type Boxed = Box<dyn Operation<Output = Completion>>;
 
+/// A copy of the program's memory, which an operation uses in its place.
+#[doc(hidden)]
+pub trait Shadow: Send {
+    /// A round of a persistent operation is about to begin.
+    fn load(&mut self);
+    /// A round has ended.
+    fn store(&mut self);
+}
+
 enum Phase {
     Inactive,
     Running,
@@ -35,6 +44,7 @@ struct State {
     /// The operation has yet to be told of that.
     must_abort: bool,
     on_report: Option<Box<dyn FnOnce() + Send>>,
+    shadows: Vec<Box<dyn Shadow>>,
 }
 
 struct Shared {
@@ -64,6 +74,7 @@ impl State {
             completion.error.get_or_insert_with(|| cause.into());
             self.must_abort = false;
         }
+        self.shadows.iter_mut().for_each(|shadow| shadow.store());
         self.phase = Phase::Done(completion);
     }
 }
@@ -127,6 +138,7 @@ impl Tracked {
             aborted: None,
             must_abort: false,
             on_report: None,
+            shadows: Vec::new(),
         };
         Self(Arc::new(Shared { is_persistent, state: Lock::new(state) }))
     }
@@ -141,6 +153,14 @@ impl Tracked {
 
     pub fn on_report(&self, hook: Box<dyn FnOnce() + Send>) {
         self.0.state.lock().on_report = Some(hook);
+    }
+
+    pub fn keep_shadow(&self, mut shadow: Box<dyn Shadow>) {
+        let state = &mut *self.0.state.lock();
+        if matches!(state.phase, Phase::Done(_)) {
+            shadow.store();
+        }
+        state.shadows.push(shadow);
     }
 
     #[inline(always)]
@@ -194,17 +214,17 @@ impl Tracked {
 
     pub fn start(&self) -> Result<()> {
         let mut state = self.0.state.lock();
-        let State { phase: phase @ Phase::Inactive, operation: Some(operation), waker, .. } =
-            &mut *state
+        let State { phase: Phase::Inactive, operation: Some(operation), shadows, .. } = &mut *state
         else {
             bail!(Request, "the request is still active; complete it before starting it again");
         };
-        *phase = match operation.restart() {
-            Ok(()) => Phase::Running,
+        shadows.iter_mut().for_each(|shadow| shadow.load());
+        match operation.restart() {
+            Ok(()) => state.phase = Phase::Running,
             Err(Completion { error: Some(error), .. }) => return Err(error),
-            Err(completion) => Phase::Done(completion),
-        };
-        if let waker @ Some(_) = *waker {
+            Err(completion) => state.end_round(completion),
+        }
+        if let waker @ Some(_) = state.waker {
             drop(state);
             poll_spawned(&self.0.state, waker);
         }

@@ -18,8 +18,8 @@ fn the_mpi_f08_module_works() {
 }
 
 #[test]
-fn nonblocking_calls_take_array_sections_or_refuse_them() {
-    mpiexec(1, compile("fortran/sections.f90")).succeeds();
+fn nonblocking_calls_take_array_sections() {
+    mpiexec(2, compile("fortran/sections.f90")).succeeds();
 }
 
 /// Uses every sentinel from a program, a library and plug-ins. A compiler's words come next.

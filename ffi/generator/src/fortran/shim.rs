@@ -219,21 +219,30 @@ fn section(procedure: &Procedure, p: &Parameter) -> Adapter {
             is_written.then_some(""),
         );
     }
+    let has = |name| function.parameter(name).is_some();
+    let described_by = described_by.as_ref().map(|(count, datatype)| (&**count, &**datatype));
+    if described_by.is_none() && has("comm") && has("request") && !has("partitions") {
+        let shadowed = format!("Shadowed::new::<A>(f_{name}, {is_written})");
+        let after = format!("    {name}.keep::<A>(code, f_request);\n");
+        return Adapter { after, ..Adapter::through(p, &shadowed, None) };
+    }
     let refuse = format!("return report(ierror, raise::<A>(\"{}\", error))", function.name);
     let or_refuse = format!("{{ Ok(it) => it, Err(error) => {refuse} }}");
-    let buffers = function.parameters.iter().filter(|p| matches!(p.kind, Kind::Buffer { .. }));
-    let before = match described_by {
-        // Reductions need named types, and in other calls a count may serve two buffers.
-        Some((count, datatype)) if buffers.count() == 1 && function.parameter("op").is_none() => {
+    let by_name = [("origin_count", "origin_datatype"), ("count", "datatype")];
+    let before = match described_by.or(by_name.into_iter().find(|(count, _)| has(count))) {
+        Some((count, datatype)) => {
+            let parts = if has("partitions") { "partitions" } else { "1" };
             format!(
-                "    let described = match Described::new::<A>(f_{name}, {count} as _, {datatype}) \
-                 {or_refuse};\n    let ({name}, {count}, {datatype}) = described.arguments();\n"
+                "    let described = match Described::new::<A>(f_{name}, {parts}, {count} as _, \
+                 {datatype}) {or_refuse};\n\
+                 \x20   let ({name}, {count}, {datatype}) = described.arguments();\n"
             )
         }
-        _ if function.parameters.iter().any(|p| matches!(p.kind, Kind::Handle(_))) => {
+        // The standard wants the memory of a window, or of buffered sends, to be contiguous.
+        None if has("size") => {
             format!("    let {name} = match without_gaps::<A>(\"{name}\", f_{name}) {or_refuse};\n")
         }
-        _ => format!("    let {name} = first_element::<A>(f_{name});\n"),
+        None => format!("    let {name} = first_element::<A>(f_{name});\n"),
     };
     Adapter { before, ..Adapter::passing(name) }
 }

@@ -107,8 +107,10 @@ fn constants_of(api: &Api, abi: Abi, style: Style) -> Result<String> {
         };
         Some(format!("      {of_type} {name}\n      PARAMETER ({name}={value})\n"))
     };
+    let has_sections =
+        if (abi, style) == (Abi::Mpich, Style::Modern) { ".TRUE." } else { ".FALSE." };
     Ok(api.constants.iter().filter_map(define).collect::<String>()
-        + &api.template("constants.h")?)
+        + &api.template("constants.h")?.replace("@HAS_SECTIONS@", has_sections))
 }
 
 /// A constant's name and value, if Fortran has it.
