@@ -12,6 +12,7 @@ pub mod argument;
 mod bind;
 pub mod callback;
 pub mod code;
+mod cxx;
 pub mod failure;
 pub mod fortran;
 pub mod handle;

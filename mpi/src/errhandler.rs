@@ -44,9 +44,9 @@ pub enum ErrorHandler {
     User(Arc<UserHandler>),
 }
 
-/// A function of the user's, for one kind of object.
+/// A function of the user's, for one kind of object or for any.
 pub struct UserHandler {
-    subject: Subject,
+    subject: Option<Subject>,
     function: Box<dyn Fn(usize, i32) + Send + Sync>,
     alias: Alias,
 }
@@ -64,17 +64,19 @@ impl UserHandler {
 }
 
 impl ErrorHandler {
-    /// `function` gets the arguments of [`UserHandler::call`].
-    pub fn user(subject: Subject, function: impl Fn(usize, i32) + Send + Sync + 'static) -> Self {
+    /// `function` gets the arguments of [`UserHandler::call`]. With no subject it suits any object.
+    pub fn user(
+        subject: impl Into<Option<Subject>>,
+        function: impl Fn(usize, i32) + Send + Sync + 'static,
+    ) -> Self {
         let (function, alias) = (Box::new(function), Alias::new());
-        Self::User(Arc::new(UserHandler { subject, function, alias }))
+        Self::User(Arc::new(UserHandler { subject: subject.into(), function, alias }))
     }
 
     /// Fails for a user's handler that was made for another kind of object.
     pub fn check_suits(&self, subject: Subject) -> Result<()> {
         match self {
-            Self::User(user) if user.subject != subject => {
-                let made_for = user.subject;
+            Self::User(user) if let Some(made_for) = user.subject.filter(|&it| it != subject) => {
                 bail!(Arg, "errhandler was created for a {made_for}, but is used on a {subject}")
             }
             _ => Ok(()),

@@ -20,6 +20,8 @@ const PROGRAMS: &[(&str, &[&str])] = &[
     ("mpicc", &["mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "mpicc_abi", "mpicxx_abi"]),
 ];
 
+const PRODUCTS: [&str; 3] = ["ferrule-ffi", "ferrule-launcher", "ferrule-bench"];
+
 /// The names of each pkg-config package, its headers' folder, and its libraries. Meson asks for
 /// Open MPI's names, and would take a system's Open MPI if we lacked them.
 const PACKAGES: &[(&[&str], &str, &str)] = &[
@@ -42,7 +44,7 @@ pub fn lay_out(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
     library::install(build, abis, prefix)?;
     programs(build, &prefix.join("bin"))?;
     hwloc(build, prefix)?;
-    manual::install(PROGRAMS, prefix)?;
+    manual::install(build, PROGRAMS, prefix)?;
     redirector(build, &prefix.join("lib"))?;
     pkg_config(&prefix.join("lib/pkgconfig"))?;
     let module = prefix.join("share/modulefiles/ferrule").join(VERSION);
@@ -58,11 +60,12 @@ fn compile(build: &Build, abis: &[Abi]) -> Result<()> {
     let programs = PROGRAMS.iter().flat_map(|(name, _)| ["--bin", name]);
     let features = abis.iter().map(|abi| format!("--features=ferrule-ffi/{}", abi.name()));
     let mut cargo = build.cargo("build");
-    if build.profile == Profile::Dev {
+    match build.profile {
         // Naming a test turns on the features that tests do, so `cargo nextest` shares this build.
-        cargo.args(["--test", "jobs"]);
-    }
-    shell::run(cargo.args(["--workspace", "--lib"]).args(programs).args(features))
+        Profile::Dev => cargo.args(["--workspace", "--test", "jobs"]),
+        Profile::Release => cargo.args(PRODUCTS.map(|name| format!("--package={name}"))),
+    };
+    shell::run(cargo.arg("--lib").args(programs).args(features))
 }
 
 fn programs(build: &Build, bin: &Path) -> Result<()> {
@@ -75,7 +78,10 @@ fn programs(build: &Build, bin: &Path) -> Result<()> {
 
 /// Copies the hwloc that `mpiexec` was linked with to where it looks first.
 fn hwloc(build: &Build, prefix: &Path) -> Result<()> {
-    let loaded = shell::output(Command::new("ldd").arg(build.artifacts().join("mpiexec")))?;
+    let loaded = match build.triple {
+        None => shell::output(Command::new("ldd").arg(build.artifacts().join("mpiexec")))?,
+        Some(_) => String::new(),
+    };
     let line = loaded.lines().map(str::trim).find(|line| line.starts_with("libhwloc"));
     if let Some((name, place)) = line.and_then(|line| line.rsplit_once(" (")?.0.split_once(" => "))
     {

@@ -12,7 +12,7 @@ pub use ferrule_generator::Abi;
 use ferrule_generator::{Api, header, symbols};
 
 use crate::build::Build;
-use crate::{fortran, shell};
+use crate::{cxx, fortran, shell};
 
 /// The static library is built already.
 pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
@@ -24,8 +24,7 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
         link(build, &api, abi, &folder, soname)?;
 
         let more_names: &[&str] = match abi {
-            // C++ programs ask for the last three even if they take nothing from them.
-            Abi::Mpich => &["libmpi.so", "libmpicxx.so.12", "libmpichcxx.so.12", "libmpicxx.so.0"],
+            Abi::Mpich => &["libmpi.so"],
             Abi::Standard => &["libmpi_abi.so"],
             Abi::OpenMpi => &[],
         };
@@ -36,9 +35,7 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
             shell::symlink(soname, prefix.join("lib").join(name))?;
         }
         fortran::install(build, &api, abi, &folder, prefix)?;
-        if abi == Abi::OpenMpi {
-            install_cxx(build, &folder, soname, prefix)?;
-        }
+        cxx::install(build, abi, &folder, prefix)?;
     }
     Ok(())
 }
@@ -62,15 +59,6 @@ fn link(build: &Build, api: &Api, abi: Abi, folder: &Path, soname: &str) -> Resu
     // outlive a `dlclose`, hence `nodelete`.
     cc.arg(format!("-Wl,-soname,{soname},-z,nodelete,-z,defs,-Bsymbolic-functions,--gc-sections"));
     shell::run(&mut cc)
-}
-
-/// `folder` has the header, and the library called `soname`.
-fn install_cxx(build: &Build, folder: &Path, soname: &str, prefix: &Path) -> Result<()> {
-    const NAME: &str = "libmpi_cxx.so.40";
-    let mut cc = build.cc_shared(&folder.join(NAME));
-    cc.arg("-I").arg(folder).arg(build.root.join("ffi/abi/openmpi_cxx.c")).arg(folder.join(soname));
-    shell::run(cc.arg(format!("-Wl,-soname,{NAME},-rpath,$ORIGIN")))?;
-    shell::copy(folder.join(NAME), prefix.join("lib").join(NAME))
 }
 
 pub fn install_changed(built: &Path, installed: &Path) -> Result<()> {

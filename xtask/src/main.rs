@@ -1,6 +1,7 @@
 //! The chores behind the Makefile. Run them with `cargo xtask`.
 
 mod build;
+mod cxx;
 mod fortran;
 mod install;
 mod library;
@@ -29,6 +30,9 @@ enum Chore {
         /// Only these of mpich, standard and openmpi
         #[arg(long = "abi", value_delimiter = ',')]
         abis: Vec<Abi>,
+        /// Build for this target, with its compilers in CC, CXX and FC, and a static hwloc
+        #[arg(long = "target")]
+        triple: Option<String>,
     },
     /// Runs every test and counts the results
     Test,
@@ -36,9 +40,10 @@ enum Chore {
 
 fn main() -> Result<ExitCode> {
     match Chore::parse() {
-        Chore::Install { prefix, profile, abis } => {
+        Chore::Install { prefix, profile, abis, triple } => {
             let abis = if abis.is_empty() { &Abi::ALL[..] } else { &abis };
-            install::install(&Build::new(profile), abis, &std::path::absolute(prefix)?)?;
+            let build = Build { triple, ..Build::new(profile) };
+            install::install(&build, abis, &std::path::absolute(prefix)?)?;
         }
         Chore::Test => return test::run_all(),
     }

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::build::Build;
 use crate::shell;
 
 /// The wrappers pass `--help` on to the compiler, so theirs is a file in the same form.
@@ -15,11 +15,11 @@ const WRAPPERS: &str = include_str!("../../packaging/mpicc.txt");
 const ENTRY_INDENT: usize = 6;
 
 /// Writes a page for each name of each of the installed `programs`.
-pub fn install(programs: &[(&str, &[&str])], prefix: &Path) -> Result<()> {
+pub fn install(build: &Build, programs: &[(&str, &[&str])], prefix: &Path) -> Result<()> {
     for &(program, aliases) in programs {
         let help = match program {
             "mpicc" => WRAPPERS.to_owned(),
-            _ => shell::output(Command::new(prefix.join("bin").join(program)).arg("--help"))?,
+            _ => shell::output(build.program(&prefix.join("bin").join(program)).arg("--help"))?,
         };
         let names = [&[program], aliases].concat();
         let others = programs.iter().map(|&(name, _)| name).filter(|&name| name != program);

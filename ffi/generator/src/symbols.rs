@@ -25,7 +25,8 @@ pub fn linker_script(api: &Api, abi: Abi) -> String {
         let aliases = names.map(|name| format!("{name} = {target};\nP{name} = {target};\n"));
         format!("EXTERN({target})\n") + &aliases.collect::<String>()
     };
-    api.functions(abi).map(alias).collect::<String>() + &fortran::aliases(api, abi)
+    let for_cxx = "EXTERN(ferrule_cxx_errhandler ferrule_cxx_set_op)\n";
+    api.functions(abi).map(alias).collect::<String>() + for_cxx + &fortran::aliases(api, abi)
 }
 
 /// Open MPI 4.1 has the persistent collectives as extensions.

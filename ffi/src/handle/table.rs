@@ -114,6 +114,17 @@ impl<T: Object> Table<T> {
         self.live(handle).is_some_and(|slot| slot.holders.load(Relaxed) == 1)
     }
 
+    /// Has one of our handles stand for another object.
+    ///
+    /// # Safety
+    /// Nothing refers to the old one.
+    pub unsafe fn replace(&self, handle: usize, object: T) {
+        if let Some(slot) = self.live(handle) {
+            // SAFETY: a live slot holds an object, and the caller promised the rest.
+            unsafe { (*slot.entry.get()).assume_init_mut().0 = object };
+        }
+    }
+
     pub(super) fn trivial(&self) -> Option<&T> {
         self.trivial.as_ref()
     }
@@ -152,7 +163,7 @@ impl<T: Object> Table<T> {
 
     /// An object that has a handle already keeps it.
     #[inline(always)]
-    pub(super) fn insert(&self, object: T, owner: Owner) -> Result<usize> {
+    pub fn insert(&self, object: T, owner: Owner) -> Result<usize> {
         if object.is_trivial() {
             std::mem::forget(object);
             return Ok(TRIVIAL);

@@ -175,7 +175,7 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
         let in_table: BTreeSet<_> = api.functions(abi).map(|function| &*function.name).collect();
         let in_fortran = vendor.fortran_exports();
         let is_fortran = |name: &str| {
-            let prefixes = ["mpi_", "pmpi_", "pmpir_"];
+            let prefixes = ["mpi_", "mpir", "pmpi_", "pmpir_"];
             let is_procedure =
                 prefixes.iter().any(|it| name.starts_with(it)) && name.ends_with('_');
             in_fortran.contains(name) || name.starts_with("__mpi_") || is_procedure
@@ -183,7 +183,9 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
         let is_known = |name: &str| {
             let plain = name.trim_start_matches('P');
             let is_early = abi == Abi::OpenMpi && in_table.contains(&*plain.replace("MPIX", "MPI"));
-            let is_ours = in_table.contains(plain) || plain.ends_with("_IGNORE");
+            let is_ours = in_table.contains(plain)
+                || plain.ends_with("_IGNORE")
+                || name.starts_with("ferrule_cxx_");
             theirs.contains_key(name) || is_ours || is_early || is_fortran(name)
         };
         let strays: Vec<_> = ours.keys().filter(|name| !is_known(name)).collect();
@@ -191,16 +193,32 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
     }
 }
 
-/// Open MPI 4's header drags symbols of the C++ bindings into every such program.
+/// Debian's packages are unpacked, not installed. The programs are linked with the vendors' libraries.
 #[test]
-fn cxx_programs_that_were_built_on_open_mpi_4_load() {
+fn cxx_programs_of_both_vendors_run_and_find_every_symbol_in_its_size() {
     need(&["g++"]);
-    let script = r#"
-        apt-get download -qq libopenmpi-dev && dpkg-deb -x libopenmpi-dev*.deb .
-        include=$(dirname "$(find . -path '*/include/mpi.h' -type f)")
-        g++ -w -I"$include" -I"$include/openmpi" "$1" "$2/libmpi_cxx.so.40" "$2/libmpi.so.40" -o plain
-        mpiexec -n 2 ./plain"#;
-    let job = Job::shell(script).arg(root().join("tests/programs/abi/plain.cpp"));
+    let script = r#"programs=$1 ours=$2
+        apt-get download -qq libopenmpi-dev libopenmpi3 libmpich-dev libmpich12
+        for package in *.deb; do dpkg-deb -x "$package" .; done
+        lib=$(dirname usr/lib/*/libmpich.so.12)
+        symbols() {
+            nm -DS --defined-only "$1" | awk '$4 ~ /^_Z/ && $3 != "W" { print $4, $3 == "T" ? "" : $2 }' |
+                grep -v version_string | sort
+        }
+        check() {
+            comm -23 <(symbols "$lib/$2") <(symbols "$ours/$2") | c++filt | sed 's/^/lacks /'
+            for program in "plain -O0" "bindings -O0" "bindings -O2"; do
+                g++ -w -I"$1" -I"$1/openmpi" "$programs/${program% *}.cpp" "${program#* }" \
+                    "$lib/$2" "$lib/$3" -Wl,--allow-shlib-undefined -o program 2>link || cat link
+                mpiexec -n 2 ./program
+            done
+            ferrule-info ./program
+        }
+        check "$lib/openmpi/include" libmpi_cxx.so.40 libmpi.so.40
+        check usr/include/*/mpich libmpichcxx.so.12 libmpich.so.12"#;
     let prefix = prefix_with_all_abis();
-    job.arg(prefix.join("lib")).using(prefix).succeeds().prints("Ferrule");
+    let job = Job::shell(script).args([root().join("tests/programs/abi"), prefix.join("lib")]);
+    let outcome = job.using(prefix).timeout(300).succeeds();
+    assert!(!outcome.stdout.contains("lacks"), "{outcome}");
+    assert_eq!(outcome.stdout.matches("bindings work").count(), 4, "{outcome}");
 }
