@@ -51,3 +51,6 @@
 #define FLUSHES_LATE_WORK 1
 #define ANNOUNCES_LATE_FLUSH 0
 #define REPORTS_EVERY_FAILURE 0
+
+/* providers/bnxt_re/main.c, bnxt_re_cntx_ops, has no alloc_td. */
+#define HAS_THREAD_DOMAINS 0

@@ -49,3 +49,6 @@
 #define ANNOUNCES_LATE_FLUSH 1
 /* hw/irdma/cm.c, irdma_cm_disconn_true: a pair that runs out of retries raises an event too. */
 #define REPORTS_EVERY_FAILURE 1
+
+/* providers/irdma/umain.c, irdma_uctx_ops, has no alloc_td. */
+#define HAS_THREAD_DOMAINS 0

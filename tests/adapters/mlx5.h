@@ -52,3 +52,6 @@
 #define FLUSHES_LATE_WORK 1
 #define ANNOUNCES_LATE_FLUSH 1
 #define REPORTS_EVERY_FAILURE 0
+
+/* providers/mlx5/verbs.c, mlx5_alloc_td, and mlx5.h, mlx5_spinlock_init_pd. */
+#define HAS_THREAD_DOMAINS 1

@@ -14,7 +14,7 @@ static struct ibv_device devices[RAILS] = {
     {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = DEVICE_PREFIX "1"},
 };
 
-static unsigned rail_of(struct ibv_context *context) { return ((struct context *)context)->rail; }
+static unsigned rail_of(struct ibv_context *context) { return context_of(context)->rail; }
 
 uint16_t lid_of(unsigned node, unsigned rail) { return IS_ROCE ? 0 : rail << 8 | node; }
 
@@ -46,14 +46,17 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
     join_fabric();
     struct context *context = calloc(1, sizeof *context);
     context->rail = device - devices;
-    context->verbs = (struct ibv_context){.device = device, .ops = operations, .cmd_fd = -1,
-        .async_fd = make_fifo(&context->events), .num_comp_vectors = COMPLETION_VECTORS};
-    return &context->verbs;
+    context->extended.sz = sizeof context->extended;
+    context->extended.context = (struct ibv_context){.device = device, .ops = operations, .cmd_fd = -1,
+        .async_fd = make_fifo(&context->events), .num_comp_vectors = COMPLETION_VECTORS,
+        .abi_compat = __VERBS_ABI_IS_EXTENDED};
+    if (HAS_THREAD_DOMAINS) offer_thread_domains(&context->extended);
+    return &context->extended.context;
 }
 
 int ibv_close_device(struct ibv_context *context) {
     close(context->async_fd);
-    free(context);
+    free(context_of(context));
     return 0;
 }
 

@@ -97,13 +97,26 @@ struct event {
 /* The rest is private to a process. Each starts with the structure that the program sees. */
 
 struct context {
-    struct ibv_context verbs;
+    struct verbs_context extended;
     unsigned rail, events;
 };
+
+static inline struct context *context_of(struct ibv_context *context) { return (struct context *)verbs_get_ctx(context); }
+
+struct thread_domain {
+    struct ibv_td verbs;
+    unsigned parents, pairs;
+};
+
+/* In memory.c. */
+void offer_thread_domains(struct verbs_context *context);
 
 struct domain {
     struct ibv_pd verbs;
     unsigned users;
+    /* Only a parent domain has these. */
+    struct domain *protection;
+    struct thread_domain *threads;
 };
 
 struct channel {

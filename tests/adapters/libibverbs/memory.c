@@ -22,9 +22,43 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context) {
 }
 
 int ibv_dealloc_pd(struct ibv_pd *pd) {
-    if (((struct domain *)pd)->users) misuse("a protection domain is freed while it is in use");
+    struct domain *domain = (struct domain *)pd;
+    if (domain->users) misuse("a protection domain is freed while it is in use");
+    lock();
+    if (domain->protection) domain->protection->users--, domain->threads->parents--;
+    unlock();
     free(pd);
     return 0;
+}
+
+static struct ibv_td *alloc_thread_domain(struct ibv_context *context, struct ibv_td_init_attr *wish) {
+    if (wish->comp_mask) return refuse(EINVAL);
+    if (getenv("ADAPTER_TELL_THREAD_DOMAINS")) puts("a thread domain");
+    struct thread_domain *domain = calloc(1, sizeof *domain);
+    domain->verbs.context = context;
+    return &domain->verbs;
+}
+
+static int free_thread_domain(struct ibv_td *domain) {
+    if (((struct thread_domain *)domain)->parents) misuse("a thread domain is freed while it is in use");
+    free(domain);
+    return 0;
+}
+
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_parent_domain_init_attr *wish) {
+    if (!wish->pd || !wish->td || wish->comp_mask) return refuse(EINVAL);
+    struct domain *parent = malloc(sizeof *parent);
+    *parent = (struct domain){{context, wish->pd->handle}, 0, (struct domain *)wish->pd, (struct thread_domain *)wish->td};
+    lock();
+    parent->protection->users++, parent->threads->parents++;
+    unlock();
+    return &parent->verbs;
+}
+
+void offer_thread_domains(struct verbs_context *context) {
+    context->alloc_td = alloc_thread_domain;
+    context->dealloc_td = free_thread_domain;
+    context->alloc_parent_domain = alloc_parent_domain;
 }
 
 static size_t pinning_limit(void) {

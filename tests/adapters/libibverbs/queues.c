@@ -24,7 +24,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *user,
     cq->shared = at(allocate(sizeof *cq->shared));
     make_ring(&cq->shared->ring, cq->verbs.cqe, sizeof(struct completion));
     cq->shared->handle = &cq->verbs;
-    cq->shared->events = ((struct context *)context)->events;
+    cq->shared->events = context_of(context)->events;
     if (channel) {
         cq->shared->channel = ((struct channel *)channel)->fifo;
         __atomic_add_fetch(&channel->refcnt, 1, __ATOMIC_RELAXED);
@@ -81,7 +81,10 @@ int ibv_destroy_srq(struct ibv_srq *srq) {
 }
 
 static void count_user(struct ibv_qp *qp, int change) {
-    ((struct domain *)qp->pd)->users += change;
+    struct domain *domain = (struct domain *)qp->pd;
+    domain->users += change;
+    if (domain->threads && (domain->threads->pairs += change) > 1)
+        misuse("two queue pairs are in one thread domain, though two threads may post to them at once");
     ((struct cq *)qp->send_cq)->users += change;
     ((struct cq *)qp->recv_cq)->users += change;
     if (qp->srq) ((struct srq *)qp->srq)->users += change;
@@ -97,7 +100,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish) {
     cap->max_recv_wr = wish->srq || !cap->max_recv_wr ? 0 : RECEIVE_DEPTH(cap->max_recv_wr);
     cap->max_inline_data = GRANTED_INLINE(cap->max_inline_data);
 
-    struct context *context = (struct context *)pd->context;
+    struct context *context = context_of(pd->context);
     struct qp *qp = malloc(sizeof *qp);
     *qp = (struct qp){
         {pd->context, wish->qp_context, pd, wish->send_cq, wish->recv_cq, wish->srq, .qp_type = IBV_QPT_RC},

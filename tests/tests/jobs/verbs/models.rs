@@ -56,6 +56,15 @@ mod slow {
     }
 
     #[test]
+    fn queue_pairs_get_thread_domains_where_the_adapter_has_them() {
+        for adapter in ADAPTERS {
+            let job = job(adapter, 2, "p2p/requests.c").env("ADAPTER_TELL_THREAD_DOMAINS", "1");
+            let outcome = job.succeeds();
+            assert_eq!(outcome.stdout.contains("a thread domain"), adapter == "mlx5", "{outcome}");
+        }
+    }
+
+    #[test]
     fn on_demand_paging_is_used_where_the_adapter_has_it() {
         for adapter in ADAPTERS {
             let job = job(adapter, 2, "p2p/buffer_reuse.c").env("FERRULE_VERBS_CACHE", "odp");

@@ -164,4 +164,4 @@ macro_rules! blank {
     )*};
 }
 blank!(ibv_device_attr, ibv_port_attr, ibv_gid_entry, ibv_qp_attr, ibv_qp_init_attr);
-blank!(ibv_send_wr, ibv_recv_wr, ibv_sge);
+blank!(ibv_send_wr, ibv_recv_wr, ibv_sge, ibv_td_init_attr, ibv_parent_domain_init_attr);

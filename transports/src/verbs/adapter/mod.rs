@@ -4,6 +4,7 @@ mod discover;
 mod installed;
 mod library;
 mod queue;
+mod thread_domain;
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -35,6 +36,8 @@ struct Objects {
     library: &'static Library,
     number: u8,
     tuning: Tuning,
+    /// Each has a clone.
+    thread_domains: Arc<()>,
 }
 
 /// What a port's queue pairs are connected with, beyond their path and the [`Site`].
@@ -152,7 +155,17 @@ impl Adapter {
             let receives = is_shared.then(|| (library.ibv_create_srq)(domain.raw, &mut shared));
             let receives =
                 receives.map(|it| Owned::new(it, library.ibv_destroy_srq)).transpose()?;
-            Objects { receives, completions, channel, domain, context, library, number, tuning }
+            Objects {
+                receives,
+                completions,
+                channel,
+                domain,
+                context,
+                library,
+                number,
+                tuning,
+                thread_domains: Arc::default(),
+            }
         };
         let adapter = Self { objects: Arc::new(objects), port, depths };
         for descriptor in adapter.descriptors() {

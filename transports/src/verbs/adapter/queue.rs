@@ -10,6 +10,7 @@ use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
 use rdma_mummy_sys::*;
 
 use super::library::{Blank, Owned, check};
+use super::thread_domain::ThreadDomain;
 use super::{Objects, REMOTE_ACCESS};
 use crate::verbs::device::{Depths, Local, Queue, RemoteOp, Side, Verb, Work};
 use crate::verbs::pool::BATCH;
@@ -28,6 +29,7 @@ const NOT_READY_PAUSE: u8 = 12;
 
 pub struct RcQueue {
     pair: Owned<ibv_qp>,
+    _thread_domain: Option<ThreadDomain>,
     objects: Arc<Objects>,
     max_inline: usize,
 }
@@ -58,6 +60,9 @@ pub fn in_chains(
 
 impl RcQueue {
     pub(super) fn new(objects: &Arc<Objects>, depths: Depths) -> io::Result<Self> {
+        let thread_domain = ThreadDomain::new(objects);
+        let domain =
+            thread_domain.as_ref().map_or(objects.domain.raw, ThreadDomain::protection_domain);
         let create = |max_inline_data| {
             let mut wish = ibv_qp_init_attr {
                 send_cq: objects.completions[Side::Send as usize].raw,
@@ -78,20 +83,14 @@ impl RcQueue {
             Errno::clear();
             // SAFETY: the pair keeps `objects` alive.
             let pair = unsafe {
-                Owned::new(
-                    (library.ibv_create_qp)(objects.domain.raw, &mut wish),
-                    library.ibv_destroy_qp,
-                )?
+                Owned::new((library.ibv_create_qp)(domain, &mut wish), library.ibv_destroy_qp)?
             };
-            Ok(Self {
-                pair,
-                objects: objects.clone(),
-                max_inline: wish.cap.max_inline_data.min(max_inline_data) as usize,
-            })
+            io::Result::Ok((pair, wish.cap.max_inline_data.min(max_inline_data) as usize))
         };
         let [first, rest @ ..] = INLINE_WISHES;
-        rest.into_iter()
-            .fold(create(first), |made: io::Result<_>, less| made.or_else(|_| create(less)))
+        let (pair, max_inline) =
+            rest.into_iter().fold(create(first), |made, less| made.or_else(|_| create(less)))?;
+        Ok(Self { pair, _thread_domain: thread_domain, objects: objects.clone(), max_inline })
     }
 
     fn enter(&mut self, state: u32, attributes: ibv_qp_attr, mask: Mask) -> io::Result<()> {
