@@ -334,7 +334,7 @@ impl Engine {
         });
         let cannot_map =
             |error| Error::system(format!("cannot map shared memory: {}", explain(&error)));
-        descriptor.map(Segment::map).transpose().map_err(cannot_map)
+        descriptor.map(Segment::open).transpose().map_err(cannot_map)
     }
 }
 

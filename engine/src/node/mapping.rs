@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 
 use ferrule_transports::Segment;
-use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap_anonymous, mremap, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 pub(super) struct Mapping {
     segment: Segment,
@@ -27,12 +27,12 @@ impl Mapping {
         let start = start.as_ptr().expose_provenance();
         let (base, reserved) = (start.next_multiple_of(alignment), Some(start..start + len.get()));
         let mapping = Self { segment, base, reserved };
-        let from = NonNull::new(mapping.segment.as_ptr().cast()).expect("it is mapped");
-        let to = NonNull::new(with_exposed_provenance_mut(base));
-        let flags = MRemapFlags::MREMAP_MAYMOVE | MRemapFlags::MREMAP_FIXED;
-        // SAFETY: an old length of zero leaves the old mapping alone, and the new one replaces
-        // only reserved pages.
-        unsafe { mremap(from, 0, mapping.segment.len(), flags, to) }?;
+        let descriptor = mapping.segment.descriptor().expect("a new segment has its descriptor");
+        let len = NonZero::new(mapping.segment.len()).expect("it is mapped");
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
+        // SAFETY: the mapping replaces only reserved pages.
+        unsafe { mmap(NonZero::new(base), len, access, flags, descriptor, 0) }?;
         Ok(mapping)
     }
 

@@ -99,6 +99,13 @@ impl NodeMemory {
         Self::map(group, layout, segment.map_err(|cause| NodeError::memory(layout, cause))?)
     }
 
+    /// For another member's segment.
+    fn join(group: &NodeGroup, layout: &Layout, segment: Segment) -> Result<Self, NodeError> {
+        let mut memory = Self::map(group, layout, segment)?;
+        memory.close_descriptor();
+        Ok(memory)
+    }
+
     fn map(group: &NodeGroup, layout: &Layout, segment: Segment) -> Result<Self, NodeError> {
         assert!(layout.members() as usize == group.ranks.len());
         if segment.len() < layout.bytes() {
@@ -118,7 +125,7 @@ impl NodeMemory {
         let NodeGroup { engine, context, tag, ranks, member } = *group;
         if member != 0 {
             let both = layout.zip(engine.receive_segment(context, ranks[0], tag)?);
-            return both.map(|(layout, segment)| Self::map(group, layout, segment)).transpose();
+            return both.map(|(layout, segment)| Self::join(group, layout, segment)).transpose();
         }
         let mut memory = layout.map(|layout| Self::create(group, layout));
         let segment = memory.iter().flatten().next().map(|memory| memory.mapping.segment());
@@ -155,8 +162,8 @@ impl NodeMemory {
     ) -> Result<Option<Self>, NodeError> {
         let open = || File::options().read(true).write(true).open(path).ok();
         let file = (identity(path) == Some(*expected)).then(open).flatten();
-        let segment = file.and_then(|file| Segment::map(file.into()).ok());
-        segment.map(|segment| Self::map(group, layout, segment)).transpose()
+        let segment = file.and_then(|file| Segment::open(file.into()).ok());
+        segment.map(|segment| Self::join(group, layout, segment)).transpose()
     }
 
     /// The memory stays mapped.

@@ -21,9 +21,15 @@ impl Segment {
         Ok(Self { map: MmapRaw::map_raw(&file)?, file: Some(file) })
     }
 
-    /// Maps a neighbour's segment, and closes its descriptor.
+    /// Maps a neighbour's segment, and keeps its descriptor.
+    pub fn open(descriptor: OwnedFd) -> io::Result<Self> {
+        let file = File::from(descriptor);
+        Ok(Self { map: MmapRaw::map_raw(&file)?, file: Some(file) })
+    }
+
+    /// As [`Self::open`], and closes the descriptor.
     pub fn map(descriptor: OwnedFd) -> io::Result<Self> {
-        Ok(Self { map: MmapRaw::map_raw(&File::from(descriptor))?, file: None })
+        Ok(Self { file: None, ..Self::open(descriptor)? })
     }
 
     /// What a neighbour needs to map the segment, unless it has been closed.
