@@ -4,11 +4,12 @@ PREFIX ?= /usr/local
 SOAK_SECONDS ?= 1800
 SOAK_SEED ?= $(shell date +%s)
 FUZZ_SECONDS ?= 600
+ARCHES ?= x86_64 aarch64
 # The optimised install that the targets below run from.
 STAGE := $(CURDIR)/target/stage
 LINTERS := target/linters/bin
 
-.PHONY: help demo test lint install bench conformance dist soak fuzz build-tools nextest stage
+.PHONY: help demo test lint install bench conformance dist dist-test soak fuzz build-tools nextest stage
 
 help:
 	@echo 'make demo                 build, then run a ping-pong and an allreduce'
@@ -17,7 +18,8 @@ help:
 	@echo 'make install PREFIX=DIR   install into DIR'
 	@echo 'make bench                compare with other MPIs'
 	@echo 'make conformance          run outside test suites and applications (ARGS=mpich/attr)'
-	@echo 'make dist                 build a tarball and a wheel in dist/'
+	@echo 'make dist                 build tarballs, wheels and conda packages in dist/ (ARCHES=$(ARCHES))'
+	@echo 'make dist-test            run those on glibc 2.28, on arm64 under QEMU, and in conda'
 	@echo 'make soak                 run random traffic and kills (SOAK_SECONDS=$(SOAK_SECONDS) each)'
 	@echo 'make fuzz                 fuzz the parsers (FUZZ_SECONDS=$(FUZZ_SECONDS) each)'
 
@@ -30,8 +32,11 @@ bench: stage
 install: build-tools
 	cargo xtask install --prefix "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"
 
-dist: stage
-	packaging/dist "$(STAGE)" dist
+dist: build-tools
+	for arch in $(ARCHES); do packaging/portable "$$arch" dist || exit; done
+
+dist-test: dist nextest
+	tests/dist/run dist
 
 test: stage nextest
 	@cargo xtask test

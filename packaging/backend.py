@@ -1,10 +1,12 @@
 """The build backend for pip: a wheel that holds the installed tree and no Python.
 
 With `--config-settings tree=DIR` it packs that install. Otherwise it runs `make install`.
+`platform=TAG` says what the install was built for, and then CC is the compiler for that.
 """
 
 from __future__ import annotations
 
+import os
 import shutil
 import subprocess
 import sysconfig
@@ -19,19 +21,19 @@ def build_wheel(
     config_settings: dict[str, str] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
+    settings = config_settings or {}
     with tempfile.TemporaryDirectory() as scratch:
         tree, contents = Path(scratch, "tree"), Path(scratch, "contents")
-        if given := (config_settings or {}).get("tree"):
+        if given := settings.get("tree"):
             shutil.copytree(given, tree, symlinks=True)
         else:
             subprocess.run(["make", "install", f"PREFIX={tree}"], check=True)
         for link in [path for path in tree.rglob("*") if path.is_symlink()]:
             replace_link(link)
 
-        query = [str(tree / "bin/mpicc"), "--showme:version"]
-        version = subprocess.check_output(query, text=True).split()[-1]
+        version = next((tree / "share/modulefiles/ferrule").iterdir()).name
         name = f"ferrule_mpi-{version}"
-        tag = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+        tag = "py3-none-" + (settings.get("platform") or sysconfig.get_platform().replace("-", "_"))
         shutil.copytree(tree, contents / f"{name}.data/data")
         write_metadata(contents / f"{name}.dist-info", version, tag)
         path = Path(wheel_directory, f"{name}-{tag}.whl")
@@ -50,7 +52,8 @@ def replace_link(link: Path) -> None:
         link.write_text(f"INPUT({target.name})\n")
     else:  # an empty library that brings in the real one
         options = f"-Wl,-soname,{link.name},-rpath,$ORIGIN,--no-as-needed"
-        subprocess.run(["cc", "-shared", options, "-o", link, target], check=True)
+        compiler = os.environ.get("CC", "cc")
+        subprocess.run([compiler, "-shared", "-nostdlib", options, "-o", link, target], check=True)
 
 
 def write_metadata(folder: Path, version: str, tag: str) -> None:

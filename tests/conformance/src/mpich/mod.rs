@@ -11,7 +11,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ferrule_tests::{Job, need, prefix};
+use ferrule_tests::{Job, need, prefix, root};
 
 use self::entry::Entry;
 pub use self::nfs::cases_on_nfs;
@@ -28,18 +28,6 @@ const TCP_FOLDERS: [&str; 3] = ["coll", "pt2pt", "rma"];
 
 /// `testlist.cvar` is left out: it repeats tests under MPICH's own settings.
 const LISTS: [&str; 2] = ["testlist", "testlist.dtp"];
-
-/// Fetches Debian's copy of the release, without touching the system's package lists.
-const FETCH: &str = r#"
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
-    echo "deb-src ${mirror:-http://deb.debian.org/debian} bookworm main" >sources.list
-    mkdir -p lists/partial
-    apt=(apt-get -qq -o Dir::Etc::SourceList="$PWD/sources.list" -o Dir::Etc::SourceParts=/dev/null
-        -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o Acquire::Retries=3)
-    "${apt[@]}" update
-    "${apt[@]}" source --download-only mpich
-    tar -xf mpich_4.0.2.orig.tar.xz --strip-components=2 --wildcards 'mpich-*/test/mpi'
-    rm -r lists mpich_*"#;
 
 /// Left alone, it offers the `f08` folder only to MPICH itself.
 const CONFIGURE: &str = r#"
@@ -73,7 +61,9 @@ impl Tree {
     fn configure(fortran: bool) -> Result<Self> {
         let source = cache::folder("mpich-4.0.2", |folder| {
             need(&["make", "xz-utils", "g++"]);
-            cache::step(Job::shell(FETCH).in_folder(folder)).map(drop)
+            let fetch = Job::new(root().join("scripts/debian-source")).in_folder(folder);
+            let part = ["--strip-components=2", "--wildcards", "mpich-*/test/mpi"];
+            cache::step(fetch.arg("mpich").args(part)).map(drop)
         })?;
         let (name, option) = match fortran {
             true => ("mpich-4.0.2-fortran", "--enable-fortran=f77,f90,f08"),

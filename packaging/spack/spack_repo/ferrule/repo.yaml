@@ -1,0 +1,3 @@
+repo:
+  namespace: ferrule
+  api: v2.0
