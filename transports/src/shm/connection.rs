@@ -38,17 +38,20 @@ struct Head {
 /// After the head come two bulk areas, and as much again for the bounce buffers.
 const AREAS: usize = 3;
 const FIRST_AREA: usize = size_of::<Head>() + STAGING_SKEW;
+const SMALLEST_BULK: usize = 16 << 10;
 
 /// Bulk areas shrink as a process gains neighbours, which bounds the total. The first are twice a
 /// core's own cache: writing a line that is still there from the last lap takes twice as long.
 fn bulk_len(neighbours: usize) -> usize {
-    match neighbours {
+    let wanted: usize = match neighbours {
         0..4 => 2 << 20,
         4..8 => 1 << 20,
         8..16 => 256 << 10,
         16..64 => 64 << 10,
-        _ => 16 << 10,
-    }
+        _ => SMALLEST_BULK,
+    };
+    let allowed = Segment::longest().saturating_sub(FIRST_AREA) / AREAS;
+    1 << wanted.min(allowed).max(SMALLEST_BULK).ilog2()
 }
 
 /// What a process shows to all its neighbours.

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use memmap2::{Advice, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
 
 /// A mapped `memfd`, zeroed at first. It has no name, so a killed job leaves nothing behind.
 #[derive(Debug)]
@@ -15,7 +16,17 @@ pub struct Segment {
 }
 
 impl Segment {
+    /// The limit on the size of files holds for segments too. Passing it would raise `SIGXFSZ`.
+    pub fn longest() -> usize {
+        getrlimit(Resource::RLIMIT_FSIZE).map_or(usize::MAX, |(limit, _)| limit as usize)
+    }
+
     pub fn create(len: usize) -> io::Result<Self> {
+        if len > Self::longest() {
+            let (limit, needed) = (Self::longest() >> 10, len.div_ceil(1 << 10));
+            let advice = format!("`ulimit -f` is {limit} KiB, and this needs {needed}; raise it");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, advice));
+        }
         let file = File::from(memfd_create(c"ferrule", MFdFlags::MFD_CLOEXEC)?);
         file.set_len(len as u64)?;
         Ok(Self { map: MmapRaw::map_raw(&file)?, file: Some(file) })
