@@ -71,7 +71,7 @@ fn main() -> Result<()> {
         Command::CheckShared { ranks, seeds } => {
             for ranks in ranks {
                 for seed in 0..seeds {
-                    shared::check(ranks, shared::small_limits(ranks, 2 + seed % 4), 30, seed)?;
+                    shared::check(ranks, shared::small_limits(ranks, 2 << (seed % 3)), 30, seed)?;
                 }
                 println!("{ranks} ranks hold");
             }

@@ -2,14 +2,14 @@
 
 use ferrule_collectives::Collective::{self, *};
 use ferrule_collectives::Error;
-use ferrule_collectives::shared::{Arguments, Extent, LIMITS, Memory, Steps};
+use ferrule_collectives::shared::{Arguments, Extent, Memory, Steps, limits_for};
 use ferrule_simulator::shared::{Model, SharedCall, check, check_calls, small_limits};
 
 #[test]
 fn mixed_calls_hold_with_few_slots() {
     for (ranks, seeds) in [(2, 200), (3, 200), (4, 100), (5, 40), (8, 8), (13, 4)] {
         for seed in 0..seeds {
-            check(ranks, small_limits(ranks, 2 + seed % 4), 30, seed).unwrap();
+            check(ranks, small_limits(ranks, 2 << (seed % 3)), 30, seed).unwrap();
         }
     }
 }
@@ -17,7 +17,7 @@ fn mixed_calls_hold_with_few_slots() {
 #[test]
 fn mixed_calls_hold_with_as_many_slots_as_the_library_has() {
     for (ranks, seed) in (2..=4).flat_map(|ranks| (0..8).map(move |seed| (ranks, seed))) {
-        check(ranks, small_limits(ranks, LIMITS.slots), 300, seed).unwrap();
+        check(ranks, small_limits(ranks, limits_for(ranks).slots), 300, seed).unwrap();
     }
 }
 
@@ -77,7 +77,7 @@ fn reduce<'a>(
 fn complaints(collective: Collective, len: usize, mistake: Mistake) -> Vec<String> {
     let call = SharedCall { collective, in_levels: false, root: 0, in_place: false, len, unit: 1 };
     let check = |seed| {
-        check_calls(3, small_limits(3, 3), &[call; 10], seed, |steps, _, call| {
+        check_calls(3, small_limits(3, 4), &[call; 10], seed, |steps, _, call| {
             reduce(steps, call, mistake)
         })
     };

@@ -19,7 +19,7 @@ pub trait Extent: Clone {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// How many slots each rank has. At least two.
+    /// How many slots each rank has. A power of two, and at least two.
     pub slots: u64,
     /// The most bytes in the payload of a slot.
     pub payload: usize,

@@ -15,8 +15,8 @@ use ferrule_engine::node::NodeGroup;
 
 pub use self::memory::{Extent, Limits, Memory};
 pub use self::operations::Arguments;
-pub use self::segment::LIMITS;
 use self::segment::SegmentMemory;
+pub use self::segment::limits_for;
 pub use self::steps::{Step, Steps};
 use crate::error::Result;
 use crate::run::{Channel, Cursor};
@@ -49,7 +49,8 @@ impl Drop for Permit {
 
 /// Whether so many ranks of a node can do such a call in shared memory.
 pub(crate) fn can_do(shape: &Shape, ranks: u32) -> bool {
-    (2..=LIMITS.payload).contains(&(ranks as usize)) && shape.unit <= LIMITS.payload
+    let Limits { payload, .. } = limits_for(ranks);
+    (2..=payload).contains(&(ranks as usize)) && shape.unit <= payload
 }
 
 /// A communicator's use of shared memory. All its ranks on a node are in the same state.

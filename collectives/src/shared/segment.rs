@@ -7,7 +7,7 @@
 //! have left the core, so the fence costs little.
 
 use std::cell::UnsafeCell;
-use std::ptr::with_exposed_provenance;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -20,8 +20,24 @@ use super::memory::{Extent, Limits, Memory};
 use crate::Reducer;
 use crate::error::Result;
 
-/// The bulk buffers together exceed a core's own cache, so one has left it before it is reused.
-pub const LIMITS: Limits = Limits { slots: 32, payload: 64 << 10, solo_reduction: 8 << 10 };
+/// A rank's bulk buffers together exceed a core's own cache, so one has left it before it is reused.
+const MOST_SLOTS: usize = 32;
+const FEWEST_SLOTS: usize = 4;
+const LONGEST_PAYLOAD: usize = 64 << 10;
+
+/// Of all ranks' bulk buffers. Every rank may read all of them, so this bounds its page tables.
+const MOST_BULK: usize = 32 << 20;
+
+/// With more ranks, each has fewer slots, and then shorter ones.
+pub fn limits_for(ranks: u32) -> Limits {
+    let each = MOST_BULK / (ranks as usize).next_power_of_two();
+    let slots = (each / LONGEST_PAYLOAD).clamp(FEWEST_SLOTS, MOST_SLOTS);
+    Limits {
+        slots: slots as u64,
+        payload: LONGEST_PAYLOAD.min(each / slots),
+        solo_reduction: 8 << 10,
+    }
+}
 
 const INLINE_BYTES: usize = 48;
 
@@ -42,20 +58,22 @@ struct Slot {
 #[repr(C, align(128))]
 struct Padded<T>(T);
 
-/// What one rank writes. It starts on a page, and all zeros is its state before the first step.
+/// What one rank writes, but for its bulk buffers. All zeros is its state before the first step.
+/// Those of all ranks lie together, so a short call touches few pages.
 #[repr(C)]
 struct Area {
-    _skew: [u8; STAGING_SKEW],
-    bulk: [UnsafeCell<[u8; LIMITS.payload]>; LIMITS.slots as usize],
-    slots: [Padded<Slot>; LIMITS.slots as usize],
+    slots: [Padded<Slot>; MOST_SLOTS],
     finished: Padded<AtomicU64>,
 }
 
 pub struct SegmentMemory {
     memory: NodeMemory,
-    /// The address of the first rank's area, and the distance to the next.
+    /// The address of the first rank's area.
     areas: usize,
+    /// The address of the first rank's bulk buffers, and the distance to the next rank's.
+    bulk: usize,
     stride: usize,
+    limits: Limits,
     rank: u32,
     size: u32,
     stores: Stores,
@@ -74,17 +92,21 @@ impl SegmentMemory {
         let NodeGroup { engine, context, tag, ranks, member: rank } = *group;
         let size = ranks.len() as u32;
         let unmatched = Pattern { source: Some(ranks[rank as usize]), tag: Some(tag) };
-        let (mut layout, stride) =
-            (Layout::new(size), size_of::<Area>().next_multiple_of(page_size()));
-        let areas = layout.allocate_pages(size as usize * stride, align_of::<Area>());
+        let (mut layout, limits) = (Layout::new(size), limits_for(size));
+        let areas = layout.allocate_array::<Area>(size as usize);
+        let stride = STAGING_SKEW + limits.slots as usize * limits.payload;
+        let stride = stride.next_multiple_of(page_size());
+        let bulk = layout.allocate_pages(size as usize * stride, 1) + STAGING_SKEW;
         let memory = NodeMemory::share_with_all(group, willing.then_some(&layout))?;
         Ok(memory.map(|memory| {
-            let (areas, stores) = (memory.address(areas), Stores::default());
-            let (ranks, calls) = (ranks.into(), 0);
+            let (areas, bulk) = (memory.address(areas), memory.address(bulk));
+            let (stores, ranks, calls) = (Stores::default(), ranks.into(), 0);
             Self {
                 memory,
                 areas,
+                bulk,
                 stride,
+                limits,
                 rank,
                 size,
                 stores,
@@ -101,7 +123,7 @@ impl SegmentMemory {
     fn area(&self, rank: u32) -> &Area {
         assert!(rank < self.size);
         // SAFETY: the segment has `size` areas, whose fields that are used are all cells.
-        unsafe { &*with_exposed_provenance(self.areas + rank as usize * self.stride) }
+        unsafe { &*with_exposed_provenance(self.areas + rank as usize * size_of::<Area>()) }
     }
 
     /// Returns when a store by `rank` has made `ready` true.
@@ -164,16 +186,18 @@ impl Memory for SegmentMemory {
 
     #[inline(always)]
     fn limits(&self) -> Limits {
-        LIMITS
+        self.limits
     }
 
     #[inline(always)]
     fn payload(&self, rank: u32, slot: usize, len: usize) -> Buffer {
         let area = self.area(rank);
-        assert!(len <= LIMITS.payload);
-        let first: *mut u8 = match len <= INLINE_BYTES {
-            true => area.slots[slot].0.payload.get().cast(),
-            false => area.bulk[slot].get().cast(),
+        let first: *mut u8 = if len <= INLINE_BYTES {
+            area.slots[slot].0.payload.get().cast()
+        } else {
+            assert!(len <= self.limits.payload && slot < self.limits.slots as usize);
+            let offset = rank as usize * self.stride + slot * self.limits.payload;
+            with_exposed_provenance_mut(self.bulk + offset)
         };
         // SAFETY: it has `len` bytes, and the invariant of `Steps` keeps its writer and readers apart.
         unsafe { Buffer::contiguous(first, len) }

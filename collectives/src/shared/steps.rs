@@ -56,7 +56,7 @@ impl<M: Memory> Steps<M> {
 
     #[inline(always)]
     fn slot(&self, step: Step) -> usize {
-        (step.0 % self.memory.limits().slots) as usize
+        (step.0 & (self.memory.limits().slots - 1)) as usize
     }
 
     /// Waits until our slot for `step` is free, and returns the room for a payload of `len` bytes.
