@@ -30,7 +30,7 @@ pub enum Collective {
 
 impl Collective {
     /// Those that have a choice of algorithms.
-    pub const SELECTABLE: [Self; 13] = [
+    pub const SELECTABLE: [Self; 15] = [
         Self::Barrier,
         Self::Bcast,
         Self::Reduce,
@@ -39,7 +39,9 @@ impl Collective {
         Self::Scan,
         Self::Exscan,
         Self::Gather,
+        Self::Gatherv,
         Self::Scatter,
+        Self::Scatterv,
         Self::Allgather,
         Self::Allgatherv,
         Self::Alltoall,

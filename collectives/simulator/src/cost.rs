@@ -91,6 +91,7 @@ impl Observer for Model<'_> {
                 slots[slot as usize] = *now;
             }
             Step::Wait(slot) => *now = now.max(slots[slot as usize]),
+            Step::Wrap { .. } | Step::Unwrap { .. } => unreachable!("a scenario resolves them"),
             Step::Copy { from, .. } => *now += from.len as f64 * machine.copy_per_byte,
             Step::Reduce { into, .. } => *now += into.len as f64 * machine.reduce_per_byte,
         }

@@ -125,8 +125,13 @@ impl Symbols<'_> {
             Space::Output => memory.output[at],
             Space::Scratch => memory.scratch[at],
         };
+        // The rest of a cell travels with its data.
+        let has_cells = matches!(
+            self.scenario.collective,
+            Collective::Gatherv | Collective::Scatterv | Collective::Alltoallv
+        );
         ensure!(
-            symbol != Symbol::UNDEFINED,
+            symbol != Symbol::UNDEFINED || has_cells && span.space == Space::Scratch,
             "process {process} reads {span:?} before it is written"
         );
         Ok(symbol)
@@ -230,6 +235,7 @@ impl Observer for Symbols<'_> {
                 self.memories[process as usize].open.push((slot, data, writes));
             }
             Step::Wait(slot) => self.memories[process as usize].open.retain(|open| open.0 != slot),
+            Step::Wrap { .. } | Step::Unwrap { .. } => unreachable!("a scenario resolves them"),
             Step::Copy { from, to } => {
                 ensure!(from.len == to.len, "{from:?} differs in length from {to:?}");
                 self.admit(process, from, false).and(self.admit(process, to, true))?;

@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Range;
 
 use ferrule_collectives::Collective::{self, *};
-use ferrule_collectives::schedule::{Peer, Schedule};
+use ferrule_collectives::schedule::{Peer, Schedule, Span, Step};
 use ferrule_collectives::{Placement, Root, Seat, Shape, Sizes, Tuning, schedule};
 
 #[derive(Clone, Debug)]
@@ -59,7 +59,7 @@ impl Scenario {
         let placement = self.remote.as_ref().filter(|_| own.start > 0).unwrap_or(&self.group);
         let remote_size = self.remote.as_ref().map(|_| other.len() as u32);
         let seat = Seat { rank: process - own.start, placement, remote_size, neighbours: None };
-        schedule(seat, &self.shape(process), tuning)
+        without_cells(schedule(seat, &self.shape(process), tuning))
     }
 
     /// The bytes that go from one process to another.
@@ -189,6 +189,26 @@ impl Scenario {
             _ => Vec::new(),
         }
     }
+}
+
+/// Here both ends of a block agree on its length, so it is known what each step on a cell does.
+fn without_cells(mut schedule: Schedule) -> Schedule {
+    let inside = |cell: Span, data: Span| cell.part(1, data.len);
+    let mut unused = None;
+    let resolve = |step| match step {
+        Step::Wrap { data, cell } => {
+            data.fits_in(cell).then(|| Step::Copy { from: data, to: inside(cell, data) })
+        }
+        Step::Unwrap { cell, data, slot, .. } if data.fits_in(cell) => {
+            unused = Some(slot);
+            Some(Step::Copy { from: inside(cell, data), to: data })
+        }
+        Step::Unwrap { from, data, slot, .. } => Some(Step::Receive { from, data, slot }),
+        Step::Wait(slot) if unused.take() == Some(slot) => None,
+        other => Some(other),
+    };
+    schedule.steps = schedule.steps.into_iter().filter_map(resolve).collect();
+    schedule
 }
 
 impl fmt::Display for Scenario {

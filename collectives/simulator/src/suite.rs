@@ -13,7 +13,7 @@ pub const VARIATIONS: u32 = 8;
 
 /// Every algorithm that is a schedule, with each of `radices` that it takes.
 pub fn algorithms(radices: &[u32]) -> impl Iterator<Item = (Collective, Algorithm)> {
-    let all = Collective::SELECTABLE.into_iter().chain([Gatherv, Scatterv]);
+    let all = Collective::SELECTABLE.into_iter();
     all.flat_map(|collective| {
         Algorithm::variants(collective, radices).into_iter().map(move |it| (collective, it))
     })
@@ -40,6 +40,11 @@ pub fn check_algorithm(
             (ranks as usize + 1, ranks as usize + 3)
         }
         (_, Bcast | Reduce | Allreduce | Scan | Exscan) => (2, 5),
+        // Some blocks leave room in their cells, and some do not fit.
+        (Family::Knomial, Gatherv | Scatterv) | (Family::Bruck, Alltoallv) if ranks <= 130 => {
+            (3, 2)
+        }
+        (Family::Bruck, Alltoallv) => (1, 1),
         _ if ranks <= 32 => (2, 3),
         _ => (2, 1),
     };
@@ -58,7 +63,7 @@ pub fn check_algorithm(
 /// Checks every collective that an intercommunicator has.
 pub fn check_intercommunicator(ranks: u32, remote_ranks: u32) -> Result<()> {
     let tuning = Tuning { table: Table::built_in(), segment: 2 };
-    let all = Collective::SELECTABLE.into_iter().chain([Gatherv, Scatterv]);
+    let all = Collective::SELECTABLE.into_iter();
     all.filter(|collective| !matches!(collective, Scan | Exscan)).try_for_each(|collective| {
         let scenario = Scenario {
             remote: Some(Placement::in_blocks(remote_ranks, 3)),

@@ -36,7 +36,9 @@ const HEADING: &str = "
 
 pub fn table(machine: &Machine, segment: usize) -> Result<String> {
     let mut text = HEADING.to_owned();
-    for collective in Collective::SELECTABLE.into_iter().filter(|&it| it != Alltoallv) {
+    let has_known_size =
+        |collective: &Collective| !matches!(collective, Gatherv | Scatterv | Alltoallv);
+    for collective in Collective::SELECTABLE.into_iter().filter(has_known_size) {
         let tuner = Tuner { machine, segment, collective };
         let flat = tuner.flat_rows()?;
         text += &tuner.two_level_rows(&flat, &text)?;

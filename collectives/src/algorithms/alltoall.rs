@@ -11,7 +11,8 @@ pub fn build(s: &mut Builder, inputs: Blocks, outputs: Blocks) {
         false => s.choose(Collective::Alltoallv, 0),
     };
     match algorithm.family {
-        Family::Bruck => bruck(s, algorithm.radix, inputs, outputs),
+        Family::Bruck if outputs.is_even() => bruck(s, algorithm.radix, inputs, outputs),
+        Family::Bruck => bruck_in_cells(s, algorithm.radix, inputs, outputs),
         _ if s.shape.in_place => swap(s, outputs),
         _ => pairwise(s, algorithm.radix, inputs, outputs),
     }
@@ -68,6 +69,33 @@ fn bruck(s: &mut Builder, radix: u32, inputs: Blocks, outputs: Blocks) {
     for distance in 0..n {
         s.copy(by_distance.get(distance), outputs.get(before(me, distance, n)));
     }
+}
+
+/// Blocks that fit in cells go by [`bruck`], and the others straight to their ranks.
+fn bruck_in_cells(s: &mut Builder, radix: u32, inputs: Blocks, outputs: Blocks) {
+    let ((me, n), len) = (s.place(), s.cell_len(8));
+    let cells = s.cells(n, len);
+    (0..n).for_each(|rank| s.wrap(inputs.get(rank), cells.get(rank)));
+    bruck(s, radix, cells, cells);
+    for round in 0..n {
+        // In place, a block must leave before its partner's arrives, so the rounds are those of `swap`.
+        let (to, from) = match s.shape.in_place {
+            true => (before(round, me, n), before(round, me, n)),
+            false => (after(me, round, n), before(me, round, n)),
+        };
+        if to == me {
+            continue;
+        }
+        s.scoped(|s| {
+            let (block, cell) = (inputs.get(to), cells.get(from));
+            let is_replaced = s.shape.in_place && !block.fits_in(cell);
+            let going = if is_replaced { s.scratch(block.len) } else { block };
+            s.copy(block, going);
+            s.send_unwrapped(to, going, cell);
+            s.unwrap(from, cell, outputs.get(from));
+        });
+    }
+    s.copy(inputs.get(me), outputs.get(me));
 }
 
 /// Each run with its place in a message.

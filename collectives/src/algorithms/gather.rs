@@ -14,6 +14,25 @@ pub fn build(s: &mut Builder, root: u32, mine: Span, outputs: Blocks) {
     }
 }
 
+/// Blocks that fit in cells go up a tree, and the others straight to the root.
+pub fn build_varying(s: &mut Builder, root: u32, mine: Span, outputs: Blocks) {
+    let (algorithm, (me, n)) = (s.choose(Collective::Gatherv, 0), s.place());
+    if algorithm.family != Family::Knomial {
+        return linear(s, root, mine, outputs);
+    }
+    let len = s.cell_len(1);
+    let (cell, cells) = (s.scratch(len), s.cells(if me == root { n } else { 0 }, len));
+    s.wrap(mine, cell);
+    knomial(s, algorithm.radix, root, len, cell, cells);
+    if me != root {
+        return s.send_unwrapped(root, mine, cell);
+    }
+    for rank in (1..n).map(|distance| after(me, distance, n)) {
+        s.unwrap(rank, cells.get(rank), outputs.get(rank));
+    }
+    s.copy(mine, outputs.get(me));
+}
+
 pub fn linear(s: &mut Builder, root: u32, mine: Span, outputs: Blocks) {
     let (me, n) = s.place();
     if me != root {

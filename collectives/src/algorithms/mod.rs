@@ -52,11 +52,12 @@ fn within_group(s: &mut Builder, root: u32) {
         Scan => scan::inclusive(s, input, output),
         Exscan => scan::exclusive(s, input, output),
         Gather => gather::build(s, root, contribution, outputs),
-        Gatherv => gather::linear(s, root, contribution, outputs),
+        Gatherv => gather::build_varying(s, root, contribution, outputs),
         Scatter | Scatterv => {
             let inputs = blocks(Space::Input, &shape.input, n);
             let share = if shape.in_place { inputs.get(me) } else { output };
-            let build = if shape.collective == Scatter { scatter::build } else { scatter::linear };
+            let build =
+                if shape.collective == Scatter { scatter::build } else { scatter::build_varying };
             build(s, root, inputs, share);
         }
         Allgather | Allgatherv => allgather::build(s, contribution, outputs),

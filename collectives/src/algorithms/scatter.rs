@@ -14,6 +14,25 @@ pub fn build(s: &mut Builder, root: u32, inputs: Blocks, mine: Span) {
     }
 }
 
+/// Blocks that fit in cells go down a tree, and the others straight from the root.
+pub fn build_varying(s: &mut Builder, root: u32, inputs: Blocks, mine: Span) {
+    let (algorithm, (me, n)) = (s.choose(Collective::Scatterv, 0), s.place());
+    if algorithm.family != Family::Knomial {
+        return linear(s, root, inputs, mine);
+    }
+    let (len, count) = (s.cell_len(1), if me == root { n } else { 0 });
+    let (cell, cells) = (s.scratch(len), s.cells(count, len));
+    (0..count).for_each(|rank| s.wrap(inputs.get(rank), cells.get(rank)));
+    knomial(s, algorithm.radix, root, len, cells, cell);
+    if me != root {
+        return s.unwrap(root, cell, mine);
+    }
+    for rank in (1..n).map(|distance| after(me, distance, n)) {
+        s.send_unwrapped(rank, inputs.get(rank), cell);
+    }
+    s.copy(inputs.get(me), mine);
+}
+
 pub fn linear(s: &mut Builder, root: u32, inputs: Blocks, mine: Span) {
     let (me, n) = s.place();
     if me != root {

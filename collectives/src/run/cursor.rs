@@ -9,7 +9,7 @@ use ferrule_engine::{ContextId, Engine, Pattern, Request, SendMode};
 use crate::error::{Result, check_fits};
 use crate::pool::Pool;
 use crate::reduction::Line;
-use crate::schedule::{Peer, Schedule, Slot, Space, Span, Step};
+use crate::schedule::{NOT_IN_CELL, Peer, Schedule, Slot, Space, Span, Step};
 use crate::{Call, Collective, Error};
 
 /// More scratch than this goes back to the system after a call.
@@ -161,9 +161,43 @@ impl Cursor {
                 let [left, right, into] = [left, right, into].map(|span| self.buffer(call, span));
                 call.reducer().combine(&left, &right, &into);
             }
+            Step::Wrap { data, cell } => self.wrap(call, data, cell),
+            Step::Unwrap { cell, from, data, slot } => {
+                return self.unwrap(channel, call, cell, (from, data, slot));
+            }
             Step::Wait(_) => unreachable!("`advance` waits"),
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn wrap(&mut self, call: &Call, data: Span, cell: Span) {
+        let (block, mut room) = (self.buffer(call, data), self.buffer(call, cell));
+        let room = room.bytes_mut().expect("a cell is scratch");
+        room.fill(0);
+        room[0] = if data.fits_in(cell) { data.len as u8 } else { NOT_IN_CELL };
+        if let Some(room) = room.get_mut(1..=data.len) {
+            block.pack(0, room);
+        }
+    }
+
+    #[inline(never)]
+    fn unwrap(
+        &mut self,
+        channel: &Channel,
+        call: &Call,
+        cell: Span,
+        (from, data, slot): (Peer, Span, Slot),
+    ) -> Result<()> {
+        let cell = self.buffer(call, cell);
+        match cell.bytes().expect("a cell is scratch")[0] {
+            NOT_IN_CELL => self.take(Step::Receive { from, data, slot }, channel, call),
+            len => {
+                let len = usize::from(len).min(cell.len() - 1);
+                cell.part(1, len).copy_to(&self.buffer(call, data));
+                check_fits(len, data.len)
+            }
+        }
     }
 
     #[inline]

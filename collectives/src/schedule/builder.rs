@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Peer, Schedule, Slot, Space, Span, Step};
+use super::{Blocks, NOT_IN_CELL, Peer, Schedule, Slot, Space, Span, Step};
 use crate::{Algorithm, Collective, Placement, Query, Seat, Shape, Tuning};
 
 /// Beyond this many open transfers, the oldest is waited for. That cannot deadlock an algorithm
@@ -128,6 +128,41 @@ impl<'a> Builder<'a> {
         Span { space: Space::Scratch, start, len }
     }
 
+    /// The length of a cell, if one for each rank is to take about a `fraction` of a segment.
+    pub fn cell_len(&self, fraction: usize) -> usize {
+        let (segment, ranks) = (self.tuning.segment, self.team.size as usize);
+        1 + (segment / fraction / ranks).clamp(segment.min(8), usize::from(NOT_IN_CELL) - 1)
+    }
+
+    pub fn cells(&mut self, count: u32, len: usize) -> Blocks<'a> {
+        Blocks::even(self.scratch(count as usize * len), count, 1)
+    }
+
+    /// If `data` does not fit, [`Self::send_unwrapped`] sends it.
+    pub fn wrap(&mut self, data: Span, cell: Span) {
+        self.settle(data, false);
+        self.settle(cell, true);
+        self.schedule.steps.push(Step::Wrap { data, cell });
+    }
+
+    pub fn send_unwrapped(&mut self, to: u32, data: Span, cell: Span) {
+        if !data.fits_in(cell) {
+            self.send(to, data);
+        }
+    }
+
+    pub fn unwrap(&mut self, from: u32, cell: Span, data: Span) {
+        self.settle(cell, false);
+        self.settle(data, true);
+        self.throttle(MOST_OPEN - 1);
+        let (from, slot) = (self.team.peer(from), self.open_slot(data, true));
+        self.schedule.steps.push(Step::Unwrap { cell, from, data, slot });
+        // Only a sender with more data than we expect would have it received.
+        if data.fits_in(cell) {
+            self.wait(self.open.len() - 1);
+        }
+    }
+
     /// Later steps may reuse the scratch that `steps` takes.
     pub fn scoped(&mut self, steps: impl FnOnce(&mut Self)) {
         let in_use = self.scratch_in_use;
@@ -219,16 +254,20 @@ impl<'a> Builder<'a> {
     }
 
     fn start(&mut self, rank: u32, data: Span, writes: bool) {
-        let slot = self.free_slots.pop().unwrap_or_else(|| {
-            self.schedule.slots += 1;
-            self.schedule.slots as Slot - 1
-        });
-        let peer = self.team.peer(rank);
+        let (peer, slot) = (self.team.peer(rank), self.open_slot(data, writes));
         self.schedule.steps.push(match writes {
             true => Step::Receive { from: peer, data, slot },
             false => Step::Send { to: peer, data, slot },
         });
+    }
+
+    fn open_slot(&mut self, data: Span, writes: bool) -> Slot {
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
+            self.schedule.slots += 1;
+            self.schedule.slots as Slot - 1
+        });
         self.open.push_back(Transfer { slot, data, writes });
+        slot
     }
 
     /// Waits for the transfers that stand in the way of reading or writing `data`.

@@ -20,6 +20,9 @@ pub type Peer = u32;
 /// Names a transfer while it is open.
 pub type Slot = u32;
 
+/// A cell's first byte is the length of its data, or this.
+pub const NOT_IN_CELL: u8 = u8::MAX;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     Send {
@@ -28,6 +31,19 @@ pub enum Step {
         slot: Slot,
     },
     Receive {
+        from: Peer,
+        data: Span,
+        slot: Slot,
+    },
+    /// Fills a *cell* with the length of `data` and its bytes, if they fit. Otherwise the cell says
+    /// that they follow in a message of their own. So only the sender decides a block's way.
+    Wrap {
+        data: Span,
+        cell: Span,
+    },
+    /// Takes `data` out of a cell, or else starts to receive it.
+    Unwrap {
+        cell: Span,
         from: Peer,
         data: Span,
         slot: Slot,

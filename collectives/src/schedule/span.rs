@@ -48,6 +48,11 @@ impl Span {
         (0..self.len).step_by(len.max(1)).map(move |offset| self.part(offset, len))
     }
 
+    /// Whether it goes in `cell`, behind its length.
+    pub fn fits_in(self, cell: Self) -> bool {
+        self.len < cell.len
+    }
+
     pub fn overlaps(self, other: Self) -> bool {
         self.space == other.space
             && self.start.max(other.start) < self.range().end.min(other.range().end)

@@ -55,12 +55,12 @@ impl Family {
             Allreduce => &[Recursive, Knomial, Halving, Ring, TwoLevel, Shared],
             ReduceScatter => &[Pairwise, Halving],
             Scan | Exscan => &[Doubling, Chain],
-            Gather | Scatter => &[Linear, Knomial],
+            Gather | Gatherv | Scatter | Scatterv => &[Linear, Knomial],
             Allgather => &[Ring, Bruck, Recursive, TwoLevel, Shared],
             Allgatherv => &[Ring, Bruck, Recursive],
             Alltoall => &[Pairwise, Bruck, Shared],
-            Alltoallv => &[Pairwise],
-            Gatherv | Scatterv | NeighborAllgather | NeighborAlltoall => &[Linear],
+            Alltoallv => &[Pairwise, Bruck],
+            NeighborAllgather | NeighborAlltoall => &[Linear],
         }
     }
 
