@@ -64,6 +64,11 @@ pub(crate) fn check_call(comm: &Comm) -> Result<()> {
     if *CHECK.get() { comm.allgather::<u8>(&[]).map(drop) } else { Ok(()) }
 }
 
+/// A channel that no other call uses. All ranks must take theirs in the same order.
+pub(crate) fn next_channel(comm: &Comm) -> Channel {
+    Channel::new(comm, tags::agreement(comm.0.agreements.fetch_add(1, Relaxed)))
+}
+
 /// One agreement that has not begun. All ranks must make theirs in the same order.
 pub(crate) struct Agreement {
     /// It keeps the channels' contexts open.
@@ -89,10 +94,8 @@ enum Step {
 
 impl Agreement {
     pub fn new(comm: &Comm) -> Self {
-        let next =
-            |of: &Comm| Channel::new(of, tags::agreement(of.0.agreements.fetch_add(1, Relaxed)));
-        let across = comm.is_inter().then(|| next(comm));
-        Self { across, ..Self::over(comm, next(comm.local())) }
+        let across = comm.is_inter().then(|| next_channel(comm));
+        Self { across, ..Self::over(comm, next_channel(comm.local())) }
     }
 
     /// For ranks that have chosen a channel by other means.

@@ -1,14 +1,14 @@
 //! Collectives on values that can be serialised, and whose sizes the receivers do not know.
 //!
-//! Each value first travels as a *note* of fixed size: its length, and its first bytes. Only if
-//! one does not fit is there a second round. Gathering them is an agreement.
+//! A value is first broadcast as a *note* of fixed size: its length, and its first bytes. Only if
+//! it does not fit is there a second round. Gathering values is an agreement.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Call, Collective, Data};
 use crate::comm::Comm;
 use crate::error::Result;
+use crate::request::future::block_on;
 use crate::{agreement, bail};
 
 const NOTE_BYTES: usize = 32;
@@ -22,28 +22,17 @@ fn note(bytes: &[u8]) -> [u8; NOTE_BYTES] {
     note
 }
 
-fn lens(notes: &[u8]) -> impl Iterator<Item = usize> {
-    let lens = notes.chunks(NOTE_BYTES).filter_map(<[u8]>::first_chunk);
-    lens.map(|len| u64::from_le_bytes(*len) as usize)
+fn announced(note: &[u8; NOTE_BYTES]) -> usize {
+    u64::from_le_bytes(*note.first_chunk().expect("a note has a length")) as usize
 }
 
-fn all_fit(notes: &[u8]) -> bool {
-    lens(notes).all(|len| len <= NOTE_BYTES - LEN_BYTES)
-}
-
-/// Room for the values that `notes` announce.
-fn room_for(notes: &[u8]) -> Result<Vec<u8>> {
-    let (len, mut room) = (lens(notes).fold(0, usize::saturating_add), Vec::new());
+fn room_for(len: usize) -> Result<Vec<u8>> {
+    let mut room = Vec::new();
     if room.try_reserve_exact(len).is_err() {
         bail!(NotSame, "another process announced {len} bytes; is it in the same call?");
     }
     room.resize(len, 0);
     Ok(room)
-}
-
-fn read_all<T: DeserializeOwned>(notes: &[u8], mut bytes: &[u8]) -> Result<Vec<T>> {
-    let read = |len| Ok(postcard::from_bytes(bytes.split_off(..len).unwrap_or_default())?);
-    lens(notes).map(read).collect()
 }
 
 impl Comm {
@@ -56,11 +45,11 @@ impl Comm {
         let mut bytes = value.map_or(Ok(Vec::new()), |value| postcard::to_stdvec(&value))?;
         let mut note = note(&bytes);
         self.local().broadcast(root, &mut note)?;
-        if all_fit(&note) {
+        if announced(&note) <= NOTE_BYTES - LEN_BYTES {
             return Ok(postcard::from_bytes(&note[LEN_BYTES..])?);
         }
         if self.rank() != root {
-            bytes = room_for(&note)?;
+            bytes = room_for(announced(&note))?;
         }
         self.local().broadcast(root, &mut bytes)?;
         Ok(postcard::from_bytes(&bytes)?)
@@ -72,18 +61,27 @@ impl Comm {
         agreement::gather(self, copy.map_err(Into::into))
     }
 
-    /// Sends each peer its value, and returns theirs.
-    pub(crate) fn alltoall_value<T: Serialize + DeserializeOwned>(
+    /// Sends each value to the rank beside it, and returns those for this rank, in the order of
+    /// their senders. A value travels the bits of its distance, so a rank talks to O(log N) others.
+    pub(crate) fn deliver_values<T: Serialize + DeserializeOwned>(
         &self,
-        values: &[T],
+        values: impl IntoIterator<Item = (u32, T)>,
     ) -> Result<Vec<T>> {
-        let blocks = values.iter().map(postcard::to_stdvec).collect::<Result<Vec<_>, _>>()?;
-        let notes = self.alltoall(&Vec::from_iter(blocks.iter().flat_map(|bytes| note(bytes))))?;
-        let mut all = room_for(&notes)?;
-        let call = Call::new(Collective::Alltoallv);
-        self.run_on_blocks(call, &blocks.concat(), &mut all, |ours, theirs| {
-            (Data::divided(ours, blocks.iter().map(Vec::len)), Data::divided(theirs, lens(&notes)))
+        agreement::check_call(self)?;
+        let (me, size) = (self.rank(), self.size());
+        let mut held = Vec::from_iter(values.into_iter().map(|(to, value)| (me, to, value)));
+        let mut channel = agreement::next_channel(self);
+        block_on(async {
+            for hop in (0..u32::BITS).map(|bit| 1 << bit).take_while(|&hop| hop < size) {
+                let goes = |(_, to, _): &mut (u32, u32, T)| ((*to + size - me) % size) & hop != 0;
+                let going = postcard::to_stdvec(&Vec::from_iter(held.extract_if(.., goes)))?;
+                channel.send_sized((me + hop) % size, &going);
+                let coming = channel.receive_sized((me + size - hop) % size).await;
+                held.extend(postcard::from_bytes::<Vec<_>>(&channel.flush(coming).await?)?);
+            }
+            Result::<()>::Ok(())
         })?;
-        read_all(&notes, &all)
+        held.sort_by_key(|&(from, ..)| from);
+        Ok(held.into_iter().map(|(.., value)| value).collect())
     }
 }

@@ -95,15 +95,12 @@ impl Comm {
     pub fn create_distributed(&self, edges: &[Edge], weighted: bool) -> Result<Self> {
         self.check_intra()?;
         self.check_ends(edges.iter().flat_map(|edge| [edge.source, edge.destination]))?;
-        let mut outgoing = vec![Vec::new(); self.size() as usize];
-        for &edge in edges {
-            outgoing[edge.source as usize].push(edge);
-            if edge.destination != edge.source {
-                outgoing[edge.destination as usize].push(edge);
-            }
-        }
+        let to_ends = edges.iter().flat_map(|&edge| {
+            let other = Some(edge.destination).filter(|&end| end != edge.source);
+            [edge.source].into_iter().chain(other).map(move |end| (end, edge))
+        });
         let mut own = Adjacency { weighted, ..Adjacency::default() };
-        for Edge { source, destination, weight } in self.alltoall_value(&outgoing)?.concat() {
+        for Edge { source, destination, weight } in self.deliver_values(to_ends)? {
             if destination == self.rank() {
                 own.sources.push(Neighbour { rank: source, weight });
             }
