@@ -178,6 +178,23 @@ impl Engine {
         }
     }
 
+    /// As [`Self::progress`], with up to `more` further passes while things keep arriving.
+    pub fn progress_while_busy(&self, more: usize) {
+        /// Passes that may find nothing between two messages of a stream.
+        const PATIENCE: usize = 64;
+        let moved = self.pass();
+        if self.contention.note_test(moved) {
+            self.on_stall(None);
+        }
+        let mut patience = if moved { PATIENCE } else { 0 };
+        for _ in 0..more {
+            if patience == 0 {
+                break;
+            }
+            patience = if self.pass() { PATIENCE } else { patience - 1 };
+        }
+    }
+
     /// What we wait for may have been lost on a link, unknown to a sender that computes.
     #[cold]
     fn on_stall(&self, idle: Option<Duration>) {

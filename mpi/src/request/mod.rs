@@ -343,6 +343,12 @@ pub fn progress() {
     engine().progress();
 }
 
+/// Progress before a look at so many requests. While messages keep arriving it takes about as long
+/// as that look, so that the time for a long list stays linear in its length.
+pub fn progress_for(requests: usize) {
+    engine().progress_while_busy(requests / 8);
+}
+
 /// Asks `ready`, and if it has no result yet asks again after one pass of progress.
 #[inline]
 pub fn test_once<T>(mut ready: impl FnMut() -> Option<T>) -> Option<T> {

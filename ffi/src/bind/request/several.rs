@@ -195,7 +195,7 @@ impl Call {
     ) -> Result<()> {
         requests.check()?;
         // Even if one is done already, so that it cannot starve the others.
-        request::progress();
+        request::progress_for(requests.len());
         let found = if self == Self::Wait {
             self.poll(|| find_done(requests))
         } else {
