@@ -17,6 +17,7 @@ mod p2p;
 mod packaging;
 mod profile;
 mod runtime;
+mod scale;
 mod sites;
 mod soak;
 mod stress;

@@ -1,0 +1,40 @@
+//! What a rank holds as the job and the node grow.
+
+use ferrule_tests::*;
+
+#[test]
+fn blocks_in_cells_may_be_shorter_or_longer_than_expected() {
+    for choice in ["gatherv=linear", "gatherv=knomial,scatterv=knomial,alltoallv=bruck"] {
+        mpiexec(5, compile("scale/unequal_blocks.c")).env("FERRULE_ALGORITHMS", choice).succeeds();
+    }
+}
+
+#[test]
+fn a_communicator_costs_each_rank_few_page_tables() {
+    mpiexec(64, compile("scale/node_memory.c")).succeeds().prints("ok");
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_is_kept_or_named() {
+    let limited = |window: &str| {
+        let job = Job::shell(r#"ulimit -f 2048; mpiexec -n 4 "$@""#);
+        job.arg(compile("scale/node_memory.c")).arg(window)
+    };
+    limited("4096").succeeds().prints("ok");
+    limited("4000000").fails().complains("`ulimit -f` is 2048 KiB");
+}
+
+#[test]
+fn a_look_at_a_long_list_of_requests_takes_all_that_has_arrived() {
+    mpiexec(2, compile("scale/long_list.c")).succeeds();
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn short_blocks_and_graphs_connect_few_ranks() {
+        let job = mpiexec(160, compile("scale/few_peers.c")).env("FERRULE_TRANSPORTS", "tcp");
+        job.timeout(180).succeeds();
+    }
+}
