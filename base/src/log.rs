@@ -19,7 +19,7 @@ pub fn start(rank: u32) {
         let subscriber =
             tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr);
         // A Rust program that has its own subscriber keeps it.
-        let _ = subscriber.try_init();
+        let _ = subscriber.with_ansi(false).try_init();
     }
 }
 
