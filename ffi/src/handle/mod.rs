@@ -39,6 +39,12 @@ fn get_predefined<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static
     T::table().get_or_name(bits, || T::predefined(named.name))
 }
 
+/// Whether it is no handle that the library has given out.
+#[inline(always)]
+pub fn may_be_predefined(bits: usize) -> bool {
+    bits < table::FIRST_HANDLE
+}
+
 /// Fails for the null handle too.
 fn predefined<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static Named> {
     let all = A::named(T::KIND);

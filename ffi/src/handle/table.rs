@@ -22,7 +22,7 @@ use crate::failure::Owner;
 /// when the slot is reused, and starts differently for each kind.
 const INDEX_BITS: u32 = 24;
 const STAMP_BITS: u32 = 6;
-const FIRST_HANDLE: usize = usize::MAX << (INDEX_BITS + STAMP_BITS);
+pub(super) const FIRST_HANDLE: usize = usize::MAX << (INDEX_BITS + STAMP_BITS);
 const INDEX_MASK: usize = (1 << INDEX_BITS) - 1;
 const STAMPS_PER_KIND: usize = 5;
 
@@ -37,11 +37,7 @@ pub(super) const TRIVIAL: usize = FIRST_HANDLE | CAPACITY;
 /// Predefined handles are found in a direct-mapped cache of this many bits.
 const CACHE_BITS: u32 = 10;
 
-/// What the cache points to in place of a slot, so that a look-up needs no test for null. No handle
-/// that is looked for in the cache has this value.
-static VACANT: AtomicUsize = AtomicUsize::new(FIRST_HANDLE);
-
-/// All zeros is a slot that was never used. Its handle comes first, as [`VACANT`] needs.
+/// All zeros is a slot that was never used. Its handle comes first, as [`Table::vacant`] needs.
 #[repr(C)]
 struct Slot<T> {
     handle: AtomicUsize,
@@ -50,9 +46,14 @@ struct Slot<T> {
     entry: UnsafeCell<MaybeUninit<(T, Owner)>>,
 }
 
+#[repr(C)]
 pub struct Table<T: 'static> {
+    /// It stands for a slot where the cache has none, so that a look-up needs no test for that. No
+    /// handle that is looked for in the cache has its value.
+    vacant: AtomicUsize,
     chunks: [AtomicPtr<Slot<T>>; CHUNKS],
-    cache: [AtomicPtr<Slot<T>>; 1 << CACHE_BITS],
+    /// Distances from `vacant`. Pointers to it would each take the loader a relocation.
+    cache: [AtomicUsize; 1 << CACHE_BITS],
     trivial: Option<T>,
     spare: Lock<Spare>,
     /// Any thread may need `MPI_COMM_SELF`, for its error handler.
@@ -81,22 +82,29 @@ impl<T: Object> Table<T> {
     pub const fn new() -> Self {
         Self {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
-            cache: [const { AtomicPtr::new((&raw const VACANT).cast_mut().cast()) };
-                1 << CACHE_BITS],
+            vacant: AtomicUsize::new(FIRST_HANDLE),
+            cache: [const { AtomicUsize::new(0) }; 1 << CACHE_BITS],
             trivial: T::TRIVIAL,
             spare: Lock::new(Spare { handles: Vec::new(), fresh: 0 }),
             named: Mutex::new(Vec::new()),
         }
     }
 
+    #[inline(always)]
+    fn origin(&self) -> usize {
+        ptr::from_ref(&self.vacant).expose_provenance()
+    }
+
     /// `None` also for a predefined handle that is not in the cache.
     #[inline(always)]
     pub(super) fn get(&self, handle: usize) -> Option<&'static T> {
         let slot: *const Slot<T> = match handle < FIRST_HANDLE {
-            true => self.cache[cache_line(handle)].load(Acquire),
+            true => ptr::with_exposed_provenance(
+                self.origin().wrapping_add(self.cache[cache_line(handle)].load(Acquire)),
+            ),
             false => self.slot(handle)?,
         };
-        // SAFETY: it points to `VACANT`, which is only a handle and never matches, or to a slot that
+        // SAFETY: it points to `vacant`, which is only a handle and never matches, or to a slot that
         // lives for ever. That holds an object while its handle matches.
         unsafe {
             let is_live = (*slot.cast::<AtomicUsize>()).load(Acquire) == handle;
@@ -149,7 +157,8 @@ impl<T: Object> Table<T> {
                 find(&named).expect("it was just added")
             }
         };
-        self.cache[cache_line(handle)].store(ptr::from_ref(slot).cast_mut(), Release);
+        let distance = ptr::from_ref(slot).expose_provenance().wrapping_sub(self.origin());
+        self.cache[cache_line(handle)].store(distance, Release);
         Ok(object)
     }
 
