@@ -42,6 +42,12 @@ pub fn declare_entry_points() {
     });
 }
 
+/// It needs no look at the datatype, since no predefined one is large.
+#[inline(always)]
+fn is_short(count: c_int, datatype: usize) -> bool {
+    count <= 64 && handle::may_be_predefined(datatype)
+}
+
 /// Zero for arguments that the call itself refuses.
 #[inline(never)]
 fn bytes<A: Abi>(count: i64, datatype: usize) -> usize {

@@ -13,6 +13,9 @@ use crate::{Abi, Api, header, rust_constants, symbols};
 const AREAS: [&str; 8] =
     ["collective", "comm", "dynamic", "file", "p2p", "request", "topology", "window"];
 
+/// Their calls on short messages are sampled.
+const LATENCY_BOUND: [&str; 4] = ["MPI_Send", "MPI_Recv", "MPI_Isend", "MPI_Irecv"];
+
 /// The library times it by itself, as it ends the profile.
 const FINALIZE: &str = "MPI_Finalize";
 
@@ -89,17 +92,22 @@ fn wrapper(number: usize, function: &Function, abi: Abi) -> String {
         (Some(size), None) => (format!("call.note_bytes({size});"), String::new()),
         (None, _) => Default::default(),
     };
-    let leave = match function.parameter("flag").or(function.parameter("outcount")) {
+    let enter = format!("enter({number})");
+    let (enter, leave) = match function.parameter("flag").or(function.parameter("outcount")) {
         Some(found) if is_test(function) => {
-            format!("leave_test(code != 0 || *c_{}.cast::<i32>() != 0)", found.name)
+            (enter, format!("leave_test(code != 0 || *c_{}.cast::<i32>() != 0)", found.name))
         }
-        _ => "leave()".to_owned(),
+        _ if LATENCY_BOUND.contains(&function.name.as_str()) => {
+            let is_short = "is_short(c_count, c_datatype.bits())";
+            (format!("enter_message({number}, {is_short})"), format!("leave_message({is_short})"))
+        }
+        _ => (enter, "leave()".to_owned()),
     };
     format!(
         "\n#[unsafe(export_name = \"{name}\")]\n\
          unsafe extern \"C\" fn {}({parameters}) -> i32 {{\n\
          \x20   unsafe extern \"C\" {{ fn {plain}({parameters}) -> i32; }}\n\
-         \x20   let Some(call) = recorder::enter({number}) else {{ return {forward} }};\n\
+         \x20   let Some(call) = recorder::{enter} else {{ return {forward} }};\n\
          \x20   {before}\n    let code = {forward};\n    {after}\n    call.{leave};\n    code\n}}\n",
         function.name
     )

@@ -58,7 +58,13 @@ pub fn has_started() -> bool {
 /// an error handler, whose time is that one's.
 #[inline(never)]
 pub fn enter(function: usize) -> Option<Call> {
-    this_thread()?.enter(function)
+    this_thread()?.enter(function, false)
+}
+
+/// As [`enter`], for a call that ends in [`Call::leave_message`].
+#[inline(always)]
+pub fn enter_message(function: usize, is_short: bool) -> Option<Call> {
+    this_thread()?.enter(function, is_short)
 }
 
 /// Gives a size to the call that this thread is in.

@@ -27,6 +27,10 @@ impl Number {
 /// Of one function. Times are in ticks.
 #[derive(Default)]
 pub struct CallTally {
+    /// The timed calls since the last one that took long without waiting.
+    pub quick_calls: Number,
+    /// A moving mean of the time of quick calls on short messages.
+    pub typical: Number,
     pub count: Number,
     pub time: Number,
     pub waiting: Number,

@@ -18,6 +18,14 @@ const REFRESH_PERIOD: Duration = Duration::from_millis(250);
 /// A program that tests again within this time does nothing but wait.
 const TEST_LOOP: Duration = Duration::from_micros(1);
 
+/// Reading the clock would add a third to a short message's latency. So once this many calls of a
+/// function in a row have been quick, only one in eight on short messages is timed from its start.
+const TRUSTED_AFTER: u64 = 1000;
+const QUICK: Duration = Duration::from_micros(10);
+
+/// As the start of a call that is not timed, unless it comes to wait.
+const UNTIMED: u64 = 0;
+
 /// About how long the library spins between two moments, and the most that it does.
 const SPIN_ROUND: Duration = Duration::from_micros(2);
 const LONGEST_SPIN_ROUND: Duration = Duration::from_micros(200);
@@ -43,13 +51,21 @@ pub struct Common {
     start: u64,
     sample_period: u64,
     test_loop: u64,
+    quick: u64,
 }
 
 impl Common {
     pub fn new(library: Library) -> Self {
         let clock = Clock::new();
         let (sample_period, test_loop) = (clock.ticks(SAMPLE_PERIOD), clock.ticks(TEST_LOOP));
-        Self { library, clock, start: clock.now(), sample_period, test_loop }
+        Self {
+            library,
+            clock,
+            start: clock.now(),
+            sample_period,
+            test_loop,
+            quick: clock.ticks(QUICK),
+        }
     }
 
     pub fn name(&self, function: usize) -> &'static str {
@@ -120,9 +136,14 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn enter(&'static self, function: usize) -> Option<Call> {
+    pub fn enter(&'static self, function: usize, is_short: bool) -> Option<Call> {
         (self.current.get() == 0).then(|| {
-            self.since.set(self.common.clock.now());
+            let tally = &self.calls[function];
+            // The hash keeps the choice out of step with the program's loops.
+            let is_skipped = is_short
+                && tally.quick_calls.get() >= TRUSTED_AFTER
+                && tally.count.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 61 != 0;
+            self.since.set(if is_skipped { UNTIMED } else { self.common.clock.now() });
             self.current.set(function as u64 + 1);
             Call { thread: self, function }
         })
@@ -170,7 +191,9 @@ impl Thread {
         let Some(Call { function, .. }) = self.current_call() else { return };
         let calls = sums.calls.entry(function).or_default();
         calls.count += 1;
-        calls.seconds += seconds(self.common.clock.now().saturating_sub(self.since.get()));
+        let since = Some(self.since.get()).filter(|&since| since != UNTIMED);
+        calls.seconds +=
+            since.map_or(0.0, |it| seconds(self.common.clock.now().saturating_sub(it)));
         let Some(slow) = slow else { return };
         slow.waits.share_open(|Awaited { peer, is_moving, .. }, time| {
             let time = if is_moving { return } else { seconds(time) };
@@ -184,7 +207,7 @@ impl Thread {
     }
 }
 
-/// A call that this thread is in. It must end in [`Self::leave`] or [`Self::leave_test`].
+/// A call that this thread is in. It must end in [`Self::leave`] or one of its kin.
 #[must_use]
 pub struct Call {
     thread: &'static Thread,
@@ -214,6 +237,24 @@ impl Call {
     pub fn leave(self) {
         let (now, since) = (self.thread.common.clock.now(), self.thread.since.get());
         self.end(now, now.saturating_sub(since));
+    }
+
+    /// Ends a call that may be on a short message.
+    #[inline(always)]
+    pub fn leave_message(self, is_short: bool) {
+        let (thread, tally) = (self.thread, self.tally());
+        if thread.since.get() == UNTIMED {
+            return self.end(UNTIMED, tally.typical.get());
+        }
+        let now = thread.common.clock.now();
+        let time = now.saturating_sub(thread.since.get());
+        if thread.has_waited.get() == 0 && time >= thread.common.quick {
+            tally.quick_calls.set(0);
+        } else if thread.has_waited.get() == 0 && is_short {
+            tally.quick_calls.add(1);
+            tally.typical.set((15 * tally.typical.get() + time + 8) / 16);
+        }
+        self.end(now, time);
     }
 
     /// Ends a call that tests. One that has found nothing counts as waiting, and so does the time
@@ -252,6 +293,7 @@ impl Call {
     #[inline(never)]
     fn end_slowly(self, now: u64) {
         let (thread, tally) = (self.thread, self.tally());
+        let now = if now == UNTIMED { thread.common.clock.now() } else { now };
         let slow = &mut *thread.slow.lock();
         if thread.has_waited.get() != 0 {
             thread.has_waited.set(0);
@@ -281,6 +323,9 @@ impl Call {
         let (thread, slow) = (self.thread, &mut *self.thread.slow.lock());
         let now = thread.common.clock.now();
         thread.has_waited.set(1);
+        if thread.since.get() == UNTIMED {
+            thread.since.set(now - thread.common.clock.ticks(SPIN_ROUND));
+        }
         let (look, charge) = (|found: &mut _| self.look(found), |it, time| self.charge(it, time));
         slow.waits.note((moment, now), thread.since.get(), look, charge);
         self.refresh(slow, now);

@@ -151,6 +151,15 @@ fn calls_and_messages_are_counted_exactly_in_both_models() {
 }
 
 #[test]
+fn sampling_loses_no_call_and_no_wait() {
+    let outcome = profiled(2, &compile("profile/sampled.c")).succeeds();
+    let report = report_in(&outcome.folder());
+    let receives = call(&report, "MPI_Recv");
+    assert_eq!(receives["count"], 40_010);
+    assert!(receives["waiting_seconds"].as_f64().unwrap() > 0.3, "{outcome}");
+}
+
+#[test]
 fn a_job_that_ends_badly_leaves_what_it_had() {
     let program = compile(PLANTED);
     let jobs =
