@@ -2,6 +2,7 @@
 #ifndef CHECK_H
 #define CHECK_H
 
+#include <dirent.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,6 +60,14 @@ static inline int sum_over(MPI_Comm comm, int value) {
     int sum = -1;
     MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, comm);
     return sum;
+}
+
+static inline int open_descriptors(void) {
+    int count = -3; /* The listing has ".", ".." and its own descriptor. */
+    DIR *folder = opendir("/proc/self/fd");
+    while (readdir(folder)) count++;
+    closedir(folder);
+    return count;
 }
 
 #endif

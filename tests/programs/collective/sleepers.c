@@ -1,7 +1,6 @@
 /* In each collective, one rank stays outside MPI until the ranks that need it have gone to sleep.
  * Their sleeps have no time limit, so each must be woken, and that must open no link. */
 #define _GNU_SOURCE
-#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -34,14 +33,6 @@ int poll(struct pollfd *descriptors, nfds_t count, int milliseconds) {
     return ppoll(descriptors, count, milliseconds < 0 ? NULL : &limit, NULL);
 }
 
-static int descriptors(void) {
-    int count = 0;
-    DIR *folder = opendir("/proc/self/fd");
-    while (readdir(folder)) count++;
-    closedir(folder);
-    return count;
-}
-
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     int file = open("board", O_CREAT | O_RDWR, 0600), ranks = size_of(MPI_COMM_WORLD);
@@ -51,7 +42,7 @@ int main(int argc, char **argv) {
     /* The first reduction that rounds makes the segment. */
     double one = 1, sum;
     MPI_Allreduce(&one, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    int before = descriptors();
+    int before = open_descriptors();
 
     for (current = 0; current < CASES; current++) {
         while (rank == LATE && !asleep_in[current]) usleep(1000);
@@ -64,7 +55,7 @@ int main(int argc, char **argv) {
         }
     }
     current = -1;
-    CHECK(descriptors() <= before);
+    CHECK(open_descriptors() <= before);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) puts("ok");
     return MPI_Finalize();

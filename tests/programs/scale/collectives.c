@@ -1,19 +1,9 @@
 /* Every blocking collective on blocks of 8 bytes, a split, a window and a collective write, all
  * checked. Rank 0 prints the most that any rank holds at the end. */
-#include <dirent.h>
-
 #include "check.h"
 
 static int me, size;
 static MPI_Comm world;
-
-static long descriptors(void) {
-    long count = -3;
-    DIR *folder = opendir("/proc/self/fd");
-    while (readdir(folder)) count++;
-    closedir(folder);
-    return count;
-}
 
 static long private_kibibytes(void) {
     long value = 0;
@@ -95,7 +85,7 @@ int main(int argc, char **argv) {
     for (int part = 0; part < 4; part++) {
         double start = MPI_Wtime();
         parts[part].run();
-        long held[2] = {descriptors(), private_kibibytes()};
+        long held[2] = {open_descriptors(), private_kibibytes()};
         MPI_Allreduce(MPI_IN_PLACE, held, 2, MPI_LONG, MPI_MAX, world);
         if (me == 0)
             printf("%d ranks, after %s (%.1f s): at most %ld descriptors and %ld KiB of private memory\n", size,

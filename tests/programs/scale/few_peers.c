@@ -1,20 +1,10 @@
 /* The v forms on short blocks, and a distributed graph, leave each rank with few connections. */
-#include <dirent.h>
-
 #include "check.h"
-
-static int descriptors(void) {
-    int count = 0;
-    DIR *folder = opendir("/proc/self/fd");
-    while (readdir(folder)) count++;
-    closedir(folder);
-    return count;
-}
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm world = MPI_COMM_WORLD, ring;
-    int me = rank_in(world), size = size_of(world), before = descriptors(), root = size / 3;
+    int me = rank_in(world), size = size_of(world), before = open_descriptors(), root = size / 3;
     int counts[size], places[size];
     long out[size], in[size], mine = me;
     for (int rank = 0; rank < size; rank++) counts[rank] = 1, places[rank] = rank, out[rank] = me * size + rank;
@@ -31,6 +21,6 @@ int main(int argc, char **argv) {
     MPI_Dist_graph_create(world, 1, &source, &one, &next, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &ring);
     MPI_Dist_graph_neighbors(ring, 1, &from, MPI_UNWEIGHTED, 1, &to, MPI_UNWEIGHTED);
     CHECK(from == (me + size - 1) % size && to == (me + 1) % size);
-    CHECK(descriptors() - before < size / 2);
+    CHECK(open_descriptors() - before < size / 2);
     MPI_Finalize();
 }
