@@ -80,10 +80,13 @@ impl Shadowed {
     }
 
     /// Hands the copy to the request, if the call that returned `code` has made one.
+    ///
+    /// # Safety
+    /// `request` is where that call has stored its handle.
     #[inline(always)]
-    pub fn keep<A: Fortran>(self, code: c_int, request: *const c_int) {
+    pub unsafe fn keep<A: Fortran>(self, code: c_int, request: *const c_int) {
         if let Some(copy) = self.copy.filter(|_| code == A::SUCCESS) {
-            // SAFETY: the call has just stored the handle there.
+            // SAFETY: the caller promised.
             let request = handle::get::<A, Request>("request", unsafe { *request } as usize);
             request.expect("the call has made the request").keep_shadow(copy);
         }
