@@ -82,6 +82,14 @@ fn the_output_of_spawned_ranks_is_waited_for_and_its_loss_is_reported() {
     }
 }
 
+#[test]
+fn a_spawn_fails_if_its_launcher_ends_before_the_children_connect() {
+    for child in ["'kill $PPID; exec sleep 600'", "'echo lost; exec sleep 600' >/dev/full"] {
+        let parent = Job::shell(&format!(r#""$1" sh -c {child}"#)).arg(compile("launch/parent.c"));
+        parent.fails().complains("the mpiexec that starts them is ending");
+    }
+}
+
 /// Stands in for `ssh`, and runs the agent on this machine.
 const HERE: &str = r#"shift; eval "$*""#;
 

@@ -47,6 +47,7 @@ use self::node::{NodeIndex, Nodes};
 use self::output::Printer;
 use self::plan::{Plan, Planner};
 use self::profile::Profiles;
+use self::spawning::ENDING;
 use self::suspension::Suspension;
 use super::clock::{self, Time};
 use super::options::Options;
@@ -539,9 +540,12 @@ impl Head {
     fn end_all(&mut self, signal: Option<Signal>, grace: Duration) {
         self.is_ending = true;
         self.nodes.cancel_connecting();
+        let waiting_parents = self.waiting_parents();
         for number in Vec::from_iter(self.jobs.keys().copied()) {
             self.end(number, signal, grace);
         }
+        // A parent that another launcher has started lives on, and would wait for ever.
+        waiting_parents.into_iter().for_each(|parent| self.refuse(parent, ENDING.into()));
     }
 
     fn end(&mut self, number: JobNumber, signal: Option<Signal>, grace: Duration) {

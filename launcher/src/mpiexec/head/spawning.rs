@@ -16,6 +16,8 @@ use crate::mpiexec::protocol::{JobNumber, Order, SpawnId};
 /// The node that a spawn request came from, and that agent's id for it.
 pub type Requester = (NodeIndex, SpawnId);
 
+pub const ENDING: &str = "the mpiexec that starts them is ending, on a signal or a failure";
+
 /// Drops what a rank of another launcher passes on to us: its descriptors and its binding.
 pub fn drop_inherited_state() {
     // `close_range` would need Linux 5.9.
@@ -44,7 +46,7 @@ impl Head {
             self.jobs.values().map(|job| node.map_or(0, |node| job.running_on(node))).sum()
         };
         let plan = match self.is_ending {
-            true => Err(anyhow::anyhow!("the job is ending")),
+            true => Err(anyhow::anyhow!(ENDING)),
             false => self.planner.spawned(message, self.nodes.name(requester.0), load),
         };
         match plan {
@@ -56,7 +58,12 @@ impl Head {
         }
     }
 
-    fn refuse(&mut self, (node, spawn_id): Requester, cause: String) {
+    /// Those that have asked for a job, and have had neither it nor a refusal.
+    pub(super) fn waiting_parents(&self) -> Vec<Requester> {
+        self.jobs.values().filter(|job| !job.is_ending).filter_map(|job| job.requester).collect()
+    }
+
+    pub(super) fn refuse(&mut self, (node, spawn_id): Requester, cause: String) {
         self.nodes.order(node, Order::RefuseSpawn { spawn_id, cause });
     }
 
