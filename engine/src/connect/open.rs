@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use ferrule_base::{Nonce, ProcessId};
 use ferrule_transports::silence::{check_period, peer_timeout};
 use ferrule_transports::{Connection, Proof, Verdict};
 use nix::sys::epoll::EpollFlags;
+use nix::sys::socket::{MsgFlags, recv, send};
 use socket2::SockRef;
 
 use super::message::Reason;
@@ -65,6 +66,29 @@ struct Link {
     rails: usize,
     /// Why and since when it needs a successor to go on at all.
     failure: Option<(String, Instant)>,
+    /// Why the peer has given the link up, if it has said so.
+    peer_cause: Option<String>,
+}
+
+/// The socket of a resumable link carries no data. An end that gives the link up writes the cause
+/// there, since the other end may be the first to report the loss.
+impl Link {
+    fn idle_socket(&self) -> Option<RawFd> {
+        self.socket.as_ref().filter(|_| self.is_resumable).map(|(_, socket)| socket.as_raw_fd())
+    }
+
+    fn send_cause(&self, cause: &str) {
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        // If it fails, the peer still sees the socket end.
+        _ = self.idle_socket().map(|socket| send(socket, cause.as_bytes(), flags));
+    }
+
+    fn receive_cause(&mut self) {
+        let (Some(socket), mut text) = (self.idle_socket(), [0; 1024]) else { return };
+        if let Ok(len @ 1..) = recv(socket, &mut text, MsgFlags::MSG_DONTWAIT) {
+            self.peer_cause = Some(String::from_utf8_lossy(&text[..len]).into_owned());
+        }
+    }
 }
 
 /// What the end of a socket means.
@@ -114,6 +138,7 @@ impl OpenLinks {
             is_degraded: connection.is_degraded(),
             rails: connection.rails(),
             failure: None,
+            peer_cause: None,
         };
         self.links.insert(id, link);
         (serial, socket)
@@ -180,9 +205,12 @@ impl OpenLinks {
     pub fn lose(&mut self, peer: ProcessId, reason: &str) -> (LinkSerial, io::Error) {
         let link = self.links.get_mut(&peer).expect("the link is open");
         let (serial, failure) = (link.serial, link.failure.take());
+        link.receive_cause();
         let cause = link.silence.take().unwrap_or_else(|| {
-            io::Error::other(format!("{}; {reason}", failure.expect("it has failed").0))
+            let ours = || format!("{}; {reason}", failure.expect("it has failed").0);
+            io::Error::other(link.peer_cause.take().unwrap_or_else(ours))
         });
+        link.send_cause(&cause.to_string());
         self.remove(peer);
         (serial, cause)
     }
@@ -190,9 +218,13 @@ impl OpenLinks {
     /// Returns whose socket has ended, if it was one of ours.
     pub fn on_ready(&mut self, watched: Serial) -> Option<ProcessId> {
         let peer = *self.by_socket.get(&watched)?;
-        let error = SockRef::from(&self.take_socket(peer)?).take_error().ok().flatten();
-        self.links.get_mut(&peer)?.hang_up =
-            Some(error.unwrap_or_else(|| io::Error::other("it closed the connection")));
+        let link = self.links.get_mut(&peer)?;
+        // First, since a read would clear it.
+        let error = SockRef::from(&link.socket.as_ref()?.1).take_error().ok().flatten();
+        link.receive_cause();
+        let cause = link.peer_cause.clone().map(io::Error::other).or(error);
+        link.hang_up = Some(cause.unwrap_or_else(|| io::Error::other("it closed the connection")));
+        self.take_socket(peer);
         Some(peer)
     }
 

@@ -367,5 +367,5 @@ fn without_tcp_a_cut_is_an_error_that_names_the_port_and_the_setting() {
     );
     let errors = Vec::from_iter(heard.try_iter());
     let is_clear = |it: &String| it.contains("RDMA failed on") && it.contains("FERRULE_TRANSPORTS");
-    assert!(errors.iter().any(is_clear), "{errors:?}");
+    assert!(errors.len() == 2 && errors.iter().all(is_clear), "{errors:?}");
 }
