@@ -83,7 +83,7 @@ fn a_cut_at_any_packet_loses_doubles_and_reorders_no_frame() {
 }
 
 #[test]
-fn a_failed_link_refuses_frames_lets_its_process_sleep_and_lists_its_transfers() {
+fn a_failed_link_loses_no_frame_lets_its_process_sleep_and_lists_its_transfers() {
     let mut cluster = Cluster::star(1, 1, 2, Model::default(), OPTIONS);
     let (mut window, mut local) = (vec![0_u8; 1 << 20], vec![1_u8; 1 << 20]);
     let start = window.as_mut_ptr().expose_provenance();
@@ -105,9 +105,12 @@ fn a_failed_link_refuses_frames_lets_its_process_sleep_and_lists_its_transfers()
     cluster.step(1000);
 
     let process = &mut cluster.processes[0];
-    assert!(!process.try_send(1, 8) && !process.verbs.is_flushed(link(1)));
+    // Either rail may have failed first, and only the one that carries frames refuses them.
+    let taken = usize::from(process.try_send(1, 8));
+    assert!(!process.verbs.is_flushed(link(1)));
     assert!(process.arm().deadline.is_none() && !process.poll());
-    let Unfinished { transfers, may_have_lost_writes, .. } = suspend(&mut cluster, 0);
+    let Unfinished { frames, transfers, may_have_lost_writes, .. } = suspend(&mut cluster, 0);
+    assert_eq!(frames.len(), taken);
     let listed =
         Vec::from_iter(transfers.into_iter().map(|it| (it.token, it.kind, it.key, it.range)));
     let expected = [
