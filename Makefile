@@ -9,7 +9,7 @@ ARCHES ?= x86_64 aarch64
 STAGE := $(CURDIR)/target/stage
 LINTERS := target/linters/bin
 
-.PHONY: help demo test lint install bench conformance dist dist-test scale soak fuzz build-tools nextest stage
+.PHONY: help demo test lint install bench conformance dist dist-test gpu scale soak fuzz build-tools nextest stage
 
 help:
 	@echo 'make demo                 build, then run a ping-pong and an allreduce'
@@ -20,6 +20,7 @@ help:
 	@echo 'make conformance          run outside test suites and applications (ARGS=mpich/attr)'
 	@echo 'make dist                 build tarballs, wheels and conda packages in dist/ (ARCHES=$(ARCHES))'
 	@echo 'make dist-test            run those on glibc 2.28, on arm64 under QEMU, and in conda'
+	@echo 'make gpu                  run tests, mpi4py with CuPy, and benchmarks on a real GPU (ARGS=bench)'
 	@echo 'make scale                run jobs of up to 2,048 ranks in the Slurm lab'
 	@echo 'make soak                 run random traffic and kills (SOAK_SECONDS=$(SOAK_SECONDS) each)'
 	@echo 'make fuzz                 fuzz the parsers (FUZZ_SECONDS=$(FUZZ_SECONDS) each)'
@@ -45,6 +46,9 @@ test: stage nextest
 conformance: stage
 	MPI_PREFIX="$(STAGE)" cargo conformance $(ARGS)
 	$(if $(ARGS),,cd target && ../tests/programs/placement/compare peers)
+
+gpu: stage
+	tests/gpu "$(STAGE)" $(ARGS)
 
 scale: stage
 	tests/scale "$(STAGE)"

@@ -69,6 +69,10 @@ counters! {
     Failovers = "failovers", TIMES;
     /// Frames that were sent again after their link was replaced.
     ResentFrames = "resent_frames", TIMES;
+    /// Bytes copied straight from a neighbour's GPU memory.
+    CudaIpcReceived = "cuda_ipc_received", BYTES;
+    /// Bytes copied to Ferrule's GPU buffer, for a neighbour to take from there.
+    CudaStaged = "cuda_staged", BYTES;
 }
 
 /// A value for each [`Counter`].

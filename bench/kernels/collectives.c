@@ -75,16 +75,20 @@ typedef struct {
 static Terms terms(const Batch *batch, int copies) {
     Terms made = {(void *)outgoing(batch->size * copies), (void *)incoming(batch->size),
                   batch->size / sizeof(double)};
+    double *out = host_view(made.out, batch->size * copies);
     for (size_t at = 0; at < (size_t)made.count * copies; at++)
-        made.out[at] = at % made.count + batch->seed + batch->rank;
+        out[at] = at % made.count + batch->seed + batch->rank;
+    end_view(out, made.out, batch->size * copies);
     return made;
 }
 
 /* Whether we have the sum over the first `ranks` ranks. */
 static int has_sum(const Batch *batch, Terms data, double ranks) {
-    for (int at = 0; at < data.count; at++)
-        if (data.in[at] != ranks * (at + batch->seed) + ranks * (ranks - 1) / 2) return 0;
-    return 1;
+    double *in = host_view(data.in, batch->size);
+    int at = 0;
+    while (at < data.count && in[at] == ranks * (at + batch->seed) + ranks * (ranks - 1) / 2) at++;
+    end_view(in, data.in, 0);
+    return at == data.count;
 }
 
 static void reduce(Batch *batch) {

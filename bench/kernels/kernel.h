@@ -44,12 +44,19 @@ double now(void);
         (batch)->seconds = now() - start;                                                          \
     } while (0)
 
-/* Two buffers from malloc that last from batch to batch, as a program's would. */
+/* Puts the buffers on the GPU that the rank's number on its node picks. */
+void use_gpu(void);
+
+/* Two buffers that last from batch to batch, as a program's would. */
 unsigned char *outgoing(size_t size);
 unsigned char *incoming(size_t size);
 
-void fill(unsigned char *bytes, size_t size, unsigned seed);
-int holds(const unsigned char *bytes, size_t size, unsigned seed);
+/* A buffer's bytes where the CPU can use them. The end stores the first `changed` of them. */
+void *host_view(void *buffer, size_t size);
+void end_view(void *view, void *buffer, size_t changed);
+
+void fill(unsigned char *buffer, size_t size, unsigned seed);
+int holds(unsigned char *buffer, size_t size, unsigned seed);
 
 /* Seconds for a cache line to cross between ranks 0 and 1, or 0 if they cannot measure it. */
 void open_cache_line(MPI_Comm comm);

@@ -1,4 +1,4 @@
-/* usage: kernels BATCHES [KERNEL SIZE]...
+/* usage: kernels BATCHES host|cuda [KERNEL SIZE]...
  * Rank 0 prints a line for each batch: "sample", the pair's index, seconds per operation, and the
  * cache line's crossing time before and after. */
 #include "kernel.h"
@@ -19,51 +19,16 @@ static int is_long_enough(const Batch *batch) {
 
 void fail(const char *what, const char *file, int line) {
     fprintf(stderr, "%s:%d: this does not hold: %s\n", file, line, what);
-    MPI_Abort(MPI_COMM_WORLD, 1);
+    int has_started;
+    MPI_Initialized(&has_started);
+    if (has_started) MPI_Abort(MPI_COMM_WORLD, 1);
+    exit(EXIT_FAILURE);
 }
 
 double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec + time.tv_nsec * 1e-9;
-}
-
-typedef struct {
-    unsigned char *bytes;
-    size_t size;
-} Room;
-
-static unsigned char *at_least(Room *room, size_t size) {
-    if (size >= room->size) {
-        free(room->bytes);
-        CHECK((room->bytes = malloc(room->size = size + 1)) != NULL);
-        memset(room->bytes, 0, room->size);
-    }
-    return room->bytes;
-}
-
-unsigned char *outgoing(size_t size) {
-    static Room room;
-    return at_least(&room, size);
-}
-
-unsigned char *incoming(size_t size) {
-    static Room room;
-    return at_least(&room, size);
-}
-
-static unsigned char pattern(size_t index, unsigned seed) {
-    return (unsigned char)(((uint32_t)index * 2654435761u >> 24) + seed);
-}
-
-void fill(unsigned char *bytes, size_t size, unsigned seed) {
-    for (size_t index = 0; index < size; index++) bytes[index] = pattern(index, seed);
-}
-
-int holds(const unsigned char *bytes, size_t size, unsigned seed) {
-    unsigned char difference = 0;
-    for (size_t index = 0; index < size; index++) difference |= bytes[index] ^ pattern(index, seed);
-    return difference == 0;
 }
 
 /* Launchers differ in whether they bind, so this does it wherever they have not. */
@@ -126,21 +91,23 @@ static void measure(const Kernel *kernel, Batch *batch, int batches, int index) 
 
 int main(int argc, char **argv) {
     int level = MPI_THREAD_SINGLE, provided;
-    for (int at = 2; at < argc; at += 2)
+    for (int at = 3; at < argc; at += 2)
         if (strcmp(argv[at], "threads") == 0) level = MPI_THREAD_MULTIPLE;
+    /* Some MPIs look for a GPU only as they start. */
+    if (argc > 2 && strcmp(argv[2], "cuda") == 0) use_gpu();
     MPI_Init_thread(&argc, &argv, level, &provided);
     CHECK(provided >= level);
     MPI_Comm parent;
     MPI_Comm_get_parent(&parent);
     if (parent != MPI_COMM_NULL) {
         serve_parent(parent);
-    } else if (argc > 2) {
+    } else if (argc > 3) {
         Batch batch = {.program = argv[0], .comm = MPI_COMM_WORLD};
         MPI_Comm_rank(batch.comm, &batch.rank);
         MPI_Comm_size(batch.comm, &batch.ranks);
         pin_on_node();
         open_cache_line(batch.comm);
-        for (int at = 2; at + 1 < argc; at += 2) {
+        for (int at = 3; at + 1 < argc; at += 2) {
             batch.size = strtoull(argv[at + 1], NULL, 10);
             measure(find(argv[at]), &batch, atoi(argv[1]), at / 2 - 1);
         }

@@ -66,16 +66,22 @@ static void touched(Batch *batch) {
 /* Every second double, on both sides. */
 static void strided(Batch *batch) {
     if (batch->rank > 1) return;
-    size_t count = batch->size / sizeof(double);
-    double *out = (void *)outgoing(2 * batch->size), *in = (void *)incoming(2 * batch->size);
-    for (size_t index = 0; index < 2 * count; index++) out[index] = index + batch->seed, in[index] = -1;
+    size_t count = batch->size / sizeof(double), span = 2 * batch->size;
+    void *out = outgoing(span), *in = incoming(span);
+    double *sent = host_view(out, span), *got = host_view(in, span);
+    for (size_t index = 0; index < 2 * count; index++) sent[index] = index + batch->seed, got[index] = -1;
+    end_view(sent, out, span);
+    end_view(got, in, span);
     MPI_Datatype type;
     MPI_Type_vector(count, 1, 2, MPI_DOUBLE, &type);
     MPI_Type_commit(&type);
     batch->operations = 2;
     TIMED(batch, bounce(batch, out, in, 1, type, 0));
     MPI_Type_free(&type);
-    for (size_t index = 0; index < 2 * count; index++) CHECK(in[index] == (index % 2 ? -1 : out[index]));
+    got = host_view(in, span);
+    for (size_t index = 0; index < 2 * count; index++)
+        CHECK(got[index] == (index % 2 ? -1 : (double)(index + batch->seed)));
+    end_view(got, in, 0);
 }
 
 typedef struct {

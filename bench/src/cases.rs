@@ -13,6 +13,8 @@ pub enum Launch {
     Shared,
     /// The same, with the MPI told to use TCP.
     Tcp,
+    /// The same, with the buffers on a GPU.
+    Cuda,
     /// In a job of its own, of this many ranks.
     Alone(u32),
     /// The job itself is what is timed.
@@ -32,6 +34,10 @@ pub struct Kind {
 
 const fn kind(name: &'static str, sizes: &'static str, help: &'static str) -> Kind {
     Kind { name, kernel: name, launch: Launch::Shared, sizes, has_bandwidth: true, help }
+}
+
+const fn on_gpu(name: &'static str, kernel: &'static str, sizes: &'static str) -> Kind {
+    kind(name, sizes, "the case without the prefix, in GPU memory").launched(Launch::Cuda, kernel)
 }
 
 impl Kind {
@@ -91,12 +97,22 @@ pub static KINDS: &[Kind] = &[
     kind("connect", "0", "accept, connect and disconnect").alone(2),
     kind("spawn", "0", "spawning one process and merging with it").alone(1),
     kind("spawned-latency", "8", "latency to a spawned process").alone(1),
+    on_gpu("cuda-latency", "latency", "8,64K,4M"),
+    on_gpu("cuda-strided", "strided", "1M"),
+    on_gpu("cuda-stream", "stream", "4M,64M"),
+    on_gpu("cuda-exchange", "exchange", "4M"),
+    on_gpu("cuda-broadcast", "broadcast", "8,16M"),
+    on_gpu("cuda-allgather", "allgather", "8,4M"),
+    on_gpu("cuda-alltoall", "alltoall", "8,4M"),
+    on_gpu("cuda-reduce", "reduce", "8,16M"),
+    on_gpu("cuda-allreduce", "allreduce", "8,16M"),
 ];
 
 /// Names that stand for several cases.
 pub const SUITES: &[(&str, &str)] = &[
     ("demo", "latency stream:8 allreduce"),
     ("sweep", "latency:1-64M"),
+    ("cuda", "cuda-latency cuda-strided cuda-stream cuda-allreduce"),
     (
         "compare",
         "cache-line memcpy:4K,64K,256K,1M,4M socket latency touched strided stream:8 deep-posted \
@@ -115,7 +131,8 @@ pub struct Case {
 pub fn parse(text: &str) -> Result<Vec<Case>> {
     let text = text.to_ascii_lowercase();
     if text == "all" {
-        return parse_all(KINDS.iter().map(|kind| kind.name));
+        let on_host = KINDS.iter().filter(|kind| kind.launch != Launch::Cuda);
+        return parse_all(on_host.map(|kind| kind.name));
     }
     if let Some((_, members)) = SUITES.iter().find(|(name, _)| *name == text) {
         return parse_all(members.split_whitespace());

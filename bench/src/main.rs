@@ -93,7 +93,7 @@ fn list() {
     for kind in cases::KINDS {
         println!("{:16} {:12} {}", kind.name, kind.sizes, kind.help);
     }
-    println!("\n{:16} every case", "all");
+    println!("\n{:16} every case that needs no GPU", "all");
     cases::SUITES.iter().for_each(|(name, members)| println!("{name:16} {members}"));
 }
 

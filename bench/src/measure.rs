@@ -74,11 +74,12 @@ impl Plan {
 
     fn run(&self, mpi: &Mpi, cases: &[Case]) -> Result<Vec<Vec<Sample>>> {
         let launch = cases[0].kind.launch;
+        let memory = if launch == Launch::Cuda { "cuda" } else { "host" };
         let mut job = Job {
             ranks: self.ranks_of(&cases[0]),
             tcp: launch == Launch::Tcp,
             flags: &self.flags,
-            args: vec![self.batches.to_string()],
+            args: vec![self.batches.to_string(), memory.to_owned()],
             timeout: self.timeout,
         };
         if launch == Launch::Empty {
@@ -106,7 +107,7 @@ fn jobs(cases: &[Case]) -> Vec<Vec<usize>> {
     let mut jobs: Vec<Vec<usize>> = Vec::new();
     for (at, case) in cases.iter().enumerate() {
         let launch = case.kind.launch;
-        let shares = matches!(launch, Launch::Shared | Launch::Tcp);
+        let shares = matches!(launch, Launch::Shared | Launch::Tcp | Launch::Cuda);
         match jobs.iter_mut().find(|job| shares && cases[job[0]].kind.launch == launch) {
             Some(job) => job.push(at),
             None => jobs.push(vec![at]),

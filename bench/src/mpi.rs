@@ -19,9 +19,10 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../kernels/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 7] = sources!(
+const SOURCES: [(&str, &str); 8] = sources!(
     "kernel.h",
     "main.c",
+    "memory.c",
     "floor.c",
     "messages.c",
     "collectives.c",
@@ -87,7 +88,8 @@ impl Mpi {
         }
         let units = SOURCES.iter().map(|source| source.0).filter(|name| name.ends_with(".c"));
         let mut mpicc = self.command("mpicc");
-        let output = mpicc.args(["-O3", "-pthread", "-o", "kernels"]).args(units).output()?;
+        let output =
+            mpicc.args(["-O3", "-pthread", "-o", "kernels"]).args(units).arg("-ldl").output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(())
     }

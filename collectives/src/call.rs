@@ -1,6 +1,6 @@
 //! One rank's arguments to a collective.
 
-use ferrule_datatype::Buffer;
+use ferrule_datatype::{Buffer, OnGpu};
 
 use crate::pool::Pool;
 use crate::schedule::{Blocks, Space, Span};
@@ -104,6 +104,10 @@ impl Data {
         self.part(start, len)
     }
 
+    fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        [&self.whole].into_iter().chain(self.list.iter().flat_map(|list| &list.buffers))
+    }
+
     fn sizes(&self) -> Sizes {
         Sizes { len: self.len(), ends: self.ends().to_vec() }
     }
@@ -153,6 +157,11 @@ impl Call {
     /// The length of its input, or of its output where it has no input of its own.
     pub fn bytes(&self) -> usize {
         if self.input.len() > 0 { self.input.len() } else { self.output.len() }
+    }
+
+    /// Those of its buffers that are on a GPU.
+    pub(crate) fn on_gpus(&self) -> impl Iterator<Item = OnGpu<'_>> {
+        self.output.buffers().chain(self.input.buffers()).filter_map(Buffer::on_gpu)
     }
 
     /// The unit, and whether the operation is commutative.

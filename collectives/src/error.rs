@@ -18,6 +18,8 @@ pub enum Error {
     Concurrent,
     #[error("cannot allocate {0} bytes of temporary memory")]
     OutOfMemory(usize),
+    #[error(transparent)]
+    Gpu(#[from] ferrule_cuda::Error),
     #[error("{0}")]
     Tuning(&'static str),
 }

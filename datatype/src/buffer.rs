@@ -5,9 +5,12 @@ use std::ptr;
 use std::sync::Arc;
 
 use ferrule_base::checkers;
+use ferrule_cuda::{Allocation, Block};
 
 use crate::copy::Copier;
-use crate::{Plan, memory};
+use crate::gpu::{self, GpuMemory};
+use crate::indirect::{Indirect, View};
+use crate::{OnGpu, Plan, memory};
 
 /// Data between two scattered buffers passes through this much stack, which stays in cache.
 const STAGE_BYTES: usize = 8192;
@@ -17,25 +20,47 @@ const STAGE_BYTES: usize = 8192;
 pub enum MemoryKind {
     /// The CPU can read and write it.
     Host,
+    /// CUDA's device or managed memory.
+    Cuda,
+}
+
+/// Which kind of memory some data is in.
+pub struct Location(Option<Indirect>);
+
+impl Location {
+    /// Of `count` copies of `plan` at `base`, whose span does not overflow. The lowest byte decides.
+    #[inline]
+    pub fn of(base: *const u8, count: usize, plan: &Arc<Plan>) -> ferrule_cuda::Result<Self> {
+        let len = count * plan.size();
+        if len == 0 || !ferrule_cuda::may_have_driver() {
+            return Ok(Self(None));
+        }
+        let span = plan.span_of_bytes(len);
+        let [lower, upper] = [span.lower, span.upper].map(|it| base.addr().wrapping_add_signed(it));
+        Ok(Self(Allocation::at(lower)?.map(|allocation| {
+            let plan = plan.as_run(count).is_none().then(|| plan.clone());
+            GpuMemory::new(allocation, plan, &(lower..upper)).into()
+        })))
+    }
 }
 
 /// Memory to send from or receive into. Making one is the unsafe promise; using it is safe.
 ///
-/// A contiguous buffer holds no plan, so cloning and dropping it touch no reference count.
+/// Cloning and dropping a contiguous buffer of the host's touch no reference count.
 #[derive(Clone, Debug)]
 pub struct Buffer {
     /// Not a pointer: with `MPI_BOTTOM` it is 0, and the plan holds the addresses.
     address: usize,
     len: usize,
-    plan: Option<Arc<Plan>>,
-    /// The plan's packed bytes that come before the buffer's first. It is outside the option so
+    indirect: Option<Indirect>,
+    /// The packed bytes that come before an indirect buffer's first. It is outside the option so
     /// that every word is always set, which lets the compiler keep a buffer in registers.
     skipped: usize,
 }
 
 impl Buffer {
     /// No bytes.
-    pub const EMPTY: Self = Self { address: 1, len: 0, plan: None, skipped: 0 };
+    pub const EMPTY: Self = Self { address: 1, len: 0, indirect: None, skipped: 0 };
 
     /// `len` bytes at `base`.
     ///
@@ -47,7 +72,7 @@ impl Buffer {
     pub unsafe fn contiguous(base: *mut u8, len: usize) -> Self {
         // Programs pass null for no data, and a slice may not be null even then.
         let address = base.expose_provenance().max(Self::EMPTY.address);
-        Self { address, len, plan: None, skipped: 0 }
+        Self { address, len, indirect: None, skipped: 0 }
     }
 
     /// `count` copies of `plan` at `base`.
@@ -61,11 +86,33 @@ impl Buffer {
         let address = base.expose_provenance();
         match plan.as_run(count) {
             _ if len == 0 => Self::EMPTY,
-            Some(first) => {
-                Self { address: address.wrapping_add_signed(first), len, plan: None, skipped: 0 }
-            }
-            None => Self { address, len, plan: Some(Arc::clone(plan)), skipped: 0 },
+            Some(first) => Self {
+                address: address.wrapping_add_signed(first),
+                len,
+                indirect: None,
+                skipped: 0,
+            },
+            None => Self { address, len, indirect: Some(Arc::clone(plan).into()), skipped: 0 },
         }
+    }
+
+    /// For a buffer from [`Buffer::typed`], and the location of the same data.
+    #[inline(always)]
+    #[must_use]
+    pub fn located(self, Location(on_gpu): Location) -> Self {
+        let Self { address, len, indirect, skipped } = self;
+        Self { address, len, indirect: on_gpu.or(indirect), skipped }
+    }
+
+    /// The first `len` bytes of a block of ours.
+    ///
+    /// # Safety
+    ///
+    /// The block has that many, and outlives the buffer.
+    pub unsafe fn of_block(block: &Block, len: usize) -> Self {
+        let address = block.address();
+        let memory = GpuMemory::new(block.allocation().clone(), None, &(address..address + len));
+        Self { address, len, indirect: Some(memory.into()), skipped: 0 }
     }
 
     /// The number of packed bytes.
@@ -83,13 +130,43 @@ impl Buffer {
     /// Where its bytes live.
     #[inline(always)]
     pub fn memory_kind(&self) -> MemoryKind {
-        MemoryKind::Host
+        if self.on_gpu().is_some() { MemoryKind::Cuda } else { MemoryKind::Host }
     }
 
-    /// The first byte, if the memory is the packed form already. It is never null.
+    /// Its bytes, if they are on a GPU.
+    #[inline(always)]
+    pub fn on_gpu(&self) -> Option<OnGpu<'_>> {
+        let Self { address, len, skipped, .. } = *self;
+        match self.indirect.as_ref()?.view() {
+            View::OnGpu(memory) => Some(OnGpu { memory, address, skipped, len }),
+            View::Scattered(_) => None,
+        }
+    }
+
+    /// Fails if a GPU has failed at some work on this buffer, on its parts, or on the whole.
+    #[inline(always)]
+    pub fn check_gpu(&self) -> ferrule_cuda::Result<()> {
+        self.on_gpu().map_or(Ok(()), OnGpu::check)
+    }
+
+    /// Speeds up a long series of packs or of unpacks on a GPU, which [`OnGpu::finish`] must end.
+    #[inline]
+    pub fn start_pipeline(&mut self) {
+        if let Some(data) = self.on_gpu() {
+            self.indirect = Some(data.memory.pipelined(self.skipped + self.len).into());
+        }
+    }
+
+    /// The address of the first byte, in either kind of memory, if that is the packed form already.
+    #[inline]
+    pub fn first_address(&self) -> Option<usize> {
+        self.as_contiguous().map(<*mut u8>::expose_provenance).or_else(|| self.on_gpu()?.first())
+    }
+
+    /// The first byte, if the host's memory is the packed form already. It is never null.
     #[inline]
     pub fn as_contiguous(&self) -> Option<*mut u8> {
-        self.plan.is_none().then(|| self.pointer(0))
+        self.indirect.is_none().then(|| self.pointer(0))
     }
 
     /// The bytes of a contiguous buffer.
@@ -119,14 +196,14 @@ impl Buffer {
     #[must_use]
     pub fn part(&self, offset: usize, len: usize) -> Self {
         self.check(offset, len);
-        match &self.plan {
+        match &self.indirect {
             None => {
-                Self { address: self.address.wrapping_add(offset), len, plan: None, skipped: 0 }
+                Self { address: self.address.wrapping_add(offset), len, indirect: None, skipped: 0 }
             }
-            Some(plan) => Self {
+            Some(indirect) => Self {
                 address: self.address,
                 len,
-                plan: Some(plan.clone()),
+                indirect: Some(indirect.clone()),
                 skipped: self.skipped + offset,
             },
         }
@@ -136,10 +213,10 @@ impl Buffer {
     #[inline]
     pub fn pack(&self, offset: usize, out: &mut [u8]) {
         self.check(offset, out.len());
-        match &self.plan {
+        match &self.indirect {
             // SAFETY: the range is within the buffer, whose maker vouched for it.
             None => unsafe { memory::copy(self.pointer(offset), out.as_mut_ptr(), out.len()) },
-            Some(plan) => self.gather(plan, self.skipped + offset, out),
+            Some(indirect) => gather(indirect, self.address, self.skipped + offset, out),
         }
     }
 
@@ -147,10 +224,10 @@ impl Buffer {
     #[inline]
     pub fn unpack(&self, offset: usize, bytes: &[u8]) {
         self.check(offset, bytes.len());
-        match &self.plan {
+        match &self.indirect {
             // SAFETY: the range is within the buffer, whose maker vouched for it.
             None => unsafe { memory::copy(bytes.as_ptr(), self.pointer(offset), bytes.len()) },
-            Some(plan) => self.scatter(plan, self.skipped + offset, bytes),
+            Some(indirect) => scatter(indirect, self.address, self.skipped + offset, bytes),
         }
     }
 
@@ -173,14 +250,15 @@ impl Buffer {
     }
 
     /// Calls `visit` with the address and length of each maximal run that holds the packed bytes
-    /// `offset..offset + len`. Panics if there are too few.
+    /// `offset..offset + len`. Panics if there are too few, or if they are on a GPU.
     #[inline]
     pub fn for_each_run(&self, offset: usize, len: usize, mut visit: impl FnMut(*mut u8, usize)) {
         self.check(offset, len);
-        match &self.plan {
+        match self.indirect.as_ref().map(Indirect::view) {
             None if len == 0 => {}
             None => visit(self.pointer(offset), len),
-            Some(plan) => {
+            Some(View::OnGpu(_)) => panic!("the buffer is on a GPU"),
+            Some(View::Scattered(plan)) => {
                 let offset = self.skipped + offset;
                 plan.for_each_run(offset, len, |at, len| visit(self.pointer(at as usize), len));
             }
@@ -189,7 +267,7 @@ impl Buffer {
 
     /// Tells the tools that check memory of an access by the kernel, a neighbour or an adapter.
     pub fn expect_access(&self, range: &Range<usize>, is_write: bool) {
-        if checkers::are_present() {
+        if checkers::are_present() && self.on_gpu().is_none() {
             self.for_each_run(range.start, range.len(), |start, len| {
                 checkers::expect_access(start.addr()..start.addr() + len, is_write);
             });
@@ -206,20 +284,10 @@ impl Buffer {
         assert!(offset <= self.len && len <= self.len - offset, "range outside the buffer");
     }
 
-    fn gather(&self, plan: &Plan, offset: usize, out: &mut [u8]) {
-        // SAFETY: the walk visits `out.len()` bytes of this buffer, and `out` is borrowed uniquely.
-        let mut copier = unsafe { Copier::<true>::new(out.as_mut_ptr()) };
-        plan.walk(self.address as isize, offset, out.len(), &mut copier);
-    }
-
-    fn scatter(&self, plan: &Plan, offset: usize, bytes: &[u8]) {
-        // SAFETY: the walk visits `bytes.len()` bytes of this buffer, and only reads `bytes`.
-        let mut copier = unsafe { Copier::<false>::new(bytes.as_ptr().cast_mut()) };
-        plan.walk(self.address as isize, offset, bytes.len(), &mut copier);
-    }
-
     fn copy_scattered(&self, target: &Buffer, len: usize) {
-        if let Some(from) = self.as_contiguous() {
+        if self.on_gpu().is_some() || target.on_gpu().is_some() {
+            gpu::copy(self, target, len);
+        } else if let Some(from) = self.as_contiguous() {
             // SAFETY: the maker vouched that these bytes are valid and that nothing writes them.
             target.unpack(0, unsafe { std::slice::from_raw_parts(from, len) });
         } else if let Some(to) = target.as_contiguous() {
@@ -233,6 +301,28 @@ impl Buffer {
                 target.unpack(offset, stage);
             }
         }
+    }
+}
+
+fn gather(indirect: &Indirect, address: usize, skipped: usize, out: &mut [u8]) {
+    match indirect.view() {
+        View::Scattered(plan) => {
+            // SAFETY: the walk visits `out.len()` bytes of a buffer, and `out` is borrowed uniquely.
+            let mut copier = unsafe { Copier::<true>::new(out.as_mut_ptr()) };
+            plan.walk(address as isize, skipped, out.len(), &mut copier);
+        }
+        View::OnGpu(memory) => OnGpu { memory, address, skipped, len: out.len() }.pack(out),
+    }
+}
+
+fn scatter(indirect: &Indirect, address: usize, skipped: usize, bytes: &[u8]) {
+    match indirect.view() {
+        View::Scattered(plan) => {
+            // SAFETY: the walk visits `bytes.len()` bytes of a buffer, and only reads `bytes`.
+            let mut copier = unsafe { Copier::<false>::new(bytes.as_ptr().cast_mut()) };
+            plan.walk(address as isize, skipped, bytes.len(), &mut copier);
+        }
+        View::OnGpu(memory) => OnGpu { memory, address, skipped, len: bytes.len() }.unpack(bytes),
     }
 }
 

@@ -22,6 +22,13 @@ impl Error {
     }
 }
 
+impl From<ferrule_cuda::Error> for Error {
+    #[cold]
+    fn from(error: ferrule_cuda::Error) -> Self {
+        Self::system(error)
+    }
+}
+
 /// A peer that died or cannot be reached.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("lost {peer}{}: {cause}", host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default())]

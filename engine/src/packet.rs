@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ferrule_cuda::ipc::Export;
 use ferrule_transports::{Header, Key};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -52,12 +53,23 @@ impl Address {
 }
 
 /// Ready to send: a message that stays with its sender until it is matched.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rts {
     pub send: RequestId,
     pub len: usize,
-    /// Lets the receiver read the message's first segment.
-    pub key: Option<Key>,
+    pub offer: Offer,
+}
+
+/// How the receiver can get a message, other than in fragments.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Offer {
+    Nothing,
+    /// It may read the first segment.
+    Key(Key),
+    /// It may map the sender's GPU memory.
+    Export(Box<Export>),
+    /// It may ask for the message to be put in GPU memory that it can map.
+    Staging,
 }
 
 /// Some bytes of a matched message.
@@ -97,8 +109,15 @@ pub enum Control {
     /// The receiver would like to read a further segment. The sender may send it instead.
     KeyRequest(Part),
     Key(Part, Key),
+    /// The receiver would like a part in GPU memory that it can map. The sender may send it instead.
+    Stage(Part),
+    /// Some of that is there now. The answer is [`Self::Taken`], or a CTS.
+    Staged(Part, Box<Export>),
+    Taken(Part),
     /// The part follows in fragments.
     Data(Part),
+    /// The rest of the fragments that were announced will not come, since the sender's GPU has failed.
+    Abandon,
     /// The recipient's request is rid of this many bytes: the other end has read them, has put
     /// them, or does not need them.
     Fin(RequestId, usize),

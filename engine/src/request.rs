@@ -1,10 +1,10 @@
 //! Sends, receives and RMA transfers that are under way.
 //!
-//! Invariant: a request completes only once no transport, kernel or peer can touch its buffer.
+//! Invariant: a request completes only once no transport, kernel, GPU or peer can touch its buffer.
 
 use std::collections::VecDeque;
 
-use ferrule_datatype::Buffer;
+use ferrule_datatype::{Buffer, OnGpu, memory};
 use slab::Slab;
 
 use crate::error::Error;
@@ -121,6 +121,19 @@ impl Entry {
         }
         self.outcome.envelope.len
     }
+
+    #[inline(never)]
+    fn unpack(&mut self, bytes: &[u8]) {
+        self.buffer.unpack(0, bytes);
+        self.finish_on_gpu();
+    }
+
+    #[inline(always)]
+    fn finish_on_gpu(&mut self) {
+        if let Some(Err(error)) = self.buffer.on_gpu().map(OnGpu::finish) {
+            self.outcome.error = Some(error.into());
+        }
+    }
 }
 
 #[derive(Default)]
@@ -187,10 +200,11 @@ impl Requests {
         self.entries[id.index()].accept(envelope)
     }
 
-    /// Has a receive complete after so many more bytes.
+    /// Has a request complete after so many more bytes.
     pub fn expect(&mut self, id: RequestId, stage: Stage, bytes: usize) {
         let entry = &mut self.entries[id.index()];
         (entry.stage, entry.remaining) = (stage, bytes);
+        entry.buffer.start_pipeline();
     }
 
     pub fn remaining(&self, id: RequestId) -> usize {
@@ -202,11 +216,19 @@ impl Requests {
     pub fn fill(&mut self, id: RequestId, envelope: Envelope, payload: &[u8]) {
         let entry = &mut self.entries[id.index()];
         let len = entry.accept(envelope);
-        entry.buffer.unpack(0, &payload[..len]);
+        match entry.buffer.bytes_mut() {
+            Some(room) => memory::copy_slice(&payload[..len], &mut room[..len]),
+            None => entry.unpack(&payload[..len]),
+        }
         entry.stage = Stage::Done;
         if !matches!(entry.observer, Observer::Caller) {
             self.tell_observer(id);
         }
+    }
+
+    /// Stores a receive's first bytes.
+    pub fn unpack(&mut self, id: RequestId, bytes: &[u8]) {
+        self.entries[id.index()].unpack(bytes);
     }
 
     /// Counts bytes as moved or waived. The last ones complete the request.
@@ -235,6 +257,7 @@ impl Requests {
 
     pub fn complete(&mut self, id: RequestId) {
         let entry = &mut self.entries[id.index()];
+        entry.finish_on_gpu();
         if let Stage::RtsSent(endpoint, ..) | Stage::RtsMatched(endpoint) | Stage::Rma(endpoint) =
             std::mem::replace(&mut entry.stage, Stage::Done)
         {

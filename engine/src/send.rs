@@ -1,5 +1,6 @@
 //! The choice of a protocol for each message whose turn has come.
 
+use ferrule_base::settings::cuda::CUDA_EAGER_LIMIT;
 use ferrule_transports::Transports;
 
 use crate::endpoint::{Endpoint, Message, Outgoing, SendMode};
@@ -19,7 +20,7 @@ pub fn flush(
 ) -> bool {
     let mut moved = false;
     while endpoint.has_queued() {
-        let Some((link, message)) = endpoint.next_message() else {
+        let Some((link, mut message)) = endpoint.next_message() else {
             if !endpoint.flush(transports, requests) {
                 break;
             }
@@ -29,9 +30,17 @@ pub fn flush(
         let Message { send, context, address, mode, .. } = message;
         let buffer = requests.buffer(send);
         let (len, limits) = (buffer.len(), transports.limits(link, buffer));
-        let is_eager = message.copy.is_some()
+        let mut is_eager = message.copy.is_some()
             || len <= limits.eager && mode == SendMode::Standard && !endpoint.is_throttled();
-        if is_eager && len <= limits.frame {
+        if buffer.on_gpu().is_some() {
+            is_eager = message.copy.is_some() || is_eager && len <= CUDA_EAGER_LIMIT.get().0;
+            // Nothing may leave before all of it has been read.
+            message.copy = message.copy.or_else(|| is_eager.then(|| buffer.to_vec().into()));
+        }
+        if buffer.check_gpu().is_err() {
+            requests.complete(send);
+            moved = true;
+        } else if is_eager && len <= limits.frame {
             endpoint.push_front(Outgoing::Whole(message));
         } else if is_eager {
             endpoint.push_front(Outgoing::Fragments { send, range: 0..len, copy: message.copy });
@@ -40,7 +49,7 @@ pub fn flush(
             requests.fail(send, loss.clone());
             moved = true;
         } else {
-            rendezvous.with((id, endpoint), requests, transports).send_rts(message);
+            rendezvous.with((id, endpoint), requests, transports).send_rts(link, message);
         }
     }
     moved

@@ -174,6 +174,13 @@ impl From<ferrule_datatype::Error> for Error {
     }
 }
 
+impl From<ferrule_cuda::Error> for Error {
+    #[cold]
+    fn from(error: ferrule_cuda::Error) -> Self {
+        Self::new(Class::Other, error)
+    }
+}
+
 impl From<ferrule_pmi::Error> for Error {
     fn from(error: ferrule_pmi::Error) -> Self {
         Self::new(Class::Other, error)

@@ -13,7 +13,13 @@ use crate::error::Result;
 use crate::{bail, error, runtime};
 
 /// The kinds of memory that buffers may be in, as the key `mpi_memory_alloc_kinds` lists them.
-pub(crate) const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+pub(crate) fn memory_kinds() -> (&'static str, &'static str) {
+    const WITH_CUDA: &str = "mpi,system,cuda,cuda:device,cuda:host,cuda:managed";
+    (
+        "mpi_memory_alloc_kinds",
+        if crate::memory::supports_cuda() { WITH_CUDA } else { "mpi,system" },
+    )
+}
 
 static ENVIRONMENT: OnceLock<Info> = OnceLock::new();
 

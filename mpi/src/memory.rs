@@ -16,6 +16,11 @@ const DEFAULT_ALIGNMENT: usize = 64;
 /// By address. It is what makes freeing a stranger's pointer an error and not a crash.
 static ALLOCATIONS: Lock<BTreeMap<usize, Layout>> = Lock::new(BTreeMap::new());
 
+/// Whether buffers may be in CUDA's memory. It may be asked at any time, and does not start CUDA.
+pub fn supports_cuda() -> bool {
+    ferrule_cuda::is_supported()
+}
+
 /// The alignment that `info` asks for, or the default if that is stricter.
 pub fn alignment(info: &Info) -> Result<usize> {
     const KEY: &str = "mpi_minimum_memory_alignment";

@@ -9,7 +9,7 @@ use crate::comm::{self, Comm};
 use crate::errhandler::{ErrorHandler, Subject};
 use crate::error::Result;
 use crate::group::Group;
-use crate::info::{Info, MEMORY_KINDS};
+use crate::info::{Info, memory_kinds};
 use crate::object::Alias;
 use crate::p2p::SendBuffer;
 use crate::runtime;
@@ -80,7 +80,7 @@ impl Session {
 
     /// The hints in force.
     pub fn info(&self) -> Info {
-        Info::from_iter([("thread_level", "MPI_THREAD_MULTIPLE"), MEMORY_KINDS])
+        Info::from_iter([("thread_level", "MPI_THREAD_MULTIPLE"), memory_kinds()])
     }
 
     /// The processes of one of [`Self::PROCESS_SETS`].

@@ -1,6 +1,6 @@
 //! Memory of the library's own that the engine sends from or receives into.
 
-use ferrule_datatype::Buffer;
+use ferrule_datatype::{Buffer, HostCopy};
 
 use crate::error;
 use crate::error::Result;
@@ -23,6 +23,7 @@ impl Staging {
     pub fn copy_of(buffer: &Buffer) -> Result<Self> {
         let mut copy = Self::zeroed(buffer.len())?;
         buffer.pack(0, &mut copy.0);
+        buffer.check_gpu()?;
         Ok(copy)
     }
 
@@ -36,6 +37,12 @@ impl Staging {
         // SAFETY: passed on to the caller. A vector's pointer keeps its right to write.
         unsafe { Buffer::contiguous(self.0.as_ptr().cast_mut(), self.0.len()) }
     }
+}
+
+/// `None` for a buffer that is the host's.
+pub(crate) fn host_copy(buffer: &Buffer) -> Result<Option<HostCopy>> {
+    HostCopy::of(buffer)
+        .map_err(|len| error!(NoMem, "cannot allocate {len} bytes for a copy of the GPU's data"))
 }
 
 impl From<Vec<u8>> for Staging {

@@ -13,7 +13,7 @@ pub use adapter::ADAPTERS;
 pub use install::{need, optimised_prefix, prefix, prefix_with_all_abis, root};
 pub use job::{Job, mpiexec};
 pub use outcome::Outcome;
-pub use program::{Program, compile};
+pub use program::{Program, compile, simulated_cuda};
 pub use running::Running;
 
 /// Ends a test that cannot run here. `make test` reports the reason and does not count the test.

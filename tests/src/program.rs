@@ -11,6 +11,26 @@ pub fn compile(source: &str) -> PathBuf {
     Program::new(source).compile()
 }
 
+/// Compiles the simulated CUDA driver, and returns the folder to put on `LD_LIBRARY_PATH`.
+pub fn simulated_cuda() -> PathBuf {
+    let (folder, sources) = (work_folder("cuda"), root().join("tests/programs/cuda/driver"));
+    let library = folder.join("libcuda.so.1");
+    once_per_run(&library, || {
+        let flags = [
+            "-O2",
+            "-g",
+            "-Wall",
+            "-shared",
+            "-fPIC",
+            "-ffp-contract=off",
+            "-Wl,-soname,libcuda.so.1",
+        ];
+        let job = Job::new("cc").args(flags).args(["driver.c", "ptx.c"].map(|it| sources.join(it)));
+        job.arg("-o").arg(&library).succeeds();
+    });
+    folder
+}
+
 /// A program that needs more than [`compile`] gives.
 #[derive(Hash)]
 pub struct Program {
@@ -55,7 +75,7 @@ impl Program {
                 job = job.arg("-Werror=implicit-function-declaration");
             }
             job = job.arg("-I").arg(root().join("tests/programs")).arg(&self.source);
-            job.arg("-o").arg(&executable).args(&self.flags).arg("-lm").succeeds();
+            job.arg("-o").arg(&executable).args(&self.flags).args(["-lm", "-ldl"]).succeeds();
         });
         executable
     }

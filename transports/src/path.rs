@@ -13,8 +13,8 @@ pub const MAX_RAILS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PathCapabilities {
-    /// The kind of memory that it reaches, at both ends.
-    pub memory: MemoryKind,
+    /// The kinds of memory that it may reach, at either end.
+    pub memory: &'static [MemoryKind],
     /// Less than this is better sent in frames.
     pub min_len: usize,
     /// The most to expose at once.

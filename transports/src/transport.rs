@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferrule_base::counters::Counters;
-use ferrule_datatype::Buffer;
+use ferrule_datatype::{Buffer, MemoryKind};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -302,7 +302,12 @@ pub(crate) trait Rma {
     }
 
     /// Returns the key, and a handle for `retire`.
-    fn expose(&mut self, _: LinkId, _: Range<usize>, _: Access) -> Option<(Key, usize)> {
+    fn expose(
+        &mut self,
+        _: LinkId,
+        _: (Range<usize>, MemoryKind),
+        _: Access,
+    ) -> Option<(Key, usize)> {
         None
     }
 

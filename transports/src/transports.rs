@@ -290,8 +290,9 @@ impl Transports {
         access: Access,
     ) -> Option<Exposure> {
         assert!(range.start <= range.end && range.end <= buffer.len());
-        let base = buffer.as_contiguous()?.expose_provenance();
-        let memory = base + range.start..base + range.end;
+        let (kinds, kind) = (Path(link).capabilities().memory, buffer.memory_kind());
+        let base = buffer.first_address().filter(|_| kinds.contains(&kind))?;
+        let memory = (base + range.start..base + range.end, kind);
         let (key, handle) =
             dispatch!(&mut self.all, link.transport, |it| it.expose(link.id, memory, access))?;
         buffer.expect_access(&range, access == Access::Write);

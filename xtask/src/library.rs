@@ -30,6 +30,7 @@ pub fn install(build: &Build, abis: &[Abi], prefix: &Path) -> Result<()> {
         };
         // An unchanged header keeps its date, so that programs are not rebuilt.
         update(&prefix.join(abi.include_folder()).join("mpi.h"), &header::header(&api, abi)?)?;
+        update(&prefix.join(abi.include_folder()).join("mpi-ext.h"), &api.fragment("mpi-ext.h")?)?;
         install_changed(&folder.join(soname), &prefix.join("lib").join(soname))?;
         for name in other_names.iter().chain(more_names) {
             shell::symlink(soname, prefix.join("lib").join(name))?;

@@ -26,6 +26,7 @@ macro_rules! settings {
 }
 
 pub mod collectives;
+pub mod cuda;
 pub mod engine;
 pub mod launch;
 pub mod one_sided;
@@ -118,6 +119,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, &'static dyn Described)> {
     let areas = [
         ("engine", engine::ALL),
         ("verbs", verbs::ALL),
+        ("cuda", cuda::ALL),
         ("collectives", collectives::ALL),
         ("one-sided", one_sided::ALL),
         ("launch", launch::ALL),

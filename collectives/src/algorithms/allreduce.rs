@@ -22,6 +22,7 @@ pub fn build(s: &mut Builder, input: Span, output: Span) {
     };
     s.in_segments(len, [input, output], |s, input, output| match algorithm.family {
         Family::Ring => ring(s, input, output),
+        Family::Pairwise => pairwise(s, input, output),
         Family::Halving => halve_and_double(s, input, output),
         Family::Knomial => {
             let tree = Tree::of(algorithm, s.place(), 0);
@@ -111,6 +112,35 @@ fn halve_and_double(s: &mut Builder, input: Span, output: Span) {
         s.receive(partner, given);
     }
     fold.share(s, output);
+}
+
+/// Every rank reduces one block, from the last rank's operand to the first's, and leaves it in `into`.
+/// That is `inputs.get(me)`, or apart from all inputs.
+pub fn reduce_own_block(s: &mut Builder, inputs: Blocks, into: Span) {
+    let (me, n) = s.place();
+    let mut operands = vec![inputs.get(me); n as usize];
+    for distance in 1..n {
+        let (from, to) = (before(me, distance, n), after(me, distance, n));
+        operands[from as usize] = s.scratch(into.len);
+        s.receive(from, operands[from as usize]);
+        s.send(to, inputs.get(to));
+    }
+    reduce_all(s, &operands, into);
+}
+
+/// Two rounds, in each of which every rank talks to every other.
+fn pairwise(s: &mut Builder, input: Span, output: Span) {
+    let (me, n) = s.place();
+    let inputs = Blocks::even(input, n, s.shape.unit);
+    let outputs = inputs.over(output);
+    reduce_own_block(s, inputs, outputs.get(me));
+    // In place, a block must have left before its result can come.
+    s.wait_all();
+    for distance in 1..n {
+        let from = before(me, distance, n);
+        s.receive(from, outputs.get(from));
+        s.send(after(me, distance, n), outputs.get(me));
+    }
 }
 
 /// Each block goes around once to be reduced, and once more to be shared.

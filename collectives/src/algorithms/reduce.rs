@@ -3,7 +3,7 @@
 use super::fold::Fold;
 use super::tree::Tree;
 use super::{allreduce, two_level};
-use crate::schedule::{Builder, Span};
+use crate::schedule::{Blocks, Builder, Span};
 use crate::{Algorithm, Collective, Family};
 
 pub fn build(s: &mut Builder, root: u32, input: Span, output: Span) {
@@ -13,6 +13,12 @@ pub fn build(s: &mut Builder, root: u32, input: Span, output: Span) {
         Family::Halving => s.in_segments(s.segment(), [input, output], |s, input, output| {
             halve_and_gather(s, root, input, output);
         }),
+        Family::Pairwise if s.place().1 > 1 => {
+            s.in_segments(s.segment(), [input, output], |s, input, output| {
+                pairwise(s, root, input, output);
+            })
+        }
+        Family::Pairwise => s.copy(input, output),
         _ => by_tree(s, algorithm, root, input, output),
     }
 }
@@ -54,6 +60,19 @@ pub fn up(s: &mut Builder, tree: &Tree, input: Span, work: Span) {
         Some(parent) => s.send(parent, partial),
         None => s.copy(partial, work),
     }
+}
+
+/// Every rank reduces one block, and sends that to the root.
+fn pairwise(s: &mut Builder, root: u32, input: Span, output: Span) {
+    let (me, n) = s.place();
+    let inputs = Blocks::even(input, n, s.shape.unit);
+    let outputs = inputs.over(output);
+    let result = if me == root { outputs.get(me) } else { s.scratch(inputs.get(me).len) };
+    allreduce::reduce_own_block(s, inputs, result);
+    if me != root {
+        return s.send(root, result);
+    }
+    (0..n).filter(|&rank| rank != me).for_each(|rank| s.receive(rank, outputs.get(rank)));
 }
 
 /// Rabenseifner's: a reduce-scatter by recursive halving, whose rounds a gather retraces.

@@ -1,5 +1,6 @@
 //! Combines packed data, element by element.
 
+mod gpu;
 mod kernels;
 mod number;
 mod user;
@@ -178,6 +179,9 @@ impl Reducer {
 
     #[inline(never)]
     fn combine_scattered(&self, left: &Buffer, right: &Buffer, into: &Buffer) {
+        if [left, right, into].iter().any(|buffer| buffer.on_gpu().is_some()) {
+            return self.combine_with_gpu(left, right, into);
+        }
         if let Kind::User(user) = &self.0 {
             return user.combine(left, right, into);
         }

@@ -3,9 +3,11 @@
 //! After an error in the data, the remaining steps are still taken, so that no other rank is left
 //! waiting. After the loss of a peer or an abort, they are not.
 
-use ferrule_datatype::Buffer;
+use ferrule_cuda::may_have_driver;
+use ferrule_datatype::{Buffer, OnGpu};
 use ferrule_engine::{ContextId, Engine, Pattern, Request, SendMode};
 
+use super::gpu::GpuScratch;
 use crate::error::{Result, check_fits};
 use crate::pool::Pool;
 use crate::reduction::Line;
@@ -57,22 +59,25 @@ pub struct Cursor {
     next: usize,
     error: Option<Error>,
     workspace: Workspace,
+    /// It takes the place of the workspace's.
+    gpu_scratch: Option<Box<GpuScratch>>,
 }
 
 impl Cursor {
-    pub fn new(schedule: &Schedule) -> Result<Self> {
+    pub fn new(schedule: &Schedule, call: &Call) -> Result<Self> {
         let mut workspace = WORKSPACES.take();
         let Workspace { scratch, input, transfers } = &mut workspace;
         input.clear();
+        let gpu_scratch = may_have_driver().then(|| GpuScratch::new(schedule, call)).flatten();
         let missing = Line::count(schedule.scratch).saturating_sub(scratch.len());
-        if missing > 0 {
+        if missing > 0 && gpu_scratch.is_none() {
             scratch.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory(schedule.scratch))?;
             scratch.resize(scratch.len() + missing, Line::ZERO);
         }
         if transfers.len() < schedule.slots {
             transfers.resize_with(schedule.slots, || None);
         }
-        Ok(Self { next: 0, error: None, workspace })
+        Ok(Self { next: 0, error: None, workspace, gpu_scratch })
     }
 
     /// Programs that start a collective on a local variable and leave its scope are wrong, but
@@ -87,11 +92,11 @@ impl Cursor {
     }
 
     pub fn run(channel: &Channel, schedule: &Schedule, call: &Call) -> Result<()> {
-        let mut cursor = Self::new(schedule)?;
+        let mut cursor = Self::new(schedule, call)?;
         while let Some(request) = cursor.advance(channel, schedule, call) {
             channel.engine.wait_for(request);
         }
-        cursor.finish()
+        cursor.finish(call)
     }
 
     /// Starts no more transfers, and cancels those that are open. They must still be waited for.
@@ -127,7 +132,12 @@ impl Cursor {
         None
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(mut self, call: &Call) -> Result<()> {
+        if may_have_driver() && !self.has_given_up() {
+            let scratch = self.gpu_scratch.as_ref().map_or(Ok(()), |it| it.buffer().check_gpu());
+            let checked = call.on_gpus().try_for_each(OnGpu::check).and(scratch);
+            self.error = checked.err().map(Error::from).or(self.error);
+        }
         if self.workspace.scratch.len() > Line::count(KEPT_SCRATCH) {
             self.workspace.scratch = Vec::new();
         }
@@ -211,6 +221,9 @@ impl Cursor {
             Space::Input if self.workspace.input.is_empty() => return call.input.part(start, len),
             Space::Output => return call.output.part(start, len),
             Space::Input => &mut self.workspace.input,
+            Space::Scratch if let Some(ours) = &self.gpu_scratch => {
+                return ours.buffer().part(start, len);
+            }
             Space::Scratch => &mut self.workspace.scratch,
         };
         // SAFETY: the workspace stays put until every transfer has been waited for, and the

@@ -2,6 +2,7 @@
 
 mod check;
 mod cursor;
+mod gpu;
 mod nonblocking;
 mod plan;
 mod tags;
@@ -15,12 +16,12 @@ use ferrule_engine::{ContextId, Engine, Lock};
 use self::check::{Comparison, Form};
 pub use self::cursor::{Channel, Cursor};
 pub use self::nonblocking::Nonblocking;
-use self::plan::{Plans, Shortcut};
+use self::plan::{Plan, Plans, Shortcut};
 use self::tags::{Class, Tags};
 use crate::error::Result;
 use crate::schedule::Schedule;
-use crate::shared::Sharing;
-use crate::{Call, Error, Neighbours, Placement, Seat, Tuning};
+use crate::shared::{NodeSteps, Sharing};
+use crate::{Call, Error, Neighbours, Placement, Reducer, Seat, Tuning};
 
 /// What collectives need to know of a communicator.
 pub struct Site {
@@ -82,15 +83,49 @@ impl Collectives {
                 && let Some(steps) =
                     state.sharing.steps_for(call, || (self.channel(tag), self.seat()))?
             {
-                return match shortcut {
-                    Shortcut::Whole => steps.run(call),
-                    Shortcut::Levels { between, leader } => {
-                        steps.run_in_levels(call, &self.channel(tag), between, *leader)
-                    }
+                return match steps.memory().has_drivers() {
+                    false => self.run_shortcut(shortcut, steps, call, tag),
+                    true => self.run_beside_gpus(plan, steps, call, tag),
                 };
             }
             Cursor::run(&self.channel(tag), plan.schedule(self.seat(), self.site.tuning), call)
         })
+    }
+
+    #[inline(always)]
+    fn run_shortcut(
+        &self,
+        shortcut: &Shortcut,
+        steps: &mut NodeSteps,
+        call: &Call,
+        tag: i32,
+    ) -> Result<()> {
+        match shortcut {
+            Shortcut::Whole => steps.run(call),
+            Shortcut::Levels { between, leader } => {
+                steps.run_in_levels(call, &self.channel(tag), between, *leader)
+            }
+        }
+    }
+
+    /// For a node on which some rank's data may be on a GPU.
+    #[inline(never)]
+    fn run_beside_gpus(
+        &self,
+        plan: &mut Plan,
+        steps: &mut NodeSteps,
+        call: &Call,
+        tag: i32,
+    ) -> Result<()> {
+        if plan.may_go_between_gpus() {
+            let has_kernel = call.reducer.as_ref().is_none_or(Reducer::has_gpu_kernel);
+            if steps.vote(has_kernel && call.on_gpus().next().is_some())? {
+                let schedule = plan.schedule_between_gpus(self.seat(), self.site.tuning);
+                return Cursor::run(&self.channel(tag), schedule, call);
+            }
+        }
+        let shortcut = plan.shortcut.as_ref().expect("it has a segment for that");
+        gpu::on_host(call, self.site.rank, |call| self.run_shortcut(shortcut, steps, call, tag))
     }
 
     /// The call begins with its first poll. `owner` keeps the communicator's contexts open.

@@ -48,14 +48,16 @@ impl Nonblocking {
         let cursor = match (&mut self.cursor, &self.abandoned) {
             (Some(cursor), _) => cursor,
             (None, Some(cause)) => return Err(cause.clone().into()),
-            (none, None) => none.insert(Cursor::new(schedule)?.with_copy_of_short_input(call)),
+            (none, None) => {
+                none.insert(Cursor::new(schedule, call)?.with_copy_of_short_input(call))
+            }
         };
         while let Some(request) = cursor.advance(channel, schedule, call) {
             if waker.is_none() || !channel.engine.poll_request(request, waker) {
                 return Ok(false);
             }
         }
-        self.cursor.take().map_or(Ok(()), Cursor::finish)?;
+        self.cursor.take().map_or(Ok(()), |cursor| cursor.finish(call))?;
         let Some(comparison) = self.comparison.take() else { return Ok(true) };
         comparison.verdict()?;
         self.advance(waker)

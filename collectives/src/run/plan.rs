@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::gpu;
 use crate::Collective::*;
 use crate::schedule::Schedule;
-use crate::{Call, Family, Query, Seat, Shape, Tuning, algorithms, shared};
+use crate::{Call, Family, Query, Seat, Shape, Table, Tuning, algorithms, shared};
 
 const MOST_PLANS: usize = 32;
 
@@ -24,9 +25,27 @@ pub struct Plan {
     shape: Shape,
     pub shortcut: Option<Shortcut>,
     schedule: Option<Arc<Schedule>>,
+    between_gpus: Option<Box<Schedule>>,
 }
 
 impl Plan {
+    /// It is the same on all ranks.
+    pub fn may_go_between_gpus(&self) -> bool {
+        matches!(self.shortcut, Some(Shortcut::Whole))
+            && self.shape.input.len.max(self.shape.output.len) >= gpu::WORTH_A_VOTE
+    }
+
+    /// A reduction goes in the order that shared memory has, so both give the same bits.
+    pub fn schedule_between_gpus(&mut self, seat: Seat, tuning: &Tuning) -> &Schedule {
+        self.between_gpus.get_or_insert_with(|| {
+            let forced = Table::parse_choices(
+                &["reduce=pairwise", "allreduce=pairwise", "bcast=knomial"].map(String::from),
+            );
+            let table = forced.expect("they exist").or(tuning.table.clone());
+            algorithms::schedule(seat, &self.shape, &Tuning { table, segment: gpu::SEGMENT }).into()
+        })
+    }
+
     #[inline]
     pub fn schedule(&mut self, seat: Seat, tuning: &Tuning) -> &Arc<Schedule> {
         self.schedule.get_or_insert_with(|| algorithms::schedule(seat, &self.shape, tuning).into())
@@ -56,7 +75,8 @@ impl Plans {
     #[cold]
     fn add(&mut self, shape: Shape, seat: Seat, tuning: &Tuning) {
         self.0.truncate(MOST_PLANS - 1);
-        self.0.insert(0, Plan { shortcut: shortcut(seat, &shape, tuning), shape, schedule: None });
+        let shortcut = shortcut(seat, &shape, tuning);
+        self.0.insert(0, Plan { shortcut, shape, schedule: None, between_gpus: None });
     }
 }
 

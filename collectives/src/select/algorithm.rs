@@ -51,8 +51,8 @@ impl Family {
         match collective {
             Barrier => &[Dissemination, Knomial, TwoLevel, Shared],
             Bcast => &[Knomial, Pipeline, ScatterAllgather, TwoLevel, Shared],
-            Reduce => &[Knomial, Pipeline, Halving, TwoLevel, Shared],
-            Allreduce => &[Recursive, Knomial, Halving, Ring, TwoLevel, Shared],
+            Reduce => &[Knomial, Pipeline, Halving, Pairwise, TwoLevel, Shared],
+            Allreduce => &[Recursive, Knomial, Halving, Ring, Pairwise, TwoLevel, Shared],
             ReduceScatter => &[Pairwise, Halving],
             Scan | Exscan => &[Doubling, Chain],
             Gather | Gatherv | Scatter | Scatterv => &[Linear, Knomial],
@@ -67,7 +67,7 @@ impl Family {
     /// The radices that it takes, if any. A round must stay within the builder's open transfers.
     pub fn radices(self, collective: Collective) -> Option<RangeInclusive<u32>> {
         match self {
-            Self::Pairwise if collective == Collective::ReduceScatter => None,
+            Self::Pairwise if collective.reduces() => None,
             Self::Pairwise => Some(1..=16),
             Self::Pipeline => Some(1..=8),
             Self::Bruck => Some(2..=8),

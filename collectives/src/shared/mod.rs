@@ -31,6 +31,8 @@ const MOST_SEGMENTS: usize = 256;
 
 static SEGMENTS: AtomicUsize = AtomicUsize::new(0);
 
+pub(crate) type NodeSteps = Steps<SegmentMemory>;
+
 /// One of the process's segments.
 pub(crate) struct Permit;
 
@@ -90,7 +92,12 @@ impl Sharing {
             (placement.residents(placement.node_of(rank)), placement.local_rank(rank));
         let (group, permit) = (NodeGroup { engine, context, tag, ranks, member }, Permit::take());
         Ok(match SegmentMemory::open(&group, permit.is_some())?.zip(permit) {
-            Some((memory, _permit)) => Self::Open { steps: Box::new(Steps::new(memory)), _permit },
+            Some((memory, _permit)) => {
+                let mut steps = Box::new(Steps::new(memory));
+                let has_no_driver = steps.vote(!ferrule_cuda::is_supported())?;
+                steps.memory_mut().set_has_drivers(!has_no_driver);
+                Self::Open { steps, _permit }
+            }
             None => Self::Refused,
         })
     }

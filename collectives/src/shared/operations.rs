@@ -119,6 +119,16 @@ impl<M: Memory> Steps<M> {
         Ok(())
     }
 
+    /// A barrier that says whether every rank has passed true.
+    pub fn vote(&mut self, ours: bool) -> Result<bool> {
+        let step = self.next_step();
+        let all = self.post_copy(step, &M::Buffer::EMPTY, ours.into()).and_then(|_| {
+            self.others().try_fold(ours, |all, rank| Ok(all & (self.await_post(rank, step)? == 1)))
+        });
+        self.end_call();
+        all
+    }
+
     /// Half a barrier: only `root` waits.
     fn arrive(&mut self, root: u32) -> Result<()> {
         let step = self.next_step();

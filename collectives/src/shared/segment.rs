@@ -84,6 +84,7 @@ pub struct SegmentMemory {
     /// No message matches it. A probe for it fails as a schedule's receive would after a loss.
     unmatched: Pattern,
     calls: u32,
+    has_drivers: bool,
 }
 
 impl SegmentMemory {
@@ -115,8 +116,19 @@ impl SegmentMemory {
                 ranks,
                 unmatched,
                 calls,
+                has_drivers: false,
             }
         }))
+    }
+
+    /// Whether any member has a GPU's driver.
+    #[inline(always)]
+    pub fn has_drivers(&self) -> bool {
+        self.has_drivers
+    }
+
+    pub fn set_has_drivers(&mut self, has_drivers: bool) {
+        self.has_drivers = has_drivers;
     }
 
     #[inline(always)]

@@ -32,6 +32,10 @@ impl<M: Memory> Steps<M> {
         &self.memory
     }
 
+    pub fn memory_mut(&mut self) -> &mut M {
+        &mut self.memory
+    }
+
     #[inline(always)]
     pub fn rank(&self) -> u32 {
         self.memory.rank()

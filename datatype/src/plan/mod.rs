@@ -6,9 +6,13 @@
 #![forbid(unsafe_code)]
 
 mod compile;
+mod table;
 mod walk;
 mod wire;
 
+use std::sync::{Arc, OnceLock};
+
+use ferrule_cuda::kernels::Table;
 use serde::{Deserialize, Serialize};
 pub(crate) use walk::{Fields, Visitor};
 
@@ -25,6 +29,8 @@ pub struct Plan {
     true_bounds: Bounds,
     /// Its pieces nest too deep to be walked by recursion.
     is_deep: bool,
+    /// Made when a GPU first needs it.
+    table: OnceLock<Arc<Table>>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -66,7 +72,8 @@ impl Plan {
         // A level of a layout is at most a list of loops.
         let is_deep = 2 * layout.depth() >= walk::MOST_RECURSION
             && wire::measure(&root, &pieces).is_none_or(|measure| measure.is_deep());
-        Self { root, pieces, bounds: layout.bounds(), true_bounds: layout.true_bounds(), is_deep }
+        let (bounds, true_bounds) = (layout.bounds(), layout.true_bounds());
+        Self { root, pieces, bounds, true_bounds, is_deep, table: OnceLock::new() }
     }
 
     /// The packed size of one copy, in bytes.
@@ -100,6 +107,11 @@ impl Plan {
             0 => Some(Bounds::default()),
             _ => self.true_bounds.repeated(0, count, self.extent()),
         }
+    }
+
+    /// The bounds of the copies that hold the first `len` packed bytes of an array that exists.
+    pub(crate) fn span_of_bytes(&self, len: usize) -> Bounds {
+        self.span(len.div_ceil(self.size().max(1))).expect("a buffer's size does not overflow")
     }
 
     /// The displacement of `count` copies, if they are a single run of bytes.

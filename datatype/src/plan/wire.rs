@@ -25,7 +25,8 @@ impl TryFrom<Unchecked> for Plan {
 
     fn try_from(Unchecked { root, pieces, bounds }: Unchecked) -> Result<Self, Self::Error> {
         let measure = measure(&root, &pieces).ok_or("inconsistent datatype plan")?;
-        Ok(Self { root, pieces, bounds, true_bounds: measure.bounds, is_deep: measure.is_deep() })
+        let (true_bounds, is_deep) = (measure.bounds, measure.is_deep());
+        Ok(Self { root, pieces, bounds, true_bounds, is_deep, table: Default::default() })
     }
 }
 

@@ -129,9 +129,13 @@ impl SendQueue {
         requests: &mut Requests,
     ) -> bool {
         let mut moved = false;
+        let mut is_retry = self.stalled.is_some();
         while let Some(mut item) = self.next(scope) {
             let stays_next = scope == Scope::Everything && self.replies.is_empty();
             loop {
+                if !std::mem::take(&mut is_retry) {
+                    abandon_if_unreadable(&mut item, link, transports, requests);
+                }
                 match send_frame(&mut item, link, transports, requests) {
                     Ok(true) => break,
                     Ok(false) if stays_next => moved = true,
@@ -160,6 +164,25 @@ impl SendQueue {
 pub fn view(bytes: &[u8]) -> Buffer {
     // SAFETY: a send only reads it, and keeps nothing of it.
     unsafe { Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len()) }
+}
+
+/// A transport cannot take a frame back, so the next fragment must have left its GPU beforehand.
+#[inline(always)]
+fn abandon_if_unreadable(
+    item: &mut Outgoing,
+    link: Link,
+    transports: &Transports,
+    requests: &Requests,
+) {
+    if let Outgoing::Fragments { send, range, copy: None } = item
+        && let buffer = requests.buffer(*send)
+        && let Some(data) = buffer.on_gpu()
+        && let end = range.end.min(range.start + transports.limits(link, buffer).frame)
+        && data.part(range.start..end).prefetch().is_err()
+    {
+        *item =
+            Outgoing::Control { control: Control::Abandon, settles: Some((*send, range.len())) };
+    }
 }
 
 /// Sends the next frame of `item`, and says whether that was its last.

@@ -220,6 +220,7 @@ impl Engine {
     pub fn counters(&self) -> Counters {
         let (worker, mut counters) = (self.worker.lock(), Counters::default());
         worker.transports.count(&mut counters);
+        worker.protocols.rendezvous.gpu().count(&mut counters);
         counters[Counter::UnexpectedMessages] = worker.protocols.tags.unexpected_total();
         counters[Counter::Failovers] = worker.counts.failovers;
         counters[Counter::ResentFrames] = worker.counts.resent_frames;
@@ -235,7 +236,9 @@ impl Engine {
     /// What might yet end this process's wait, as far as the engine knows.
     pub fn evidence(&self) -> Evidence {
         self.with(|Worker { protocols, transports, .. }| {
-            stall::evidence(&protocols.tags, &protocols.endpoints, transports)
+            let mut evidence = stall::evidence(&protocols.tags, &protocols.endpoints, transports);
+            evidence.has_undelivered |= protocols.rendezvous.gpu().are_under_way();
+            evidence
         })
     }
 

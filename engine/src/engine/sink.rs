@@ -7,6 +7,7 @@ use ferrule_transports::{Header, Sink};
 
 use super::Protocols;
 use crate::endpoint::Trouble;
+use crate::error::Error;
 use crate::ids::{ContextId, EndpointId};
 use crate::packet::{Address, CONTROL, Control, EAGER, FRAGMENT};
 use crate::rendezvous;
@@ -39,6 +40,12 @@ impl Protocols {
             }
             Control::Data(part) => {
                 requests.holds(part.receive, from, part).then(|| tags.begin_part(from, part))?;
+            }
+            Control::Abandon => {
+                let sender = endpoints[from].process();
+                let error =
+                    Error::system(format!("{sender} could not read the message from its GPU"));
+                tags.abandon_fragments(from, error, requests)?;
             }
             Control::Fin(request, len) => (requests.is_rendezvous_with(request, from))
                 .then(|| rendezvous.receive_fin(request, len, requests))?,

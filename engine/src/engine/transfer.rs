@@ -64,6 +64,7 @@ impl Engine {
         self.with(|worker| {
             if mode == SendMode::Standard
                 && buffer.len() <= DIRECT
+                && buffer.on_gpu().is_none()
                 && let Some((link, header)) = worker.direct_frame(id, rank, tag, buffer.len())
                 && worker.transports.try_send(link, header, &buffer).is_ok()
             {

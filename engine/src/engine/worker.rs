@@ -43,7 +43,11 @@ impl Worker {
 
     /// When a sleeper must make a pass, at the latest.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.scheduler.deadline().into_iter().chain(self.protocols.faults.deadline()).min()
+        let Protocols { faults, rendezvous, .. } = &self.protocols;
+        [self.scheduler.deadline(), faults.deadline(), rendezvous.gpu().deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// All of a pass but its poll. Whether anything moved.
@@ -74,6 +78,10 @@ impl Worker {
     pub(super) fn advance(&mut self, id: EndpointId, moved: &mut bool) -> bool {
         loop {
             let Protocols { endpoints, requests, rendezvous, faults, .. } = &mut self.protocols;
+            let is_copying = rendezvous.gpu().are_in_use() && {
+                let endpoint = (id, endpoints.add_to_backlog(id));
+                rendezvous.with(endpoint, requests, &mut self.transports).advance_gpu_copies(moved)
+            };
             let endpoint = &mut endpoints[id];
             *moved |=
                 send::flush((id, endpoint), rendezvous, faults, requests, &mut self.transports);
@@ -83,7 +91,7 @@ impl Worker {
             }
             let job = endpoint.process().job;
             match endpoint.next_step(self.links.uses(job), self.links.is_leaving()) {
-                Step::Rest => return true,
+                Step::Rest => return !is_copying,
                 Step::Wait => return false,
                 Step::Flush => {}
                 Step::Dial => match faults.loss_of_job(job).cloned() {
@@ -185,12 +193,14 @@ impl Worker {
     }
 
     fn fail_endpoint(&mut self, id: EndpointId, loss: &Error) {
-        let Protocols { endpoints, requests, tags, .. } = &mut self.protocols;
+        let Protocols { endpoints, requests, tags, rendezvous, .. } = &mut self.protocols;
+        rendezvous.forget(id);
         fault::fail_endpoint(id, loss, tags, requests, endpoints);
     }
 
     fn report_loss(&mut self, id: EndpointId) {
-        let Protocols { endpoints, requests, tags, faults, .. } = &mut self.protocols;
+        let Protocols { endpoints, requests, tags, faults, rendezvous, .. } = &mut self.protocols;
+        rendezvous.forget(id);
         let (loss, socket) = endpoints[id].failure();
         self.links.hang_up(endpoints[id].process(), socket);
         let job_is_named = self.links.is_named(endpoints[id].process().job);
@@ -242,10 +252,13 @@ impl Worker {
     fn answer(&mut self, from: EndpointId, control: Control) -> Option<()> {
         let Protocols { endpoints, requests, rendezvous, tags, .. } = &mut self.protocols;
         let is_sound = match control {
-            Control::Cts(part, _) | Control::KeyRequest(part) => {
-                requests.holds(part.send, from, part)
+            Control::Cts(part, _)
+            | Control::KeyRequest(part)
+            | Control::Stage(part)
+            | Control::Taken(part) => requests.holds(part.send, from, part),
+            Control::Key(part, _) | Control::Staged(part, _) => {
+                requests.holds(part.receive, from, part)
             }
-            Control::Key(part, _) => requests.holds(part.receive, from, part),
             _ => true,
         };
         let endpoint = is_sound.then(|| endpoints.add_to_backlog(from))?;
@@ -263,6 +276,9 @@ impl Worker {
                     Control::Cts(part, key) => steps.answer_cts(part, key),
                     Control::KeyRequest(part) => steps.answer_key_request(part),
                     Control::Key(part, key) => steps.get(part, key),
+                    Control::Stage(part) => steps.answer_stage(part),
+                    Control::Staged(part, export) => steps.take_staged(part, &export),
+                    Control::Taken(part) => steps.receive_taken(part)?,
                     _ => unreachable!("the sink has dealt with it"),
                 }
             }

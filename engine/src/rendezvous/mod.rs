@@ -6,20 +6,24 @@
 //!
 //! The RTS has the key of the message's first *segment*. The receiver asks for the other keys as it
 //! starts to read, so both ends register later segments while earlier ones are on the wire.
+//!
+//! Between the GPUs of one node, `gpu` takes the place of a path.
 
+mod gpu;
 mod timing;
 
 use std::ops::Range;
 
 use ferrule_transports::{
-    Access, Exposure, Key, Path, Transfer, TransferKind, Transports, UnfinishedTransfer,
+    Access, Exposure, Key, Link, Path, Transfer, TransferKind, Transports, UnfinishedTransfer,
 };
 use smallvec::SmallVec;
 
+use self::gpu::GpuCopies;
 use self::timing::Timings;
 use crate::endpoint::{Endpoint, Message, Outgoing};
 use crate::ids::{EndpointId, RequestId};
-use crate::packet::{Control, Part, Rts};
+use crate::packet::{Control, Offer, Part, Rts};
 use crate::request::{Requests, Stage};
 use crate::rma::{self, Token};
 
@@ -39,9 +43,20 @@ pub struct Rendezvous {
     exposed: Vec<Exposed>,
     /// By endpoint.
     timings: Vec<Option<Box<Timings>>>,
+    gpu: GpuCopies,
 }
 
 impl Rendezvous {
+    #[inline(always)]
+    pub fn gpu(&self) -> &GpuCopies {
+        &self.gpu
+    }
+
+    /// For a peer that is lost. It waits until no GPU touches the buffers of its requests.
+    pub fn forget(&mut self, peer: EndpointId) {
+        self.gpu.forget(peer);
+    }
+
     /// The steps of the protocol with one peer. Its endpoint must be in the backlog.
     pub fn with<'a>(
         &'a mut self,
@@ -88,18 +103,22 @@ pub struct Steps<'a> {
 
 impl Steps<'_> {
     /// Sender: puts an RTS in the message's place.
-    pub fn send_rts(&mut self, Message { send, address, .. }: Message) {
-        self.requests.set_stage(send, Stage::RtsSent(self.id, address.context, address.tag));
-        self.endpoint.hold();
+    pub fn send_rts(&mut self, link: Link, Message { send, address, .. }: Message) {
         let len = self.requests.buffer(send).len();
+        self.requests.expect(send, Stage::RtsSent(self.id, address.context, address.tag), len);
+        self.endpoint.hold();
         let key = self.path_for(send).and_then(|path| {
             self.expose(path, send, 0..len.min(path.capabilities().segment), Access::Read)
         });
-        self.endpoint.push_front(Control::Rts(address, Rts { send, len, key }));
+        let offer = match self.requests.buffer(send).on_gpu() {
+            Some(data) if self.transports.capabilities(link).shares_memory => gpu::offer(data, len),
+            _ => key.map_or(Offer::Nothing, Offer::Key),
+        };
+        self.endpoint.push_front(Control::Rts(address, Rts { send, len, offer }));
     }
 
     /// Receiver: starts on a message that `receive` has matched.
-    pub fn fetch(&mut self, receive: RequestId, Rts { send, len, key }: Rts) {
+    pub fn fetch(&mut self, receive: RequestId, Rts { send, len, offer }: Rts) {
         let whole = Part { send, receive, offset: 0, len: self.requests.remaining(receive) };
         if whole.len < len || len == 0 {
             let settles = (whole.len == 0).then_some((receive, 0));
@@ -108,8 +127,10 @@ impl Steps<'_> {
         if whole.len == 0 {
             return;
         }
-        let path = key.and_then(|key| rma::path_to(self.endpoint, &key, self.transports));
-        let Some((path, key)) = path.zip(key) else { return self.send_cts(whole, None) };
+        let Offer::Key(key) = offer else { return self.fetch_between_gpus(whole, offer) };
+        let Some(path) = rma::path_to(self.endpoint, &key, self.transports) else {
+            return self.send_cts(whole, None);
+        };
         let ours = if path.capabilities().uses_cpu { self.share(path, whole) } else { whole };
         let size = path.capabilities().segment;
         let segment = |offset| Part { offset, len: size.min(ours.len - offset), ..ours };
@@ -158,6 +179,7 @@ impl Steps<'_> {
 
     /// Sender: puts a part, or else sends it.
     pub fn answer_cts(&mut self, part: Part, key: Option<Key>) {
+        self.state.gpu.release(self.id, part);
         if !key.is_some_and(|key| self.transfer(part, key, Access::Write)) {
             let (send, range) = (part.send, part.range());
             self.endpoint.push_back(Control::Data(part));
@@ -209,7 +231,7 @@ impl Steps<'_> {
         let buffer = self.requests.buffer(send);
         self.endpoint.paths().iter().copied().find(|path| {
             let can = path.capabilities();
-            can.memory == buffer.memory_kind() && buffer.len() >= can.min_len
+            can.memory.contains(&buffer.memory_kind()) && buffer.len() >= can.min_len
         })
     }
 

@@ -7,6 +7,7 @@ use ferrule_datatype::memory;
 use super::unexpected::{Arrival, Body, MessageId};
 use super::{Destination, Reassembly, Tags, copy_locally, decline, start_rendezvous};
 use crate::endpoint::{Endpoints, SendMode};
+use crate::error::Error;
 use crate::ids::{EndpointId, RequestId, SELF};
 use crate::packet::{Address, Part, Rts};
 use crate::request::{Deferred, Requests, Stage};
@@ -129,8 +130,9 @@ impl Tags {
             let mut bytes = self.unexpected.spares().take(len);
             bytes.resize(len, 0);
             requests.buffer(send).pack(0, &mut bytes);
+            let packed = requests.buffer(send).check_gpu();
             requests.complete(send);
-            Body::Bytes(bytes)
+            packed.map_or_else(|error| Body::Lost(error.into()), |()| Body::Bytes(bytes))
         } else {
             requests.set_stage(send, Stage::RtsSent(SELF, address.context, address.tag));
             endpoints[SELF].hold();
@@ -196,6 +198,20 @@ impl Tags {
             self.unexpected.append(message, bytes);
         }
         self.landed(from, bytes.len(), requests);
+        Some(())
+    }
+
+    /// Fails the receive whose fragments a peer has given up. `None` if there is none.
+    pub fn abandon_fragments(
+        &mut self,
+        from: EndpointId,
+        error: Error,
+        requests: &mut Requests,
+    ) -> Option<()> {
+        let Reassembly { destination, offset, end } = (*self.reassemblies.get(from.index())?)?;
+        let Destination::Receive(receive) = destination else { return None };
+        requests.set_error(receive, error);
+        self.landed(from, end - offset, requests);
         Some(())
     }
 

@@ -145,7 +145,7 @@ impl Tags {
         let fits = requests.accept(receive, envelope);
         match body {
             Body::Bytes(bytes) => {
-                requests.buffer(receive).unpack(0, &bytes[..bytes.len().min(fits)]);
+                requests.unpack(receive, &bytes[..bytes.len().min(fits)]);
                 if bytes.len() < envelope.len {
                     requests.expect(receive, Stage::Eager(from), envelope.len - bytes.len());
                     self.redirect(from, Destination::Receive(receive));

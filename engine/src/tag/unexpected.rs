@@ -25,7 +25,7 @@ pub enum Body {
     Rts(Rts),
     /// A send of our own, which waits.
     Local(RequestId),
-    /// Its sender was lost before we had all of it.
+    /// Its sender was lost before we had all of it, or could not read it.
     Lost(Error),
 }
 

@@ -111,7 +111,7 @@ impl Api {
     }
 
     /// A hand-written part of a header or of a library's C code.
-    fn fragment(&self, name: &str) -> Result<String> {
+    pub fn fragment(&self, name: &str) -> Result<String> {
         parse_file(&self.folder.join("abi").join(name), |text| Ok(text.to_owned()))
     }
 

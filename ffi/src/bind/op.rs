@@ -53,7 +53,7 @@ pub fn reducer<A: Abi>(op: &Op, datatype: &Datatype) -> Result<Reducer> {
 /// Whether two buffers start with the same byte.
 #[inline(always)]
 pub fn are_aliased(one: &Buffer, other: &Buffer) -> bool {
-    let start = |buffer: &Buffer| buffer.as_contiguous().filter(|_| !buffer.is_empty());
+    let start = |buffer: &Buffer| buffer.first_address().filter(|_| !buffer.is_empty());
     start(one).is_some() && start(one) == start(other)
 }
 
@@ -63,5 +63,5 @@ fn reduce_local<A: Abi>(input: Buffer, inout: Buffer, datatype: &Datatype, op: &
         bail!(Buffer, "inbuf and inoutbuf are the same memory, but must not overlap");
     }
     reducer.combine(&input, &inout, &inout);
-    Ok(())
+    Ok(input.check_gpu().and(inout.check_gpu())?)
 }

@@ -43,8 +43,8 @@ fn detach<A: Abi>(owner: BufferOwner, address: &mut usize) -> Result<Option<usiz
     let size;
     (*address, size) = match owner.detach()? {
         Some(Storage::Automatic) => (A::BUFFER_AUTOMATIC, 0),
-        Some(Storage::Given(given)) if given.as_contiguous() != Buffer::EMPTY.as_contiguous() => {
-            (given.as_contiguous().map_or(0, <*mut u8>::expose_provenance), given.len())
+        Some(Storage::Given(given)) if given.first_address() != Buffer::EMPTY.first_address() => {
+            (given.first_address().unwrap_or(0), given.len())
         }
         _ => (0, 0),
     };

@@ -1,6 +1,7 @@
 //! `ferrule-info`: the install, its settings, what it lacks, and what a program needs of it.
 
 mod check;
+mod gpus;
 mod object;
 mod program;
 mod tree;
@@ -73,6 +74,7 @@ fn overview(prefix: &Path) -> String {
         let absence = if prefix.join("lib").join(library).exists() { "" } else { " (not built)" };
         report += &format!("{abi} ABI: lib/{library}{absence}\n");
     }
+    report += &gpus::describe();
     for (_, setting) in settings::all().filter(|(_, setting)| setting.text() != setting.default()) {
         report += &format!("Set here: {}={}\n", setting.name(), setting.text());
     }

@@ -136,7 +136,7 @@ impl From<ferrule_collectives::Error> for Error {
             Size { sent, expected } if sent > expected => Class::Truncate,
             Disagreement(_) => Class::NotSame,
             OutOfMemory(_) => Class::NoMem,
-            Size { .. } | Concurrent | Tuning(_) => Class::Other,
+            Size { .. } | Concurrent | Gpu(_) | Tuning(_) => Class::Other,
         };
         Self::new(class, error)
     }

@@ -4,7 +4,7 @@ use super::Comm;
 use crate::attribute::{Attributed, Attributes};
 use crate::errhandler::{ErrorHandler, Subject};
 use crate::error::Result;
-use crate::info::{Info, MEMORY_KINDS};
+use crate::info::{Info, memory_kinds};
 use crate::object::Alias;
 use crate::session::Session;
 
@@ -44,7 +44,8 @@ impl Comm {
     /// The hints in force.
     pub fn info(&self) -> Info {
         let info = Info::from_iter(ASSERTIONS.iter().zip(self.0.properties.lock().assertions));
-        info.set(MEMORY_KINDS.0, MEMORY_KINDS.1);
+        let (key, kinds) = memory_kinds();
+        info.set(key, kinds);
         info
     }
 

@@ -17,6 +17,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 pub use constructor::{Constructor, CountWidth};
 pub use equivalent::Equivalent;
+use ferrule_datatype::Location;
 pub use ferrule_datatype::{Bounds, Buffer, Distribution, Layout, Order, Plan, Share, Slice};
 use ferrule_engine::Lock;
 pub use fortran::TypeClass;
@@ -189,7 +190,7 @@ impl Datatype {
         Ok(())
     }
 
-    /// `count` copies at `base`. Fails if the type is not committed, the size overflows, or the
+    /// `count` copies at `base`, in the host's memory or a GPU's. Fails if the type is not committed, the size overflows, or the
     /// data would be at address 0.
     ///
     /// # Safety
@@ -201,24 +202,27 @@ impl Datatype {
         const SAFE_COUNT: usize = isize::MAX as usize >> u8::BITS;
         match self.dense_size() {
             // SAFETY: these are the bytes that the caller vouches for.
-            Some(size) if count <= SAFE_COUNT && !base.is_null() => unsafe {
+            Some(size) if count <= SAFE_COUNT && ferrule_cuda::is_surely_host(base.addr()) => unsafe {
                 Ok(Buffer::contiguous(base, count * size))
             },
-            // SAFETY: the contract is the same.
-            _ => Ok(unsafe { Buffer::typed(base, count, self.checked_plan(base, count)?) }),
+            _ => {
+                let (plan, location) = self.checked_plan(base, count)?;
+                // SAFETY: the contract is the same.
+                Ok(unsafe { Buffer::typed(base, count, plan).located(location) })
+            }
         }
     }
 
     /// It returns no buffer, which would force the caller's out of registers on every path.
     #[inline(never)]
-    fn checked_plan(&self, base: *mut u8, count: usize) -> Result<&Arc<Plan>> {
+    fn checked_plan(&self, base: *mut u8, count: usize) -> Result<(&Arc<Plan>, Location)> {
         self.check_committed()?;
         let plan = self.plan();
         let span = plan.span(count).ok_or_else(|| self.too_many(count))?;
         if base.is_null() && span.extent() > 0 && plan.true_bounds().lower == 0 {
             bail!(Buffer, "the buffer is null, but should hold {count} of {self}");
         }
-        Ok(plan)
+        Ok((plan, Location::of(base, count, plan)?))
     }
 
     /// The bytes of data in `count` copies. Fails if that overflows.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrule_datatype::Buffer;
+use ferrule_datatype::{Buffer, HostCopy};
 
 use super::hints::{Choice, Hints};
 use super::locks::Locking;
@@ -14,6 +14,7 @@ use crate::datatype::{Datatype, Equivalent};
 use crate::error::Result;
 use crate::request::future::{block_on, run};
 use crate::request::{Request, Status};
+use crate::staging::host_copy;
 use crate::{bail, error};
 
 /// Where in the view an access begins.
@@ -102,15 +103,19 @@ struct Ending {
     len: usize,
     /// What the transfer's buffer points into, if the data is converted.
     converted: Option<Converted>,
+    /// What stands for the data, if that is on a GPU.
+    on_host: Option<HostCopy>,
 }
 
 impl Ending {
     fn status(mut self, moved: Result<usize>) -> Result<Status> {
-        Ok(Status::of_len(match (self.direction, &mut self.converted, moved?) {
-            (Direction::Write, ..) => self.len,
+        let stored = match (self.direction, &mut self.converted, moved?) {
+            (Direction::Write, ..) => return Ok(Status::of_len(self.len)),
             (Direction::Read, Some(converted), moved) => converted.decode(moved)?,
             (Direction::Read, None, moved) => moved,
-        }))
+        };
+        self.on_host.iter().try_for_each(|copy| copy.store(stored))?;
+        Ok(Status::of_len(stored))
     }
 }
 
@@ -220,13 +225,21 @@ impl File {
     }
 
     /// Checks an access, and converts what is to be written.
-    fn prepare(&self, Access { direction, position, data }: Access) -> Result<Prepared> {
+    fn prepare(&self, Access { direction, position, mut data }: Access) -> Result<Prepared> {
         self.check_allows(direction)?;
         if position != Position::Shared {
             self.check_seekable()?;
         }
         let tiling = self.tiling();
-        let mut ending = Ending { direction, len: data.buffer.len(), converted: None };
+        let on_host = host_copy(&data.buffer)?;
+        if let Some(copy) = &on_host {
+            // SAFETY: the ending keeps the copy until the transfer is over.
+            (data.buffer, data.address) = (unsafe { copy.buffer() }, copy.translate(data.address));
+            if direction == Direction::Write {
+                copy.load()?;
+            }
+        }
+        let mut ending = Ending { direction, len: data.buffer.len(), converted: None, on_host };
         let representation = &tiling.view.representation;
         let buffer = if representation.conversion().is_some() {
             let converted = ending.converted.insert(Converted::new(data, representation)?);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Direction;
 use super::striping::Striping;
-use crate::info::{Info, MEMORY_KINDS};
+use crate::info::{Info, memory_kinds};
 
 /// A chunk stays in the aggregator's cache between arriving and being written.
 const DEFAULT_BUFFER_BYTES: usize = 512 << 10;
@@ -107,7 +107,7 @@ impl Hints {
     }
 
     pub fn to_info(self) -> Info {
-        let info = Info::from_iter([MEMORY_KINDS]);
+        let info = Info::from_iter([memory_kinds()]);
         info.set("collective_buffering", self.aggregate != [Choice::Disable; 2]);
         info.set("cb_buffer_size", self.chunk_bytes);
         info.set("cb_nodes", self.aggregators);

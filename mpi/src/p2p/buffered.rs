@@ -112,6 +112,9 @@ impl Attached {
                 })?;
                 let outgoing = given.part(place.start, place.len());
                 data.copy_to(&outgoing);
+                if let Err(error) = data.check_gpu() {
+                    return Some(Err(error.into()));
+                }
                 (place, Staging::default(), outgoing)
             }
             Storage::Automatic => {

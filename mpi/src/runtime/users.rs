@@ -136,6 +136,7 @@ fn remove(mut users: MutexGuard<Users>, ends_objects: bool) {
     if users.count > 0 {
         return;
     }
+    ferrule_cuda::stop();
     if users.is_exiting {
         return users.end_for_good(process);
     }

@@ -51,9 +51,8 @@ impl Access<'_> {
         Issued(self.target.mapped.is_none().then_some(self.rank))
     }
 
-    fn mapped(&self) -> Option<Buffer> {
-        // SAFETY: `Window::access` has checked the range, and the window outlives the access.
-        self.target.mapped.map(|part| unsafe { self.region.at(part.data) })
+    fn mapped(&self) -> Result<Option<Buffer>> {
+        self.target.buffer(&self.region)
     }
 }
 
@@ -65,6 +64,7 @@ impl Window {
             return self.put_any(data, to);
         };
         data.copy_to(&there);
+        data.check_gpu()?;
         Ok(Issued(None))
     }
 
@@ -75,6 +75,7 @@ impl Window {
             return self.get_any(room, from);
         };
         there.copy_to(&room);
+        room.check_gpu()?;
         Ok(Issued(None))
     }
 
@@ -138,13 +139,13 @@ impl Window {
             return Ok(Issued(None));
         };
         let issued = access.issued();
-        match self.route(&access) {
-            Route::Mapped(there) => data.copy_to(&there),
+        match self.route(&access, &data)? {
+            Route::Mapped(there) => copy(&data, &there)?,
             Route::Rdma(key) => {
                 self.transfer(access.rank, key, &access.region, Direction::Put, &data)
             }
             Route::Message => {
-                self.send_access(access.rank, &ActiveMessage::Put(access.region), data, None)
+                self.send_access(access.rank, &ActiveMessage::Put(access.region), data, None)?
             }
         }
         Ok(issued)
@@ -157,8 +158,8 @@ impl Window {
             return Ok(Issued(None));
         };
         let (issued, room) = (access.issued(), room.truncated(access.region.len));
-        match self.route(&access) {
-            Route::Mapped(there) => there.copy_to(&room),
+        match self.route(&access, &room)? {
+            Route::Mapped(there) => copy(&there, &room)?,
             Route::Rdma(key) => {
                 self.transfer(access.rank, key, &access.region, Direction::Get, &room)
             }
@@ -167,17 +168,19 @@ impl Window {
                 &ActiveMessage::Get(access.region),
                 Buffer::EMPTY,
                 Some(room),
-            ),
+            )?,
         }
         Ok(issued)
     }
 
     #[inline(always)]
-    fn route(&self, access: &Access) -> Route {
-        match access.mapped() {
+    fn route(&self, access: &Access, local: &Buffer) -> Result<Route> {
+        Ok(match access.mapped()? {
             Some(there) => Route::Mapped(there),
+            // A transfer for each run would take a copy to or from the GPU for each.
+            None if local.on_gpu().is_some() && !access.region.is_one_run() => Route::Message,
             None => self.usable_key(access.rank).map_or(Route::Message, Route::Rdma),
-        }
+        })
     }
 
     fn update(
@@ -192,13 +195,14 @@ impl Window {
             result.as_ref().map_or(Ok(changed), |result| fit("target", len, "result", result.len()))
         };
         let Some(access) = self.access(at, extent)? else { return Ok(Issued(None)) };
-        let (Some(there), Some(control)) = (access.mapped(), access.target.control()) else {
-            return Ok(self.update_remote(access, update, operand, result));
+        let (Some(there), Some(control)) = (access.mapped()?, access.target.control()) else {
+            return self.update_remote(access, update, operand, result);
         };
         self.guarded(control, || {
-            result.inspect(|result| there.copy_to(result));
+            result.as_ref().inspect(|result| there.copy_to(result));
             update.apply(&operand, &there);
         });
+        [&operand, &there].into_iter().chain(&result).try_for_each(Buffer::check_gpu)?;
         Ok(Issued(None))
     }
 
@@ -263,12 +267,12 @@ impl Window {
         update: Update,
         operand: Buffer,
         result: Option<Buffer>,
-    ) -> Issued {
+    ) -> Result<Issued> {
         let result = result.map(|result| result.truncated(access.region.len));
         let (region, fetch) = (access.region, result.is_some());
         let message = ActiveMessage::Update { region, update, operand: operand.len(), fetch };
-        self.send_access(access.rank, &message, operand, result);
-        Issued(Some(access.rank))
+        self.send_access(access.rank, &message, operand, result)?;
+        Ok(Issued(Some(access.rank)))
     }
 }
 
@@ -280,6 +284,11 @@ pub(super) fn rank_of(target: Peer) -> Result<Option<u32>> {
         Peer::Null => Ok(None),
         Peer::Any => bail!(Rank, "the target rank is MPI_ANY_SOURCE"),
     }
+}
+
+fn copy(from: &Buffer, to: &Buffer) -> Result<()> {
+    from.copy_to(to);
+    Ok(from.check_gpu().and(to.check_gpu())?)
 }
 
 /// Returns `len`, if that many bytes fit `room`.

@@ -42,6 +42,17 @@ pub(super) enum ActiveMessage {
 }
 
 impl ActiveMessage {
+    /// With its operand, if that is short.
+    fn encode(&self, operand: &Buffer) -> Staging {
+        let inline = if operand.len() <= INLINE { operand.len() } else { 0 };
+        let bytes = postcard::to_extend(self, Vec::with_capacity(USUAL_HEADER + inline));
+        let mut bytes = bytes.expect("an active message is plain data");
+        let head = bytes.len();
+        bytes.resize(head + inline, 0);
+        operand.pack(0, &mut bytes[head..]);
+        bytes.into()
+    }
+
     pub fn operand_len(&self) -> usize {
         match self {
             Self::Put(region) => region.len,
@@ -59,11 +70,14 @@ impl Window {
         message: &ActiveMessage,
         operand: Buffer,
         reply: Option<Buffer>,
-    ) {
+    ) -> Result<()> {
         let reply = reply.map(|room| self.expect_reply(rank, room, Staging::default()));
-        if self.transmit(rank, message, operand, reply) > BACKLOG {
+        let encoded = message.encode(&operand);
+        operand.check_gpu()?;
+        if self.transmit(rank, (message, encoded), operand, reply) > BACKLOG {
             progress();
         }
+        Ok(())
     }
 
     /// Sends an active message that is acknowledged.
@@ -71,7 +85,8 @@ impl Window {
         let staging = Staging::from(ACKNOWLEDGEMENT.to_vec());
         // SAFETY: `Outstanding` keeps the staging until the reply has arrived.
         let room = unsafe { staging.buffer() };
-        self.transmit(rank, message, Buffer::EMPTY, Some(self.expect_reply(rank, room, staging)));
+        let reply = Some(self.expect_reply(rank, room, staging));
+        self.transmit(rank, (message, message.encode(&Buffer::EMPTY)), Buffer::EMPTY, reply);
     }
 
     /// Waits until the buffers of all accesses to the target may be used again.
@@ -102,17 +117,10 @@ impl Window {
     fn transmit(
         &self,
         rank: u32,
-        message: &ActiveMessage,
+        (message, staging): (&ActiveMessage, Staging),
         operand: Buffer,
         reply: Option<impl FnOnce() -> Pending>,
     ) -> usize {
-        let inline = if operand.len() <= INLINE { operand.len() } else { 0 };
-        let bytes = postcard::to_extend(message, Vec::with_capacity(USUAL_HEADER + inline));
-        let mut bytes = bytes.expect("an active message is plain data");
-        let head = bytes.len();
-        bytes.resize(head + inline, 0);
-        operand.pack(0, &mut bytes[head..]);
-        let staging = Staging::from(bytes);
         // SAFETY: `Outstanding` keeps the staging until the send is done.
         let encoded = unsafe { staging.buffer() };
 
@@ -131,7 +139,7 @@ impl Window {
         let sent = self.start_send(rank, tags::ACTIVE_MESSAGE, encoded);
         let mut backlog = outstanding.push(rank, Pending { _staging: staging, ..sent.into() });
         let operand =
-            (operand.len() > inline).then(|| self.start_send(rank, tags::OPERAND, operand));
+            (operand.len() > INLINE).then(|| self.start_send(rank, tags::OPERAND, operand));
         for pending in operand.map(Pending::from).into_iter().chain(reply) {
             backlog = outstanding.push(rank, pending);
         }

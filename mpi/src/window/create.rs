@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use ferrule_cuda::Allocation;
 use ferrule_engine::{Key, Lock, Registration};
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +46,8 @@ struct Memory {
     /// The program's own memory. In a dynamic window it begins at address 0.
     given: Option<usize>,
     shares: bool,
+    /// No load, store or adapter may reach it, so every access from elsewhere is an active message.
+    is_on_gpu: bool,
 }
 
 impl Window {
@@ -127,6 +130,7 @@ impl Window {
         let mut memory = Memory::obtain(&comm, flavor, given, &specs, &leaders);
         if let Ok(memory) = &mut memory
             && flavor != Flavor::Dynamic
+            && !memory.is_on_gpu
             && leaders.iter().any(|&leader| leader != 0)
         {
             memory.register(comm.rank(), size);
@@ -217,7 +221,10 @@ impl Memory {
             bail!(RmaShared, "rank {me} cannot map rank 0's memory; is shm in FERRULE_TRANSPORTS?");
         }
         let segment = shared.map_or_else(|| WindowSegment::create(comm, &[need(me)]), Ok)?;
-        Ok(Self { registration: None, segment, given, shares })
+        let has_bytes = |_: &usize| specs[me as usize].size > 0;
+        let is_on_gpu =
+            given.filter(has_bytes).map(Allocation::at).transpose()?.flatten().is_some();
+        Ok(Self { registration: None, segment, given, shares, is_on_gpu })
     }
 
     fn register(&mut self, me: u32, size: usize) {
@@ -248,7 +255,7 @@ impl Memory {
             (&PartSpec, &Reachability),
         )| {
             let mapped = self.mapped(rank).filter(|_| rank == comm.rank() || reachability.shares);
-            Target { size, unit, mapped }
+            Target { size, unit, mapped, host_size: if self.is_on_gpu { 0 } else { size } }
         };
         (0..).zip(specs.iter().zip(reachabilities)).map(target).collect()
     }

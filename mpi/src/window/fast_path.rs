@@ -19,7 +19,8 @@ impl Window {
         let base = target.mapped.as_ref()?.data;
         let size = place.datatype.as_predefined()?.dense_size()?;
         let start = usize::try_from(place.displacement).ok()?.checked_mul(target.unit)?;
-        let fits = place.count.checked_mul(size)? == len && start.checked_add(len)? <= target.size;
+        let fits =
+            place.count.checked_mul(size)? == len && start.checked_add(len)? <= target.host_size;
         if !fits || !self.0.epochs.lock().admits_fast_path(rank) {
             return None;
         }

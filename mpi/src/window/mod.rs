@@ -27,6 +27,7 @@ mod update;
 
 use std::sync::Arc;
 
+use ferrule_datatype::Buffer;
 use ferrule_engine::{Key, Lock, Registration};
 
 pub use self::access::{Issued, Place};
@@ -38,6 +39,7 @@ use self::outstanding::Outstanding;
 pub use self::progress::serve_origins;
 pub use self::properties::Part;
 use self::properties::Properties;
+use self::region::Region;
 use self::segment::WindowSegment;
 use self::server::Server;
 use crate::attribute::Attributes;
@@ -103,6 +105,8 @@ struct Target {
     size: usize,
     unit: usize,
     mapped: Option<PartAddresses>,
+    /// How many of the bytes that are mapped are known to be the host's: all, or none.
+    host_size: usize,
 }
 
 /// The addresses of a target's data and of its [`Control`].
@@ -113,6 +117,16 @@ struct PartAddresses {
 }
 
 impl Target {
+    /// The memory of a region that has been checked, if the target is mapped.
+    #[inline]
+    fn buffer(&self, region: &Region) -> Result<Option<Buffer>> {
+        let Some(PartAddresses { data, .. }) = self.mapped else { return Ok(None) };
+        // SAFETY: the region lies in the window, which outlives every access.
+        Ok(Some(unsafe {
+            if self.host_size > 0 { region.at(data) } else { region.anywhere_at(data)? }
+        }))
+    }
+
     #[inline(always)]
     fn control(&self) -> Option<&Control> {
         let address = self.mapped.as_ref()?.control;

@@ -6,7 +6,7 @@ use crate::bail;
 use crate::errhandler::{ErrorHandler, Subject};
 use crate::error::Result;
 use crate::group::Group;
-use crate::info::{Info, MEMORY_KINDS};
+use crate::info::{Info, memory_kinds};
 use crate::object::Alias;
 use crate::request::Peer;
 
@@ -105,7 +105,7 @@ impl Window {
         let hints = HINTS.iter().zip(&properties.hints);
         let hints =
             hints.map(|(&(key, default), value)| (key, value.as_deref().unwrap_or(default)));
-        hints.chain([MEMORY_KINDS]).collect()
+        hints.chain([memory_kinds()]).collect()
     }
 
     /// Changes the hints that `info` has and that we know.

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrule_datatype::{Buffer, Plan};
+use ferrule_datatype::{Buffer, Location, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::datatype::{Datatype, Predefined};
+use crate::error::Result;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Region {
@@ -33,6 +34,10 @@ impl Region {
             Some(first) => Self { start: start.checked_add(first)?, len, plan: None },
             None => Self { start, len, plan: Some(plan.clone()) },
         })
+    }
+
+    pub fn is_one_run(&self) -> bool {
+        self.plan.is_none()
     }
 
     /// From its lowest byte to past its highest. `None` if it begins before the base, or overflows.
@@ -75,6 +80,21 @@ impl Region {
                 }
             }
         }
+    }
+
+    /// As [`Self::at`], in the program's own memory, which may be a GPU's.
+    ///
+    /// # Safety
+    /// As for [`Self::at`].
+    pub unsafe fn anywhere_at(&self, base: usize) -> Result<Buffer> {
+        let start = std::ptr::with_exposed_provenance_mut(base.wrapping_add_signed(self.start));
+        let (count, plan) = match &self.plan {
+            None => (self.len, Datatype::named(Predefined::Byte).plan()),
+            Some(plan) => (copies(self.len, plan), plan),
+        };
+        let location = Location::of(start, count, plan)?;
+        // SAFETY: as in `at`.
+        Ok(unsafe { Buffer::typed(start, count, plan) }.located(location).truncated(self.len))
     }
 }
 

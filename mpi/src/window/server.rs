@@ -66,6 +66,12 @@ struct Step {
     _staging: Staging,
 }
 
+impl Step {
+    fn check_gpu(&self) {
+        or_abort(self.there.as_ref().map_or(Ok(()), Buffer::check_gpu).map_err(Into::into));
+    }
+}
+
 impl Operation for Serving {
     type Output = ();
 
@@ -177,7 +183,7 @@ impl Window {
             ActiveMessage::Put(region)
             | ActiveMessage::Get(region)
             | ActiveMessage::Update { region, .. } => {
-                self.locate(region).filter(|there| len.max(inline) <= there.len())
+                self.locate(region)?.filter(|there| len.max(inline) <= there.len())
             }
             ActiveMessage::Flush | ActiveMessage::Lock(_) | ActiveMessage::Unlock(_) => None,
         };
@@ -198,10 +204,8 @@ impl Window {
         Ok(Step { header, there, operand, receive, ticket: None, _staging: staging })
     }
 
-    fn locate(&self, region: &Region) -> Option<Buffer> {
-        let part = self.myself().mapped.filter(|_| self.may_touch(self.myself(), region))?;
-        // SAFETY: the range has been checked, and the server is part of the window.
-        Some(unsafe { region.at(part.data) })
+    fn locate(&self, region: &Region) -> Result<Option<Buffer>> {
+        if self.may_touch(self.myself(), region) { self.myself().buffer(region) } else { Ok(None) }
     }
 
     fn own_lock(&self) -> EpochLock<'_> {
@@ -220,6 +224,7 @@ impl Window {
             return false;
         }
         if step.receive.take().is_some_and(|receive| receive.finish().error.is_some()) {
+            step.check_gpu();
             return true;
         }
         if let ActiveMessage::Lock(kind) = step.header
@@ -230,6 +235,7 @@ impl Window {
             return false;
         }
         let is_over = self.carry_out(rank, step, origin);
+        step.check_gpu();
         if !is_over {
             // The guard's holder wakes nobody, and has probably lost its core.
             std::thread::yield_now();

@@ -42,7 +42,9 @@ impl Update {
         if !comparable {
             bail!(Type, "datatype is {datatype}, but must be an integer, logical or byte type");
         }
-        Ok(Self::Swap { expected: value_of(expected), new: value_of(new) })
+        let swap = Self::Swap { expected: value_of(expected), new: value_of(new) };
+        expected.check_gpu().and(new.check_gpu())?;
+        Ok(swap)
     }
 
     /// The caller keeps other updates out. `operand` is no longer than `target`.

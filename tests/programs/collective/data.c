@@ -1,6 +1,6 @@
 /* Every collective, on communicators of 1 to all ranks, with every byte checked.
  * The arguments are the counts to try. Forms, datatypes, roots and MPI_IN_PLACE take turns. */
-#include "check.h"
+#include "twins.h"
 
 enum { BLOCKING, NONBLOCKING, PERSISTENT, MOST_RANKS = 16 };
 static const unsigned UNTOUCHED = 0xdeadbeef;
@@ -45,7 +45,7 @@ static void user_function(void *in, void *inout, int *len, MPI_Datatype *datatyp
 }
 
 static unsigned *buffer(int len) {
-    unsigned *values = malloc((len * stride + 1) * sizeof *values);
+    unsigned *values = new_twin((len * stride + 1) * sizeof *values);
     for (int at = 0; at <= len * stride; at++) values[at] = UNTOUCHED;
     return values;
 }
@@ -56,6 +56,7 @@ static void fill(unsigned *values, int first, int len, int from, int to) {
 
 /* The block holds what ranks `from` to `last` gave `to`, reduced. */
 static void expect(unsigned *values, int first, int len, int from, int last, int to, int line) {
+    from_mpi(values);
     for (int at = 0; at < len; at++) {
         unsigned wanted = value(from, to, at), *found = &values[(first + at) * stride];
         for (int rank = from + 1; rank <= last; rank++) wanted = apply(wanted, value(rank, to, at));
@@ -84,9 +85,9 @@ static int lay_out(int varying, int shift) {
 static void bcast(void) {
     unsigned *data = buffer(count);
     if (me == root) fill(data, 0, count, root, 0);
-    CALL(Bcast, bcast, data, count, type, root);
+    CALL(Bcast, bcast, to_mpi(data), count, type, root);
     EXPECT(data, 0, count, root, root, 0);
-    free(data);
+    free_twin(data);
 }
 
 static void reductions(void) {
@@ -95,14 +96,14 @@ static void reductions(void) {
         unsigned *in = buffer(count), *out = buffer(count);
         void *send = here ? MPI_IN_PLACE : in;
         fill(here ? out : in, 0, count, me, 0);
-        if (kind == 0) CALL(Reduce, reduce, send, me == root ? out : NULL, count, type, op, root);
-        if (kind == 1) CALL(Allreduce, allreduce, send, out, count, type, op);
-        if (kind == 2) CALL(Scan, scan, send, out, count, type, op);
-        if (kind == 3) CALL(Exscan, exscan, send, out, count, type, op);
+        if (kind == 0) CALL(Reduce, reduce, to_mpi(send), me == root ? to_mpi(out) : NULL, count, type, op, root);
+        if (kind == 1) CALL(Allreduce, allreduce, to_mpi(send), to_mpi(out), count, type, op);
+        if (kind == 2) CALL(Scan, scan, to_mpi(send), to_mpi(out), count, type, op);
+        if (kind == 3) CALL(Exscan, exscan, to_mpi(send), to_mpi(out), count, type, op);
         int last[] = {me == root ? size - 1 : -1, size - 1, me, me - 1};
         if (last[kind] >= 0) EXPECT(out, 0, count, 0, last[kind], 0);
         if (!here) EXPECT(in, 0, count, me, me, 0);
-        free(in), free(out);
+        free_twin(in), free_twin(out);
     }
 }
 
@@ -110,11 +111,11 @@ static void reduce_scatter(int varying) {
     unsigned *in = buffer(lay_out(varying, 1)), *out = in_place ? in : buffer(counts[me]);
     for (int rank = 0, first = 0; rank < size; first += counts[rank++]) fill(in, first, counts[rank], me, rank);
     void *send = in_place ? MPI_IN_PLACE : in;
-    if (varying) CALL(Reduce_scatter, reduce_scatter, send, out, counts, type, op);
-    else CALL(Reduce_scatter_block, reduce_scatter_block, send, out, count, type, op);
+    if (varying) CALL(Reduce_scatter, reduce_scatter, to_mpi(send), to_mpi(out), counts, type, op);
+    else CALL(Reduce_scatter_block, reduce_scatter_block, to_mpi(send), to_mpi(out), count, type, op);
     EXPECT(out, 0, counts[me], 0, size - 1, me);
-    if (!in_place) free(out);
-    free(in);
+    if (!in_place) free_twin(out);
+    free_twin(in);
 }
 
 static void gather(int varying, int to_all) {
@@ -122,12 +123,12 @@ static void gather(int varying, int to_all) {
     unsigned *all = buffer(lay_out(varying, 1)), *mine = buffer(counts[me]);
     fill(here ? all : mine, here ? displs[me] : 0, counts[me], me, 0);
     void *send = here ? MPI_IN_PLACE : mine;
-    if (to_all && varying) CALL(Allgatherv, allgatherv, send, counts[me], type, all, counts, displs, type);
-    else if (to_all) CALL(Allgather, allgather, send, count, type, all, count, type);
-    else if (varying) CALL(Gatherv, gatherv, send, counts[me], type, all, counts, displs, type, root);
-    else CALL(Gather, gather, send, count, type, all, count, type, root);
+    if (to_all && varying) CALL(Allgatherv, allgatherv, to_mpi(send), counts[me], type, to_mpi(all), counts, displs, type);
+    else if (to_all) CALL(Allgather, allgather, to_mpi(send), count, type, to_mpi(all), count, type);
+    else if (varying) CALL(Gatherv, gatherv, to_mpi(send), counts[me], type, to_mpi(all), counts, displs, type, root);
+    else CALL(Gather, gather, to_mpi(send), count, type, to_mpi(all), count, type, root);
     for (int rank = 0; has_all && rank < size; rank++) EXPECT(all, displs[rank], counts[rank], rank, rank, 0);
-    free(all), free(mine);
+    free_twin(all), free_twin(mine);
 }
 
 static void scatter(int varying) {
@@ -135,10 +136,10 @@ static void scatter(int varying) {
     unsigned *all = buffer(lay_out(varying, 1)), *mine = buffer(counts[me]);
     for (int rank = 0; me == root && rank < size; rank++) fill(all, displs[rank], counts[rank], root, rank);
     void *receive = here ? MPI_IN_PLACE : mine;
-    if (varying) CALL(Scatterv, scatterv, all, counts, displs, type, receive, counts[me], type, root);
-    else CALL(Scatter, scatter, all, count, type, receive, count, type, root);
+    if (varying) CALL(Scatterv, scatterv, to_mpi(all), counts, displs, type, to_mpi(receive), counts[me], type, root);
+    else CALL(Scatter, scatter, to_mpi(all), count, type, to_mpi(receive), count, type, root);
     EXPECT(here ? all : mine, here ? displs[me] : 0, counts[me], root, root, me);
-    free(all), free(mine);
+    free_twin(all), free_twin(mine);
 }
 
 static void alltoall(int varying) {
@@ -146,10 +147,10 @@ static void alltoall(int varying) {
     unsigned *in = buffer(total), *out = buffer(total);
     for (int rank = 0; rank < size; rank++) fill(in_place ? out : in, displs[rank], counts[rank], me, rank);
     void *send = in_place ? MPI_IN_PLACE : in;
-    if (varying) CALL(Alltoallv, alltoallv, send, counts, displs, type, out, counts, displs, type);
-    else CALL(Alltoall, alltoall, send, count, type, out, count, type);
+    if (varying) CALL(Alltoallv, alltoallv, to_mpi(send), counts, displs, type, to_mpi(out), counts, displs, type);
+    else CALL(Alltoall, alltoall, to_mpi(send), count, type, to_mpi(out), count, type);
     for (int rank = 0; rank < size; rank++) EXPECT(out, displs[rank], counts[rank], rank, rank, me);
-    free(in), free(out);
+    free_twin(in), free_twin(out);
 }
 
 static void all_collectives(void) {

@@ -3,15 +3,23 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "check.h"
+#include "twins.h"
 
 enum { LEN = 101 };
+
+static void reduce(const void *in, void *inout, size_t size, int len, MPI_Datatype datatype, MPI_Op op) {
+    void *left = memcpy(new_twin(size), in, size), *right = memcpy(new_twin(size), inout, size);
+    MPI_Reduce_local(to_mpi(left), to_mpi(right), len, datatype, op);
+    from_mpi(right);
+    memcpy(inout, right, size);
+    free_twin(left), free_twin(right);
+}
 
 #define TRY(T, datatype, op, make, result)                                            \
     for (int len = 1; len <= LEN; len += 50) {                                        \
         T in[LEN + 1], old[LEN + 1], out[LEN + 1];                                    \
         for (int at = 0; at <= LEN; at++) in[at] = make, out[at] = old[at] = make;    \
-        MPI_Reduce_local(in, out, len, datatype, op);                                 \
+        reduce(in, out, sizeof in, len, datatype, op);                                \
         for (int at = 0; at <= LEN; at++) {                                           \
             T a = in[at], b = old[at], wanted = at < len ? (T)(result) : b;           \
             check_equal(out[at] == wanted, 1, #op " on " #T, __FILE__, __LINE__);     \
@@ -43,7 +51,7 @@ enum { LEN = 101 };
             in[at].value = SMALL / 8, old[at].value = SMALL / 8;                          \
             in[at].index = SMALL, old[at].index = SMALL, out[at] = old[at];               \
         }                                                                                 \
-        MPI_Reduce_local(in, out, LEN, datatype, sign > 0 ? MPI_MAXLOC : MPI_MINLOC);     \
+        reduce(in, out, sizeof in, LEN, datatype, sign > 0 ? MPI_MAXLOC : MPI_MINLOC);    \
         for (int at = 0; at < LEN; at++) {                                                \
             T lead = sign * (in[at].value - old[at].value);                               \
             int wins = lead > 0 || (lead == 0 && in[at].index < old[at].index);           \

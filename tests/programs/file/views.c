@@ -1,11 +1,11 @@
 /* Random views, accessed in every way, against a model of the file that each rank keeps whole. */
-#include "check.h"
+#include "twins.h"
 
 enum { MAX_BYTES = 600000, MAX_BLOCKS = 4000, ROUNDS = 60, UNTOUCHED = 0xEE };
 enum way { ALONE, TOGETHER, ALONE_NONBLOCKING, TOGETHER_NONBLOCKING, SPLIT, WAYS };
 
 static int rank, size;
-static unsigned char model[MAX_BYTES], actual[MAX_BYTES + 1], data[2 * MAX_BYTES];
+static unsigned char model[MAX_BYTES], actual[MAX_BYTES + 1], *data;
 
 /* Every rank draws the same numbers. */
 static int draw(int bound) { return rand() % bound; }
@@ -55,16 +55,18 @@ static MPI_Info random_hints(void) {
     static int verb##_data(MPI_File fh, enum way way, int count, MPI_Datatype type) {   \
         MPI_Status status;                                                              \
         MPI_Request request = MPI_REQUEST_NULL;                                         \
+        void *buffer = to_mpi(data);                                                    \
         switch (way) {                                                                  \
-        case ALONE: MPI_File_##verb##_at(fh, 0, data, count, type, &status); break;     \
-        case TOGETHER: MPI_File_##verb##_at_all(fh, 0, data, count, type, &status); break; \
-        case ALONE_NONBLOCKING: MPI_File_i##verb##_at(fh, 0, data, count, type, &request); break; \
-        case TOGETHER_NONBLOCKING: MPI_File_i##verb##_at_all(fh, 0, data, count, type, &request); break; \
+        case ALONE: MPI_File_##verb##_at(fh, 0, buffer, count, type, &status); break;     \
+        case TOGETHER: MPI_File_##verb##_at_all(fh, 0, buffer, count, type, &status); break; \
+        case ALONE_NONBLOCKING: MPI_File_i##verb##_at(fh, 0, buffer, count, type, &request); break; \
+        case TOGETHER_NONBLOCKING: MPI_File_i##verb##_at_all(fh, 0, buffer, count, type, &request); break; \
         default:                                                                        \
-            MPI_File_##verb##_at_all_begin(fh, 0, data, count, type);                   \
-            MPI_File_##verb##_at_all_end(fh, data, &status);                            \
+            MPI_File_##verb##_at_all_begin(fh, 0, buffer, count, type);                   \
+            MPI_File_##verb##_at_all_end(fh, buffer, &status);                          \
         }                                                                               \
         if (request != MPI_REQUEST_NULL) MPI_Wait(&request, &status);                   \
+        from_mpi(data);                                                                 \
         MPI_Get_count(&status, type, &count);                                           \
         return count;                                                                   \
     }
@@ -107,7 +109,7 @@ static void one_round(MPI_File fh, const char *path, int round) {
     /* Half of the reads meet the end of the file. */
     int len = draw(2) ? end : draw(end + 1), expected = 0, index = 0;
     MPI_File_set_size(fh, len);
-    memset(data, 0xFF, sizeof data);
+    memset(data, 0xFF, 2 * MAX_BYTES);
     int got = read_data(fh, draw(WAYS), mine.bytes, memory);
     for (int block = 0; block < mine.blocks; block++)
         for (int at = mine.offsets[block]; at < mine.offsets[block] + mine.lengths[block]; at++) {
@@ -131,7 +133,11 @@ int main(int argc, char **argv) {
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
     int amode = MPI_MODE_RDWR | MPI_MODE_CREATE | MPI_MODE_DELETE_ON_CLOSE;
     MPI_File_open(MPI_COMM_WORLD, "views.dat", amode, MPI_INFO_NULL, &fh);
-    for (int round = 0; round < ROUNDS; round++) one_round(fh, "views.dat", round);
+    for (int round = 0; round < ROUNDS; round++) {
+        data = new_twin(2 * MAX_BYTES);
+        one_round(fh, "views.dat", round);
+        free_twin(data);
+    }
     MPI_File_close(&fh);
     CHECK(access("views.dat", F_OK) != 0);
     return MPI_Finalize();

@@ -5,7 +5,7 @@
  * All ranks draw the same random numbers, so each knows what the others do. */
 #include <stdint.h>
 
-#include "check.h"
+#include "twins.h"
 
 enum { GUARD = 64, GUARD_BYTE = 0xa5, BURST = 24, FLOOD_PER_ROUND = 100, FLOOD_TAGS = 50 };
 enum mode { STANDARD, SYNCHRONOUS, BUFFERED, READY, MODES };
@@ -47,7 +47,7 @@ static struct data make(int len, int scattered) {
     }
     /* The offset varies the alignment. */
     size_t before = GUARD + (size_t)len % 13, total = before + data.span + GUARD;
-    CHECK(data.block = malloc(total));
+    data.block = new_twin(total);
     memset(data.block, GUARD_BYTE, total);
     data.base = data.block + before;
     return data;
@@ -55,7 +55,7 @@ static struct data make(int len, int scattered) {
 
 static void release(struct data *data) {
     if (data->scattered) MPI_Type_free(&data->type);
-    free(data->block);
+    free_twin(data->block);
 }
 
 static void fill(struct data *data, int len, uint64_t id) {
@@ -73,6 +73,7 @@ static struct data make_filled(int len, int scattered, uint64_t id) {
 
 /* The first `len` bytes are those of message `id`, and nothing else was written. */
 static void verify(struct data *data, int len, uint64_t id) {
+    from_mpi(data->base);
     struct data expected = make(data->len, data->scattered);
     fill(&expected, len, id);
     if (memcmp(data->base - GUARD, expected.base - GUARD, data->span + 2 * GUARD) != 0) {
@@ -101,23 +102,23 @@ static void ring(int len, int expected, int scattered) {
     MPI_Request send = MPI_REQUEST_NULL, receive;
     MPI_Status status;
     if (expected) {
-        MPI_Irecv(in.base, in.count, in.type, previous, tag, world, &receive);
+        MPI_Irecv(to_mpi(in.base), in.count, in.type, previous, tag, world, &receive);
         MPI_Sendrecv(NULL, 0, MPI_BYTE, previous, tag + 1, NULL, 0, MPI_BYTE, next, tag + 1, world,
                      MPI_STATUS_IGNORE);
     }
     typeof(MPI_Send) *sends[MODES] = {MPI_Send, MPI_Ssend, MPI_Bsend, MPI_Rsend};
     typeof(MPI_Isend) *starts[MODES] = {MPI_Isend, MPI_Issend, MPI_Ibsend, MPI_Irsend};
     if (blocking) {
-        sends[mode](out.base, out.count, out.type, next, tag, world);
+        sends[mode](to_mpi(out.base), out.count, out.type, next, tag, world);
     } else {
-        starts[mode](out.base, out.count, out.type, next, tag, world, &send);
+        starts[mode](to_mpi(out.base), out.count, out.type, next, tag, world, &send);
     }
     if (expected) {
         MPI_Wait(&receive, &status);
     } else {
         MPI_Probe(previous, MPI_ANY_TAG, world, &status);
         check_status(&status, previous, tag, len);
-        MPI_Recv(in.base, in.count, in.type, previous, tag, world, &status);
+        MPI_Recv(to_mpi(in.base), in.count, in.type, previous, tag, world, &status);
     }
     MPI_Wait(&send, MPI_STATUS_IGNORE);
     check_status(&status, previous, tag, len);
@@ -161,7 +162,7 @@ static void wildcards(void) {
         if (id / BURST != rank) continue;
         struct data *data = &out[id % BURST];
         *data = make_filled(plan[id].len, scattered, (uint64_t)id);
-        (synchronous ? MPI_Issend : MPI_Isend)(data->base, data->count, data->type, root,
+        (synchronous ? MPI_Issend : MPI_Isend)(to_mpi(data->base), data->count, data->type, root,
                                                plan[id].tag, world, &sends[id % BURST]);
     }
     for (int left = total; left > 0; left--) {
@@ -175,9 +176,9 @@ static void wildcards(void) {
         if (claim) {
             MPI_Message message;
             MPI_Mprobe(source, tag, world, &message, MPI_STATUS_IGNORE);
-            MPI_Mrecv(in.base, in.count, in.type, &message, &status);
+            MPI_Mrecv(to_mpi(in.base), in.count, in.type, &message, &status);
         } else {
-            MPI_Recv(in.base, in.count, in.type, source, tag, world, &status);
+            MPI_Recv(to_mpi(in.base), in.count, in.type, source, tag, world, &status);
         }
         int id = (any_source ? status.MPI_SOURCE : source) * BURST;
         while (plan[id].received || (!any_tag && plan[id].tag != tag)) id++;
@@ -206,12 +207,12 @@ static void flood(int expected) {
     for (int phase = 0; phase < 2; phase++) {
         if (phase == expected) {
             for (int id = 0; id < total; id++)
-                MPI_Isend(out[id].base, out[id].len, MPI_BYTE, next, id % FLOOD_TAGS, world,
+                MPI_Isend(to_mpi(out[id].base), out[id].len, MPI_BYTE, next, id % FLOOD_TAGS, world,
                           &requests[id]);
         } else {
             for (int tag = FLOOD_TAGS - 1; tag >= 0; tag--)
                 for (int id = tag; id < total; id += FLOOD_TAGS)
-                    MPI_Irecv(in[id].base, in[id].len, MPI_BYTE, id % 3 ? previous : MPI_ANY_SOURCE,
+                    MPI_Irecv(to_mpi(in[id].base), in[id].len, MPI_BYTE, id % 3 ? previous : MPI_ANY_SOURCE,
                               tag, world, &requests[total + id]);
         }
         MPI_Barrier(world);
@@ -231,7 +232,7 @@ static void truncation(void) {
     int room = random_size(largest / 2), len = room + 1 + random_size(largest / 2);
     struct data out = make_filled(len, below(2), 7), in = make(room, below(2));
     MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
-    CHECK_CLASS(MPI_Sendrecv(out.base, out.count, out.type, next, 0, in.base, in.count, in.type,
+    CHECK_CLASS(MPI_Sendrecv(to_mpi(out.base), out.count, out.type, next, 0, to_mpi(in.base), in.count, in.type,
                              previous, 0, world, MPI_STATUS_IGNORE),
                 MPI_ERR_TRUNCATE);
     MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);

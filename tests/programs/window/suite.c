@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "check.h"
+#include "twins.h"
 
 enum { CELLS = 40000, SUMS = 700 };
 enum flavor { CREATE, ALLOCATE, SHARED, DYNAMIC, FLAVORS };
@@ -20,7 +20,7 @@ static int increments;
 static MPI_Comm comm;
 static int rank, ranks, next, previous;
 static MPI_Win win;
-static struct part own, *mine;
+static struct part *own, *mine;
 static MPI_Aint *bases;
 
 #define AT(target, field) (bases[target] + (MPI_Aint)offsetof(struct part, field))
@@ -34,16 +34,16 @@ static void open_window(enum flavor flavor) {
     rank = rank_in(comm), ranks = size_of(comm);
     next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
     MPI_Aint base = 0;
-    mine = &own;
-    if (flavor == CREATE) MPI_Win_create(mine, sizeof own, 1, MPI_INFO_NULL, comm, &win);
-    if (flavor == ALLOCATE) MPI_Win_allocate(sizeof own, 1, MPI_INFO_NULL, comm, &mine, &win);
-    if (flavor == SHARED) MPI_Win_allocate_shared(sizeof own, 1, MPI_INFO_NULL, comm, &mine, &win);
+    mine = own = new_twin(sizeof *own);
+    if (flavor == CREATE) MPI_Win_create(to_mpi(mine), sizeof *own, 1, MPI_INFO_NULL, comm, &win);
+    if (flavor == ALLOCATE) MPI_Win_allocate(sizeof *own, 1, MPI_INFO_NULL, comm, &mine, &win);
+    if (flavor == SHARED) MPI_Win_allocate_shared(sizeof *own, 1, MPI_INFO_NULL, comm, &mine, &win);
     if (flavor == DYNAMIC) {
         MPI_Win_create_dynamic(MPI_INFO_NULL, comm, &win);
-        MPI_Win_attach(win, mine, sizeof own);
-        MPI_Get_address(mine, &base);
+        MPI_Win_attach(win, to_mpi(mine), sizeof *own);
+        MPI_Get_address(address_for_mpi(mine), &base);
     }
-    memset(mine, 0, sizeof own);
+    memset(mine, 0, sizeof *own);
     CHECK(bases = calloc((size_t)ranks, sizeof base));
     MPI_Allgather(&base, 1, MPI_AINT, bases, 1, MPI_AINT, comm);
 }
@@ -51,7 +51,7 @@ static void open_window(enum flavor flavor) {
 static void close_window(void) {
     MPI_Win_free(&win);
     MPI_Comm_free(&comm);
-    free(bases);
+    free(bases), free_twin(own);
 }
 
 static MPI_Group group_of(int member) {
@@ -64,6 +64,7 @@ static MPI_Group group_of(int member) {
 
 /* Opens an epoch in which each rank accesses the next. */
 static void begin(enum sync sync) {
+    to_mpi(mine);
     MPI_Barrier(comm);
     if (sync == FENCE) MPI_Win_fence(MPI_MODE_NOPRECEDE, win);
     if (sync == LOCK) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, win);
@@ -82,6 +83,7 @@ static void end(enum sync sync) {
     if (sync == LOCK) MPI_Win_unlock(next, win);
     if (sync == LOCK_ALL) MPI_Win_unlock_all(win);
     if (sync >= LOCK) MPI_Barrier(comm), MPI_Win_sync(win);
+    from_mpi(mine);
 }
 
 /* `count` ints in two blocks, with `gap` ints between them. */
@@ -93,28 +95,30 @@ static MPI_Datatype halves(int count, int gap) {
 }
 
 static void put_and_get(enum sync sync, int count, int gap) {
-    static int out[CELLS], in[CELLS];
+    int *out = new_twin(sizeof mine->cells), *in = new_twin(sizeof mine->cells);
     MPI_Datatype here = halves(count, 2 * gap), there = halves(count, gap);
     int half = count / 2;
-    memset(mine->cells, 0, sizeof mine->cells), memset(in, 0, sizeof in);
+    memset(mine->cells, 0, sizeof mine->cells);
     for (int at = 0; at < count; at++) out[at + at / half * 2 * gap] = at * ranks + rank + 1;
     begin(sync);
-    MPI_Put(out, 1, here, next, AT(next, cells), 1, there, win);
+    MPI_Put(to_mpi(out), 1, here, next, AT(next, cells), 1, there, win);
     end(sync);
     for (int at = 0; at < count; at++)
         CHECK_EQ(mine->cells[at + at / half * gap], at * ranks + previous + 1);
     CHECK(mine->cells[count + gap] == 0 && (gap == 0 || mine->cells[half] == 0));
     begin(sync);
-    MPI_Get(in, 1, here, next, AT(next, cells), 1, there, win);
+    MPI_Get(to_mpi(in), 1, here, next, AT(next, cells), 1, there, win);
     MPI_Type_free(&here), MPI_Type_free(&there);
     end(sync);
+    from_mpi(in);
     for (int at = 0; at < count; at++)
         CHECK_EQ(in[at + at / half * 2 * gap], at * ranks + rank + 1);
+    free_twin(out), free_twin(in);
 }
 
 /* All ranks update rank 0's part at once. */
 static void contention(void) {
-    static double ones[SUMS], before[SUMS];
+    double *ones = new_twin(sizeof mine->sums), *before = new_twin(sizeof mine->sums);
     int64_t one = 1, old, seen = 0, total = (int64_t)increments * ranks;
     int narrow_one = 1;
     MPI_Request request;
@@ -123,9 +127,10 @@ static void contention(void) {
     for (int round = 0; round < increments; round++) {
         MPI_Fetch_and_op(&one, &old, MPI_INT64_T, 0, AT(0, counter), MPI_SUM, win);
         MPI_Accumulate(&narrow_one, 1, MPI_INT, 0, AT(0, narrow), 1, MPI_INT, MPI_SUM, win);
-        MPI_Rget_accumulate(ones, SUMS, MPI_DOUBLE, before, SUMS, MPI_DOUBLE, 0, AT(0, sums), SUMS,
-                            MPI_DOUBLE, MPI_SUM, win, &request);
+        MPI_Rget_accumulate(to_mpi(ones), SUMS, MPI_DOUBLE, to_mpi(before), SUMS, MPI_DOUBLE, 0,
+                            AT(0, sums), SUMS, MPI_DOUBLE, MPI_SUM, win, &request);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
+        from_mpi(before);
         CHECK(before[SUMS - 1] >= round);
         MPI_Win_flush(0, win);
         MPI_Accumulate(&old, 1, MPI_INT64_T, 0, AT(0, maximum), 1, MPI_INT64_T, MPI_MAX, win);
@@ -149,6 +154,8 @@ static void contention(void) {
         MPI_Win_unlock(0, win);
     }
     MPI_Barrier(comm), MPI_Win_sync(win);
+    from_mpi(mine);
+    free_twin(ones), free_twin(before);
     if (rank != 0) return;
     CHECK(mine->counter == total && mine->narrow == total && mine->plain == total);
     CHECK(mine->maximum == total - 1 && mine->sums[0] == total && mine->sums[SUMS - 1] == total);
@@ -193,7 +200,7 @@ static void sharing(void) {
     int unit;
     struct part *theirs;
     MPI_Win_shared_query(win, next, &size, &unit, &theirs);
-    CHECK(size == sizeof own && theirs == mine + (next - rank));
+    CHECK(size == sizeof *own && theirs == mine + (next - rank));
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
     size = rank == ranks - 1 ? (MPI_Aint)1 << 46 : 8;
     CHECK_CLASS(MPI_Win_allocate_shared(size, 1, MPI_INFO_NULL, comm, &theirs, &huge),

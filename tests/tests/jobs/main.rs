@@ -4,6 +4,7 @@ mod abi;
 mod collective;
 mod connections;
 mod cost;
+mod cuda;
 mod datatype;
 mod dynamic;
 mod failures;

@@ -21,7 +21,7 @@ const WORTH_A_CALL: usize = 32 << 10;
 const LOOKS_FOR_PRESENCE: u32 = 2048;
 
 pub const CAPABILITIES: PathCapabilities = PathCapabilities {
-    memory: MemoryKind::Host,
+    memory: &[MemoryKind::Host],
     min_len: WORTH_A_CALL,
     segment: usize::MAX,
     uses_cpu: true,
@@ -77,7 +77,12 @@ impl Rma for Shm {
         self.kernel_copy
     }
 
-    fn expose(&mut self, _: LinkId, memory: Range<usize>, _: Access) -> Option<(Key, usize)> {
+    fn expose(
+        &mut self,
+        _: LinkId,
+        (memory, _): (Range<usize>, MemoryKind),
+        _: Access,
+    ) -> Option<(Key, usize)> {
         Some((Key { address: memory.start as u64, remote_keys: None }, 0))
     }
 

@@ -6,7 +6,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 
 use rdma_mummy_sys::{ibv_wc, ibv_wc_status};
 
@@ -216,6 +216,15 @@ pub trait Device: Send + Sync + 'static {
     ///
     /// Whoever is told the remote key can use the memory as `access` allows.
     unsafe fn register(&self, memory: Range<usize>, access: Access) -> io::Result<Self::Region>;
+
+    /// As [`Self::register`] for [`Access::Payload`], of another device's memory that has these addresses.
+    ///
+    /// # Safety
+    ///
+    /// Whoever is told the remote key can read the memory.
+    unsafe fn register_dma_buf(&self, _: BorrowedFd, _: Range<usize>) -> io::Result<Self::Region> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Whether a forked child goes without the pages that are pinned at the time.
     fn hides_pinned_pages(&self) -> bool;

@@ -15,7 +15,7 @@ use crate::{Access, Exposure, Key, LinkId, PathCapabilities, Registration, Trans
 const SEGMENT: usize = 8 << 20;
 
 pub const CAPABILITIES: PathCapabilities = PathCapabilities {
-    memory: MemoryKind::Host,
+    memory: &[MemoryKind::Host, MemoryKind::Cuda],
     // One frame is cheaper to copy than to register.
     min_len: MAX_PAYLOAD + 1,
     segment: SEGMENT,
@@ -27,20 +27,25 @@ impl<D: Device> Rma for Verbs<D> {
         true
     }
 
-    fn expose(&mut self, id: LinkId, memory: Range<usize>, access: Access) -> Option<(Key, usize)> {
+    fn expose(
+        &mut self,
+        id: LinkId,
+        memory: (Range<usize>, MemoryKind),
+        access: Access,
+    ) -> Option<(Key, usize)> {
         // The cache's registrations outlive a transfer, so peers must not be able to write to them.
-        if access == Access::Write || memory.is_empty() {
+        if access == Access::Write || memory.0.is_empty() {
             return None;
         }
-        let address = memory.start as u64;
+        let address = memory.0.start as u64;
         let lease = self.lease(id, memory, device::Access::Source)?;
         let remote_keys = Some(std::array::from_fn(|rail| self.cache.keys(&lease, rail).remote));
-        Some((Key { address, remote_keys }, lease.0))
+        Some((Key { address, remote_keys }, lease.into_handle()))
     }
 
     fn retire(&mut self, exposure: Exposure, moved: usize) {
         self.counts.direct.sent += moved as u64;
-        self.cache.release(Lease(exposure.handle));
+        self.cache.release(Lease::from_handle(exposure.handle));
     }
 
     fn accepts(&self, id: LinkId, key: &Key) -> bool {
@@ -51,14 +56,20 @@ impl<D: Device> Rma for Verbs<D> {
 
     fn get(&mut self, id: LinkId, key: Key, into: (Buffer, Range<usize>), token: u64) -> Transfer {
         let Some(remote) = Remote::new(key) else { return Transfer::Refused };
-        self.start(id, RemoteOp::Read, into, remote, token);
-        Transfer::Started
+        if self.start(id, RemoteOp::Read, into, remote, token) {
+            Transfer::Started
+        } else {
+            Transfer::Refused
+        }
     }
 
     fn put(&mut self, id: LinkId, key: Key, from: (Buffer, Range<usize>), token: u64) -> Transfer {
         let Some(remote) = Remote::new(key) else { return Transfer::Refused };
-        self.start(id, RemoteOp::Write, from, remote, token);
-        Transfer::Started
+        if self.start(id, RemoteOp::Write, from, remote, token) {
+            Transfer::Started
+        } else {
+            Transfer::Refused
+        }
     }
 
     fn flush(&mut self, id: LinkId, key: Key, token: u64) -> Transfer {
@@ -93,13 +104,16 @@ impl<D: Device> Verbs<D> {
     pub(super) fn lease(
         &mut self,
         id: LinkId,
-        memory: Range<usize>,
+        (memory, kind): (Range<usize>, MemoryKind),
         least: device::Access,
     ) -> Option<Lease> {
         let mut devices = [None; MAX_RAILS];
         for qp in &self.links[id].qps {
             devices[qp.rail] = Some(&self.rails[qp.rail].interface.device);
         }
-        self.cache.lease(devices, memory, least)
+        match kind {
+            MemoryKind::Host => self.cache.lease(devices, memory, least),
+            MemoryKind::Cuda => self.cache.lease_on_gpu(devices, memory),
+        }
     }
 }

@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use ferrule_datatype::Buffer;
+use ferrule_datatype::{Buffer, MemoryKind};
 use slab::Slab;
 
 use super::cache::{Cache, Lease};
@@ -125,7 +125,10 @@ impl Transfers {
         }
         transfer.completed += len;
         if transfer.completed == transfer.range.len() {
-            let Transfer { link, token, lease, completed, .. } = self.all.remove(index);
+            let Transfer { link, token, lease, completed, op, buffer, .. } = self.all.remove(index);
+            if let (RemoteOp::Read, Some(_), Some(data)) = (op, &lease, buffer.on_gpu()) {
+                data.note(data.context().flush_remote_writes());
+            }
             lease.into_iter().for_each(|lease| cache.release(lease));
             self.done.push((link, token, completed));
         }
@@ -163,7 +166,8 @@ impl Transfers {
 
 impl<D: Device> Verbs<D> {
     /// Starts `op` between `range` of `buffer` and as many bytes at `remote`. The buffer is in use
-    /// until the sink hears of `token`, or the link is detached.
+    /// until the sink hears of `token`, or the link is detached. False for a long range on a GPU that
+    /// the device cannot reach, which is faster in frames.
     pub fn start(
         &mut self,
         id: LinkId,
@@ -171,20 +175,26 @@ impl<D: Device> Verbs<D> {
         (buffer, range): (Buffer, Range<usize>),
         remote: Remote,
         token: u64,
-    ) {
+    ) -> bool {
         assert!(range.end <= buffer.len());
         if range.is_empty() {
-            return self.transfers.done.push((id, token, 0));
+            self.transfers.done.push((id, token, 0));
+            return true;
         }
         let least = if op == RemoteOp::Write { Access::Source } else { Access::Payload };
-        let start = buffer.as_contiguous().filter(|_| range.len() > MAX_PAYLOAD);
-        let start = start.map(|start| start.expose_provenance() + range.start);
-        let lease = start.and_then(|start| self.lease(id, start..start + range.len(), least));
+        let (kind, is_long) = (buffer.memory_kind(), range.len() > MAX_PAYLOAD);
+        let start = buffer.first_address().filter(|_| is_long).map(|first| first + range.start);
+        let lease =
+            start.and_then(|start| self.lease(id, (start..start + range.len(), kind), least));
+        if lease.is_none() && is_long && kind == MemoryKind::Cuda {
+            return false;
+        }
         let traffic =
             if lease.is_some() { &mut self.counts.direct } else { &mut self.counts.frames };
         *(if op == RemoteOp::Write { &mut traffic.sent } else { &mut traffic.received }) +=
             range.len() as u64;
         self.enqueue(Transfer { op, buffer, range, lease, ..Transfer::empty(id, remote, token) });
+        true
     }
 
     /// The sink hears of `token` once the writes that were started before are in the
@@ -279,9 +289,9 @@ impl<D: Device> Verbs<D> {
         let verb = Verb::Remote(op, transfer.remote.on(qp.peer_rail).at(posted));
         let entry = self.transfers.fragments.vacant_entry();
         let (fragment, mut landing) = (entry.key() as u32, None);
-        if let (Some(lease), Some(start)) = (lease, buffer.as_contiguous()) {
+        if let (Some(lease), Some(start)) = (lease, buffer.first_address()) {
             let key = self.cache.keys(lease, qp.rail).local;
-            let local = Local { address: start.addr() + offset, len: len as u32, key };
+            let local = Local { address: start + offset, len: len as u32, key };
             // SAFETY: `buffer` vouches for the memory, which `start` has claimed until we report.
             unsafe { qp.post(rail, verb, local, false, fragment, true) };
         } else if op == RemoteOp::Write {

@@ -118,26 +118,5 @@ fn rest(name: &str, packed: Address, size: usize, position: usize) -> Result<Buf
     if position > size {
         bail!(Arg, "position is {position}, but {name} is only {size}");
     }
-    let whole = packed.buffer(size, &Datatype::BYTE)?;
-    let first = whole.as_contiguous().expect("bytes are contiguous");
-    // SAFETY: it is a part of `whole`.
-    Ok(unsafe { Buffer::contiguous(first.wrapping_add(position), size - position) })
-}
-
-fn pack(
-    data: &Buffer,
-    datatype: &Datatype,
-    form: Representation,
-    mut out: Buffer,
-) -> Result<usize> {
-    datatype.pack(data, out.bytes_mut().unwrap_or_default(), form)
-}
-
-fn unpack(
-    data: &Buffer,
-    datatype: &Datatype,
-    form: Representation,
-    input: Buffer,
-) -> Result<usize> {
-    datatype.unpack(input.bytes().unwrap_or_default(), data, form)
+    Ok(packed.buffer(size, &Datatype::BYTE)?.part(position, size - position))
 }

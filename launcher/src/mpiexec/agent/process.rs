@@ -143,10 +143,10 @@ impl<'a> Starter<'a> {
         &self.prepared.executables[&self.launch.ranks[index].1].path
     }
 
-    fn facts(&self, index: usize) -> [(&'static str, usize); 9] {
+    fn facts(&self, index: usize) -> [(&'static str, usize); 12] {
         let Launch { size, ranks, .. } = self.launch;
         let rank = ranks[index].0 as usize;
-        // Wrapper scripts read the last six, to pick a GPU for instance.
+        // Wrapper scripts read all but the first three, to pick a GPU for instance.
         [
             (RANKS_PER_CORE, self.ranks_per_core),
             (PMI_RANK, rank),
@@ -157,6 +157,9 @@ impl<'a> Starter<'a> {
             ("OMPI_COMM_WORLD_SIZE", *size as usize),
             ("OMPI_COMM_WORLD_LOCAL_RANK", index),
             ("OMPI_COMM_WORLD_LOCAL_SIZE", ranks.len()),
+            ("OMPI_COMM_WORLD_NODE_RANK", index),
+            ("MV2_COMM_WORLD_LOCAL_RANK", index),
+            ("MV2_COMM_WORLD_LOCAL_SIZE", ranks.len()),
         ]
     }
 

@@ -274,7 +274,7 @@ const IGNORED: &[Flag] = &[
     ignore("tmpdir", "DIR", "mpiexec keeps no session folder"),
     ignore("spawn-timeout", "SECONDS", "a slow start is waited for; --timeout limits the whole job"),
     ignore("stream-buffering", "MODE", "run the program by stdbuf to change how it buffers"),
-    ignore("memory-alloc-kinds gpu-support", "VALUE", "only the host's memory is supported"),
+    ignore("memory-alloc-kinds gpu-support", "VALUE", "CUDA's memory is always supported"),
     ignore("soft arch file pset", "VALUE", "the job gets all ranks that -n asks for, on the hosts given, in the usual process sets"),
     ignore("display-comm display-comm-finalize", "", "set FERRULE_STATS=1 to see which transports were used"),
 ];

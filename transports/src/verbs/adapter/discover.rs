@@ -30,7 +30,10 @@ pub fn open_all(warn: &dyn Fn(String)) -> Result<Vec<Adapter>, Error> {
     site.warnings.iter().cloned().for_each(warn);
     tracing::info!(variables = ?site.sources, "opening RDMA ports");
     let leave_out = |error: Error| warn(error.left_out());
-    let ports = installed::select(installed_ports(), site.devices.as_ref(), &leave_out)?;
+    let mut ports = installed::select(installed_ports(), site.devices.as_ref(), &leave_out)?;
+    if ports.len() > 1 {
+        installed::prefer_ports_beside(&ferrule_cuda::survey::gpus_in_use(), &mut ports);
+    }
     let (mut adapters, mut errors) = (Vec::new(), Vec::new());
     for port in &ports {
         match open(port, site) {

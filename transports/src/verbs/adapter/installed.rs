@@ -115,6 +115,28 @@ fn ports_in(classes: &Path) -> Vec<InstalledPort> {
     ports
 }
 
+/// Where a GPU shares a PCI switch with some of the ports, those are the near ones. RDMA to it from
+/// any other would pass through the processor.
+pub(super) fn prefer_ports_beside(gpus: &[String], ports: &mut [InstalledPort]) {
+    /// The parts of `/sys/devices/pci0000:00/0000:00:01.0`, which is a port of the processor.
+    const ABOVE_SWITCHES: usize = 4;
+    let shared_bridges = |port: &InstalledPort| {
+        let sys = port.classes.parent()?.canonicalize().ok()?;
+        let adapter = port.classes.join("infiniband").join(&port.device).join("device");
+        let adapter = adapter.canonicalize().ok()?;
+        let shared = |bus_id: &String| {
+            let gpu = sys.join("bus/pci/devices").join(bus_id).canonicalize().ok()?;
+            let parts =
+                gpu.components().zip(adapter.components()).skip(sys.components().count() - 1);
+            Some(parts.take_while(|(a, b)| a == b).count())
+        };
+        gpus.iter().filter_map(shared).max().filter(|&parts| parts >= ABOVE_SWITCHES)
+    };
+    if let Some(most) = ports.iter().filter_map(shared_bridges).max() {
+        ports.iter_mut().for_each(|port| port.near = shared_bridges(port) == Some(most));
+    }
+}
+
 /// Whether we may run on one of the CPUs in a list such as `0-15,32-47`.
 fn is_near(cpus: &str) -> bool {
     let Ok(ours) = sched_getaffinity(Pid::from_raw(0)) else { return true };
@@ -216,6 +238,35 @@ mod tests {
             ],
         );
         assert_eq!(Vec::from_iter(ports.iter().map(|it| it.traffic_class())), [160, 106, 106]);
+    }
+
+    #[test]
+    fn the_ports_on_a_gpus_own_switch_are_the_near_ones() {
+        let sys = TempDir::new().unwrap();
+        let link = |name: &str, device: &str| {
+            let (name, device) = (sys.path().join(name), sys.path().join("devices").join(device));
+            fs::create_dir_all(name.parent().unwrap()).and(fs::create_dir_all(&device)).unwrap();
+            std::os::unix::fs::symlink(device, name).unwrap();
+        };
+        link("bus/pci/devices/gpu0", "pci0/root1/up/down0/gpu0");
+        link("bus/pci/devices/gpu1", "pci0/root3/gpu1");
+        for (name, device) in
+            [("a", "pci0/root0/a"), ("b", "pci0/root1/up/down1/b"), ("c", "pci1/root0/c")]
+        {
+            link(&format!("class/infiniband/{name}/device"), device);
+            let port = sys.path().join(format!("class/infiniband/{name}/ports/1"));
+            fs::create_dir_all(&port).unwrap();
+            fs::write(port.join("state"), "4: ACTIVE")
+                .and(fs::write(port.join("rate"), EDR))
+                .unwrap();
+        }
+        let near = |gpu: &str| {
+            let mut ports = ports_in(&sys.path().join("class"));
+            prefer_ports_beside(&[gpu.to_owned()], &mut ports);
+            Vec::from_iter(ports.iter().map(|port| port.near))
+        };
+        assert_eq!(near("gpu0"), [false, true, false]);
+        assert_eq!(near("gpu1"), [true; 3]);
     }
 
     #[test]

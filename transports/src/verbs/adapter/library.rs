@@ -70,6 +70,7 @@ library! {
     }
     newer {
         ibv_is_fork_initialized: unsafe extern "C" fn() -> ibv_fork_status,
+        ibv_reg_dmabuf_mr: unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr,
         ibv_query_qp_data_in_order: unsafe extern "C" fn(*mut ibv_qp, c_uint, u32) -> c_int,
     }
 }

@@ -9,7 +9,7 @@ mod thread_domain;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr::{self, null_mut};
 use std::sync::Arc;
 
@@ -231,6 +231,29 @@ impl Device for Adapter {
         let region = unsafe {
             let raw =
                 (library.ibv_reg_mr_iova2)(domain.raw, start, len, memory.start as u64, flags.0);
+            Owned::new(raw, library.ibv_dereg_mr)?
+        };
+        Ok(MemoryRegion { region, _objects: self.objects.clone() })
+    }
+
+    unsafe fn register_dma_buf(
+        &self,
+        dma_buf: BorrowedFd,
+        memory: Range<usize>,
+    ) -> io::Result<MemoryRegion> {
+        let flags = access_flags(Access::Payload, Site::get().relaxed_ordering).0 as i32;
+        let Objects { library, domain, .. } = &*self.objects;
+        let register = library.ibv_reg_dmabuf_mr.ok_or(io::ErrorKind::Unsupported)?;
+        // SAFETY: the kernel checks the descriptor and the length, and the region keeps the domain alive.
+        let region = unsafe {
+            let raw = register(
+                domain.raw,
+                0,
+                memory.len(),
+                memory.start as u64,
+                dma_buf.as_raw_fd(),
+                flags,
+            );
             Owned::new(raw, library.ibv_dereg_mr)?
         };
         Ok(MemoryRegion { region, _objects: self.objects.clone() })

@@ -7,6 +7,7 @@
 //! computes. Only transfers longer than a frame take it. Its holder may allocate and unmap, and so
 //! wait for the thread that reads the kernel's events, which never takes it.
 
+mod gpu;
 mod maps;
 mod monitor;
 mod refusals;
@@ -18,12 +19,36 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use self::table::{Counts, Lease};
-use self::table::{Devices, Table};
+use self::gpu::GpuTable;
+pub use self::table::Counts;
+use self::table::{Devices, Hold, Table};
 use super::Options;
 use super::device::{Access, Device, Keys};
 
-pub struct Cache<D: Device>(Arc<Mutex<Table<D>>>);
+pub struct Cache<D: Device> {
+    host: Arc<Mutex<Table<D>>>,
+    gpu: GpuTable<D>,
+}
+
+/// Keeps memory registered until it is given to `release`.
+#[must_use]
+pub enum Lease {
+    Host(Hold),
+    Gpu(Hold),
+}
+
+impl Lease {
+    pub fn into_handle(self) -> usize {
+        match self {
+            Self::Host(Hold(index)) => 2 * index,
+            Self::Gpu(Hold(index)) => 2 * index + 1,
+        }
+    }
+
+    pub fn from_handle(handle: usize) -> Self {
+        (if handle.is_multiple_of(2) { Self::Host } else { Self::Gpu })(Hold(handle / 2))
+    }
+}
 
 /// Why no memory can be watched in this process, if so.
 pub fn can_watch(hides_pinned_pages: bool) -> io::Result<()> {
@@ -32,7 +57,8 @@ pub fn can_watch(hides_pinned_pages: bool) -> io::Result<()> {
 
 impl<D: Device> Cache<D> {
     pub fn new(options: Options) -> Self {
-        Self(Arc::new_cyclic(|this| Mutex::new(Table::new(options, this.clone()))))
+        let host = Arc::new_cyclic(|this| Mutex::new(Table::new(options, this.clone())));
+        Self { host, gpu: GpuTable::new(options.cache_limit) }
     }
 
     /// `least` is `Source` or `Payload`. `None` if the memory is to be copied.
@@ -42,25 +68,36 @@ impl<D: Device> Cache<D> {
         memory: Range<usize>,
         least: Access,
     ) -> Option<Lease> {
-        self.0.lock().lease(devices, memory, least)
+        self.host.lock().lease(devices, memory, least).map(Lease::Host)
+    }
+
+    /// `None` if a device cannot reach the memory.
+    pub fn lease_on_gpu(&mut self, devices: Devices<D>, memory: Range<usize>) -> Option<Lease> {
+        self.gpu.lease(&devices, &memory).map(Lease::Gpu)
     }
 
     /// Zeros for a rail that was not asked for.
     pub fn keys(&self, lease: &Lease, rail: usize) -> Keys {
-        self.0.lock().keys(lease, rail)
+        match lease {
+            Lease::Host(hold) => self.host.lock().keys(hold, rail),
+            Lease::Gpu(hold) => self.gpu.keys(hold, rail),
+        }
     }
 
     pub fn release(&mut self, lease: Lease) {
-        self.0.lock().release(lease);
+        match lease {
+            Lease::Host(hold) => self.host.lock().release(hold),
+            Lease::Gpu(hold) => self.gpu.release(hold),
+        }
     }
 
     /// Runs `register`, and again with no idle entry left if there was no memory to pin.
     pub fn retry_when_empty<T>(&mut self, register: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        self.0.lock().retry_when_empty(register)
+        self.host.lock().retry_when_empty(register)
     }
 
     pub fn counts(&self) -> Counts {
-        let mut table = self.0.lock();
+        let mut table = self.host.lock();
         table.release_stale();
         table.counts()
     }

@@ -31,7 +31,7 @@ pub type Devices<'a, D> = [Option<&'a D>; MAX_RAILS];
 
 /// A hold on an entry, to be given back by `release`.
 #[must_use]
-pub struct Lease(pub usize);
+pub struct Hold(pub usize);
 
 struct Entry<D: Device> {
     pages: Range<usize>,
@@ -122,7 +122,7 @@ impl<D: Device> Table<D> {
         devices: Devices<D>,
         memory: Range<usize>,
         least: Access,
-    ) -> Option<Lease> {
+    ) -> Option<Hold> {
         let page = monitor::page_size();
         let pages = memory.start / page * page..memory.end.next_multiple_of(page);
         if matches!(self.trust, Trust::Undecided) {
@@ -141,7 +141,7 @@ impl<D: Device> Table<D> {
             } else if let Some(key) =
                 self.reuse(&devices, &pages).or_else(|| self.insert(&devices, &pages))
             {
-                return Some(Lease(key));
+                return Some(Hold(key));
             }
         }
         match self.options.uncached {
@@ -159,7 +159,7 @@ impl<D: Device> Table<D> {
         is_trusted && bytes <= self.options.cache_limit && !self.refusals.holds_for(pages)
     }
 
-    /// Leases an entry that holds `pages`.
+    /// Holds an entry that holds `pages`.
     fn reuse(&mut self, devices: &Devices<D>, pages: &Range<usize>) -> Option<usize> {
         let key = self.find(devices, pages)?;
         if !self.is_still_watched(key, pages) {
@@ -173,7 +173,7 @@ impl<D: Device> Table<D> {
         Some(key)
     }
 
-    /// Leases a new entry, which stays in the index.
+    /// Holds a new entry, which stays in the index.
     fn insert(&mut self, devices: &Devices<D>, pages: &Range<usize>) -> Option<usize> {
         self.make_room(pages.len() * devices.iter().flatten().count())?;
         // A page that is pinned only for reading may be replaced at the next write, with no event.
@@ -198,16 +198,16 @@ impl<D: Device> Table<D> {
         devices: &Devices<D>,
         pages: &Range<usize>,
         access: Access,
-    ) -> Option<Lease> {
+    ) -> Option<Hold> {
         self.make_room(pages.len() * devices.iter().flatten().count())?;
-        self.register(devices, pages, access).map(Lease)
+        self.register(devices, pages, access).map(Hold)
     }
 
-    pub fn keys(&self, lease: &Lease, rail: usize) -> Keys {
+    pub fn keys(&self, lease: &Hold, rail: usize) -> Keys {
         self.entries[lease.0].regions[rail].as_ref().map(Region::keys).unwrap_or_default()
     }
 
-    pub fn release(&mut self, Lease(key): Lease) {
+    pub fn release(&mut self, Hold(key): Hold) {
         let entry = &mut self.entries[key];
         entry.leases -= 1;
         if entry.leases > 0 {

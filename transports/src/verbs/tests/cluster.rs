@@ -116,7 +116,11 @@ impl Process {
     /// Lets process 1 read `bytes`.
     pub fn expose(&mut self, bytes: &[u8]) -> Option<Exposure> {
         let (start, access) = (bytes.as_ptr().expose_provenance(), Access::Read);
-        let (key, handle) = self.verbs.expose(link(1), start..start + bytes.len(), access)?;
+        let (key, handle) = self.verbs.expose(
+            link(1),
+            (start..start + bytes.len(), ferrule_datatype::MemoryKind::Host),
+            access,
+        )?;
         Some(Exposure { transport: TransportId(Kind::simulated), access, key, handle })
     }
 
