@@ -34,6 +34,7 @@ fn belongs_to_task(name: &OsStr) -> bool {
         "PMI_",
         "PMIX_",
         "OMPI_COMM_WORLD_",
+        "MV2_COMM_WORLD_",
         "MPI_LOCAL",
         "SLURM_STEP",
         "SLURM_PMI",

@@ -10,6 +10,7 @@ mod h5py;
 mod loaded;
 mod mpi4py;
 mod mpich;
+mod ptxas;
 mod report;
 mod selection;
 
@@ -25,10 +26,11 @@ use crate::selection::{Exclusions, Selection};
 
 type Cases = fn(suite: &str, &Selection) -> Result<Vec<Case>>;
 
-const SUITES: [(&str, Cases); 9] = [
+const SUITES: [(&str, Cases); 10] = [
     ("benchmarks", benchmarks::cases),
     ("applications", applications::cases),
     ("h5py", h5py::cases),
+    ("ptxas", ptxas::cases),
     ("mpi4py", mpi4py::cases),
     ("mpi4py-openmpi", mpi4py::cases),
     ("mpi4py-standard", mpi4py::cases),
@@ -41,7 +43,7 @@ const SUITES: [(&str, Cases); 9] = [
 #[command(bin_name = "cargo conformance")]
 struct Options {
     /// What to run, such as mpich/attr, mpich/pt2pt/bsend1 or 'mpi4py/test_cco*'. The suites are
-    /// benchmarks, applications, h5py, mpi4py, mpi4py-openmpi, mpi4py-standard, mpich, mpich-tcp
+    /// benchmarks, applications, h5py, ptxas, mpi4py, mpi4py-openmpi, mpi4py-standard, mpich, mpich-tcp
     /// and mpich-nfs
     names: Vec<Pattern>,
     /// Leave these out

@@ -44,8 +44,7 @@ fn what_the_driver_refuses_takes_the_next_way() {
 #[test]
 fn memory_that_is_short_or_cannot_be_exported_is_staged() {
     let exchange = |kinds, mebibytes| {
-        let job =
-            on_gpus(2, "cuda/large.c", kinds).env("FERRULE_CUDA_STAGING", "256K");
+        let job = on_gpus(2, "cuda/large.c", kinds).env("FERRULE_CUDA_STAGING", "256K");
         let outcome = job.env("SIMULATED_CUDA_MEMORY", mebibytes).succeeds();
         total(&outcome, "cuda_staged")
     };
@@ -55,10 +54,7 @@ fn memory_that_is_short_or_cannot_be_exported_is_staged() {
 
 #[test]
 fn collectives_are_right_in_any_mix_of_memory() {
-    on_gpus(3, "collective/data.c", EVERY_KIND)
-        .args(["0", "3", "9001"])
-        .succeeds()
-        .prints("ok");
+    on_gpus(3, "collective/data.c", EVERY_KIND).args(["0", "3", "9001"]).succeeds().prints("ok");
     on_gpus(3, "collective/data.c", "device").arg("66001").succeeds().prints("ok");
     let job = on_gpus(3, "collective/data.c", EVERY_KIND).args(["9001"]);
     job.env("FERRULE_TRANSPORTS", "tcp").succeeds().prints("ok");

@@ -38,10 +38,11 @@ fn two_nodes_with_no_setting() {
     let cases = boot(
         2,
         &[],
-        &[programs(), vec![imb()]].concat(),
+        &[programs(), vec![imb(), ("cuda", simulated_cuda())]].concat(),
         &[
             ("check", "$pair ferrule-info --check --timeout 100"),
             ("suite", r#"$pair "$suite" 1 8400000 1"#),
+            ("gpu", r#"LD_LIBRARY_PATH=$cuda TEST_MEMORY=host,device $pair "$suite" 1 300000 1"#),
             ("small", r#"$pair "$steady" 320"#),
             ("large", r#"$pair "$repeat" 65536 200"#),
             ("no-userfaultfd", r#"$pair "$confine" "$repeat" 1048576 22"#),
@@ -96,6 +97,7 @@ fn two_nodes_with_no_setting() {
         .says("GID 1 (10.77.0.1/24)");
     cases["check"].says("memlock: unlimited").says("registration cache: userfaultfd");
     cases["suite"].succeeds_on_verbs().says("ok");
+    cases["gpu"].succeeds_on_verbs().says("ok");
 
     let small = cases["small"].succeeds_on_verbs().counts("verbs_ring_messages", 290..);
     small.counts("verbs_work_requests", 320..335).counts("verbs_send_completions", ..=320 / 32);
