@@ -35,10 +35,8 @@ impl GpuScratch {
             is_long && call.reducer.as_ref().is_none_or(Reducer::has_gpu_kernel) && !has_cells();
         let block = suits.then(|| context.block(schedule.scratch))??;
         // SAFETY: a cursor uses the buffer only while it owns both.
-        Some(Box::new(Self {
-            buffer: unsafe { Buffer::of_block(&block, schedule.scratch) },
-            _block: block,
-        }))
+        let buffer = unsafe { Buffer::of_block(&block, schedule.scratch) };
+        Some(Box::new(Self { buffer, _block: block }))
     }
 
     pub fn buffer(&self) -> &Buffer {
