@@ -11,6 +11,8 @@ pub enum Error {
     Truncated { sent: usize, room: usize },
     #[error(transparent)]
     PeerLost(Arc<Loss>),
+    #[error("the communicator has been revoked")]
+    Revoked,
     /// The system refused a resource, or another process sent nonsense.
     #[error("{0}")]
     System(Arc<str>),

@@ -8,7 +8,7 @@
 //! | `ids`, `packet`, `error`, `card`, `members`, `lock` | names, formats and values |
 //! | `matching`, `operation`, `progress`, `connect` | queues, the scheduler, waiting, the handshake |
 //! | `request` | transfers that are under way |
-//! | `endpoint` | one peer: its queue, link and paths |
+//! | `endpoint`, `notice` | one peer: its queue, link and paths; news for fault tolerance |
 //! | `tag`, `rma`, `rendezvous` | the protocols |
 //! | `fault`, `send`, `stall`, `observer` | losses, the choice of protocol, hang reports, profiles |
 //! | `engine` | the lock, a pass, and the interface |
@@ -25,6 +25,7 @@ mod lock;
 mod matching;
 mod members;
 pub mod node;
+mod notice;
 mod observer;
 mod operation;
 mod packet;
@@ -53,11 +54,11 @@ pub use self::connect::{Denial, Listener, PortAddress, PortError, Reply, Service
 pub use self::endpoint::{Leaving, SendMode};
 pub use self::engine::{Engine, Options, Registration};
 pub use self::error::{Error, Loss};
-pub use self::fault::AGREEMENT_TAG;
 pub use self::ids::ContextId;
 pub use self::lock::{Guard, Lock, allow_threads, is_threaded, serialize_threads};
 pub use self::matching::Pattern;
 pub use self::members::{Directory, Job, Members};
+pub use self::notice::Notice;
 pub use self::observer::{Awaited, Observer};
 pub use self::operation::{Batch, Operation, Runs, Scheduler, Waker};
 pub use self::packet::Envelope;

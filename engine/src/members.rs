@@ -205,7 +205,7 @@ impl Members {
     }
 
     /// Each job once, with the indices of one run of its members.
-    pub(crate) fn jobs(&self) -> Vec<(JobId, std::ops::Range<u32>)> {
+    pub fn jobs(&self) -> Vec<(JobId, std::ops::Range<u32>)> {
         let mut jobs = Vec::new();
         for run in &self.0.runs {
             if jobs.iter().all(|(id, _)| *id != run.job.id) {

@@ -35,6 +35,11 @@ pub trait Operation: Any + Send {
     /// once nothing can touch its buffers.
     fn abort(&mut self, cause: Error);
 
+    /// The failure that suspends a receive from any source, if it waits for one.
+    fn suspension(&self) -> Option<Error> {
+        None
+    }
+
     /// `MPI_Cancel`: asks it to end as if it had never started. False if its kind never can.
     fn cancel(&mut self) -> bool {
         false

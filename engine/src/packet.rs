@@ -140,6 +140,8 @@ pub enum Control {
     Flushed(RequestId),
     /// The descriptor of this number, which is on the link's socket, is for this context.
     Descriptor(ContextId, u64),
+    /// The next bytes of a notice's mail, and whether they are its last.
+    Mail(Vec<u8>, bool),
 }
 
 impl Control {

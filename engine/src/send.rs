@@ -45,8 +45,8 @@ pub fn flush(
         } else if is_eager {
             endpoint.push_front(Outgoing::Fragments { send, range: 0..len, copy: message.copy });
             endpoint.push_front(Control::Eager(address, len));
-        } else if let Some(loss) = faults.internal_loss(context, Some(address.tag)) {
-            requests.fail(send, loss.clone());
+        } else if let Some(error) = faults.interruption(context, Some(address.tag)) {
+            requests.fail(send, error);
             moved = true;
         } else {
             rendezvous.with((id, endpoint), requests, transports).send_rts(link, message);

@@ -107,14 +107,22 @@ fn raise<A: Abi>(function: &str, owner: Owner, error: Error) -> c_int {
 
 /// Calls `handler`, which belongs to `handle`. `detail` is shown if that ends the job.
 pub fn invoke<A: Abi>(handler: &ErrorHandler, handle: usize, code: c_int, detail: &str) {
+    // An exit status has 8 bits, and must not read as success.
+    let status = u8::try_from(code).unwrap_or(u8::MAX).max(1).into();
+    let message = || format!("{detail} ({})", code::label::<A>(code));
     match handler {
-        ErrorHandler::Fatal | ErrorHandler::Abort => {
-            // An exit status has 8 bits, and must not read as success.
-            let status = u8::try_from(code).unwrap_or(u8::MAX).max(1);
-            runtime::abort(status.into(), &format!("{detail} ({})", code::label::<A>(code)))
-        }
+        ErrorHandler::Fatal => runtime::abort(status, &message()),
+        ErrorHandler::Abort => abort::<A>(handle, status, &message()),
         ErrorHandler::Return => {}
         ErrorHandler::User(user) => user.call(handle, code),
+    }
+}
+
+/// Ends the processes of a communicator, or the whole job if `handle` is none. It works at any time.
+pub fn abort<A: Abi>(handle: usize, code: c_int, message: &str) -> ! {
+    match ferrule::ulfm::is_on().then(|| handle::get::<A, Comm>("", handle)) {
+        Some(Ok(comm)) => comm.abort(code, message),
+        _ => runtime::abort(code, message),
     }
 }
 

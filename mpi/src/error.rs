@@ -70,10 +70,13 @@ classes! {
     Pending "PENDING" "the request is still pending",
     Port "PORT" "invalid or unreachable port",
     ProcAborted "PROC_ABORTED" "a peer process is lost",
+    ProcFailed "PROC_FAILED" "a process has failed",
+    ProcFailedPending "PROC_FAILED_PENDING" "a process has failed, and the receive is still pending",
     Quota "QUOTA" "the quota is exceeded",
     Rank "RANK" "invalid rank",
     ReadOnly "READ_ONLY" "the file is read-only",
     Request "REQUEST" "invalid request",
+    Revoked "REVOKED" "the communicator is revoked",
     RmaAttach "RMA_ATTACH" "the memory cannot be attached",
     RmaConflict "RMA_CONFLICT" "accesses to a window conflict",
     RmaFlavor "RMA_FLAVOR" "wrong kind of window",
@@ -126,6 +129,11 @@ impl Error {
         self.0.class
     }
 
+    /// Whether it stems from the loss of a process.
+    pub(crate) fn is_loss(&self) -> bool {
+        matches!(self.class(), Class::ProcAborted | Class::ProcFailed)
+    }
+
     pub fn user_code(&self) -> Option<i32> {
         self.0.user_code
     }
@@ -152,6 +160,8 @@ impl From<ferrule_engine::Error> for Error {
     fn from(error: ferrule_engine::Error) -> Self {
         let class = match error {
             ferrule_engine::Error::Truncated { .. } => Class::Truncate,
+            ferrule_engine::Error::Revoked => Class::Revoked,
+            ferrule_engine::Error::PeerLost(_) if crate::ulfm::is_on() => Class::ProcFailed,
             ferrule_engine::Error::PeerLost(_) => {
                 crate::runtime::note_lost_peer();
                 Class::ProcAborted

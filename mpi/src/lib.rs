@@ -40,6 +40,7 @@ pub mod runtime;
 pub mod session;
 mod staging;
 pub mod topology;
+pub mod ulfm;
 pub mod window;
 
 pub use self::comm::Comm;

@@ -33,6 +33,11 @@ pub enum Error {
          PMI nor PMIx. Start the program with Ferrule's mpiexec, or unset {name} to run it alone"
     )]
     UnknownLauncher { name: &'static str, value: u32 },
+    #[error(
+        "fault tolerance is asked for, but this launcher ends the job when a rank fails. Use Ferrule's \
+         mpiexec, or `srun --mpi=pmi2 --no-kill --kill-on-bad-exit=0 --wait=0`, or set FERRULE_ULFM=0"
+    )]
+    EndsOnFailure,
     #[error("rank {rank} has ended without opening a session")]
     Ended { rank: u32 },
     #[error(transparent)]

@@ -6,6 +6,14 @@ pub const VERSION_FIELD: &str = "ferrule";
 pub const REASON: &str = "reason";
 /// A command without an answer: a peer has died, so this rank's own failure is no first cause.
 pub const PEER_LOST: &str = "ferrule_peer_lost";
+/// A command without an answer: the job is to go on if this rank fails.
+pub const TOLERANT: &str = "ferrule_tolerant";
+/// A command without an answer: this rank, of the job in [`OWN`], has become connected to the job in
+/// [`OTHER`], or has ceased to be, as [`IS_CONNECTED`] says.
+pub const CONNECTION: &str = "ferrule_connection";
+pub const OWN: &str = "own";
+pub const OTHER: &str = "other";
+pub const IS_CONNECTED: &str = "is_connected";
 /// A command that takes `finalize` back, for a session that opens afterwards.
 pub const RESUME: &str = "ferrule_resume";
 /// A field of `lookup_name`: the rank that is to publish the name.

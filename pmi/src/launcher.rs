@@ -11,7 +11,7 @@ use ferrule_base::{JobId, log};
 
 use crate::client::socket::PmiSocket;
 use crate::client::{self, Client, RankInfo};
-use crate::extension::{Channel, PEER_LOST};
+use crate::extension::{CONNECTION, Channel, IS_CONNECTED, OTHER, OWN, PEER_LOST, TOLERANT};
 use crate::wire::Command;
 use crate::{Error, Result, environment, mapping};
 
@@ -166,6 +166,25 @@ impl Launcher {
         if let Some(socket) = self.client.extended() {
             // The send fails only if the launcher is gone.
             let _ = socket.send(&Command::new(PEER_LOST));
+        }
+    }
+
+    /// Tells Ferrule's `mpiexec` whether this rank's failure is to end `job` too.
+    pub fn note_connection(&self, job: JobId, is_connected: bool) {
+        if let Some(socket) = self.client.extended() {
+            let command = Command::new(CONNECTION).with(OWN, hex::encode(self.job().0));
+            // The send fails only if the launcher is gone.
+            let _ = socket
+                .send(&command.with(OTHER, hex::encode(job.0)).with(IS_CONNECTED, is_connected));
+        }
+    }
+
+    /// Has the job go on after the failure of a rank, or says why this launcher cannot.
+    pub fn tolerate_failures(&self) -> Result<()> {
+        match self.client.extended() {
+            Some(socket) => socket.send(&Command::new(TOLERANT)),
+            None if self.client.can_outlive_ranks() => Ok(()),
+            None => Err(Error::EndsOnFailure),
         }
     }
 

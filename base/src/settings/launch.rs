@@ -2,7 +2,12 @@
 
 use std::path::PathBuf;
 
+use super::Value;
+
 settings! {
+    /// Let the job go on after a process has failed, and report that by ULFM's errors. Unless it is
+    /// set, `OMPI_MCA_mpi_ft_enable` and `MPIR_CVAR_ENABLE_FT` count.
+    ULFM: bool = "0";
     /// The command, with any options, by which `mpiexec` reaches other hosts outside Slurm.
     SSH: String = "ssh -x -T -o BatchMode=yes";
     /// Make programs under `mpiexec` load Ferrule, whichever MPI they were built with.
@@ -22,4 +27,12 @@ settings! {
     PMIX_LIBRARY: PathBuf = "libpmix.so.2";
     /// Slurm's PMI library, opened under `srun --mpi=none`.
     PMI_LIBRARY: PathBuf = "libpmi.so.0";
+}
+
+/// [`ULFM`], or else the other MPIs' variables for it.
+pub fn wants_ulfm() -> bool {
+    let is_on = |name| std::env::var(name).is_ok_and(|text| bool::parse(text.trim()) == Ok(true));
+    let is_unset = std::env::var_os(ULFM.name).is_none();
+    *ULFM.get()
+        || is_unset && ["OMPI_MCA_mpi_ft_enable", "MPIR_CVAR_ENABLE_FT"].into_iter().any(is_on)
 }

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use ferrule_datatype::Buffer;
 use ferrule_datatype::memory::STAGING_SKEW;
 use ferrule_engine::node::{Layout, NodeGroup, NodeMemory, page_size};
-use ferrule_engine::{ContextId, Engine, Pattern, Stores};
+use ferrule_engine::{ContextId, Engine, Stores};
 
 use super::memory::{Extent, Limits, Memory};
 use crate::Reducer;
@@ -81,8 +81,6 @@ pub struct SegmentMemory {
     context: ContextId,
     /// Each member's rank in the context.
     ranks: Box<[u32]>,
-    /// No message matches it. A probe for it fails as a schedule's receive would after a loss.
-    unmatched: Pattern,
     calls: u32,
     has_drivers: bool,
 }
@@ -90,9 +88,8 @@ pub struct SegmentMemory {
 impl SegmentMemory {
     /// It is collective. Every member gets `None` unless all are `willing` and can map the segment.
     pub fn open(group: &NodeGroup, willing: bool) -> Result<Option<Self>> {
-        let NodeGroup { engine, context, tag, ranks, member: rank } = *group;
+        let NodeGroup { engine, context, ranks, member: rank, .. } = *group;
         let size = ranks.len() as u32;
-        let unmatched = Pattern { source: Some(ranks[rank as usize]), tag: Some(tag) };
         let (mut layout, limits) = (Layout::new(size), limits_for(size));
         let areas = layout.allocate_array::<Area>(size as usize);
         let stride = STAGING_SKEW + limits.slots as usize * limits.payload;
@@ -114,7 +111,6 @@ impl SegmentMemory {
                 engine,
                 context,
                 ranks,
-                unmatched,
                 calls,
                 has_drivers: false,
             }
@@ -147,14 +143,15 @@ impl SegmentMemory {
         self.wait_in_engine(rank, &ready)
     }
 
-    /// It fails once any rank of the context is lost, since `rank` may then have given up.
+    /// It fails as a schedule's receive from `rank` would.
     #[inline(never)]
     fn wait_in_engine(&self, rank: u32, ready: &dyn Fn() -> bool) -> Result<()> {
         self.wake_sleepers();
         let look = |is_sleeper| match ready() {
             true => Some(Ok(())),
-            false if is_sleeper => {
-                self.engine.probe(self.context, self.unmatched).err().map(|loss| Err(loss.into()))
+            false if is_sleeper || self.engine.tolerates_failures() => {
+                let checked = self.engine.check_awaited(self.context, self.ranks[rank as usize]);
+                checked.err().map(|error| Err(error.into()))
             }
             false => None,
         };

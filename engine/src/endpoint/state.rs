@@ -316,6 +316,11 @@ impl Endpoint {
             State::Idle if self.job.is_some() && (self.needs_link || self.queue.has_messages()) => {
                 return Step::Dial;
             }
+            State::Idle if self.queue.has_messages() => {
+                // It is mail that answers a stranger, whose link has closed.
+                self.queue = SendQueue::default();
+                return Step::Rest;
+            }
             State::Failing(..) => return Step::Report,
             State::Idle | State::Dialing | State::Failed(_) => return Step::Rest,
         };
@@ -419,6 +424,15 @@ impl Endpoint {
     /// For a peer that no link, or no successor, could be opened to. Nothing may be attached.
     pub fn start_failing(&mut self, loss: Error) {
         self.state = State::Failing(self.open().map(OpenLink::serial), loss);
+    }
+
+    /// For a peer that another process has found to have failed. Its last frames still count.
+    pub fn condemn(&mut self, cause: String) {
+        match &mut self.state {
+            State::Open(open) => open.note(Trouble::HungUp, io::Error::other(cause)),
+            State::Failing(..) => {}
+            _ => self.start_failing(self.loss(cause)),
+        }
     }
 
     /// The loss that [`Step::Report`] is about, and the socket to close.

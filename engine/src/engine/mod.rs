@@ -2,8 +2,10 @@
 //!
 //! Each part of that state belongs to a module below this one, and the files here only pass the
 //! parts to each other. This one has the calls on contexts and links, `transfer` those that move
-//! data, and `wait` those that wait. `sink` takes what arrives, and `worker` makes a pass.
+//! data, `wait` those that wait, and `faults` those about failures. `sink` takes what arrives, and
+//! `worker` makes a pass.
 
+mod faults;
 mod recovery;
 mod registration;
 mod sink;
@@ -45,6 +47,8 @@ pub struct Options {
     pub unexpected_limit: usize,
     /// Whether a sleeper looks at its condition now and then, although nothing has woken it.
     pub second_look: bool,
+    /// The job goes on after the failure of a process.
+    pub tolerates_failures: bool,
     pub on_stall: StallHook,
     pub observer: Option<Observer>,
 }
@@ -52,7 +56,13 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (unexpected_limit, second_look) = (UNEXPECTED_LIMIT.get().0, *SECOND_LOOK.get());
-        Self { unexpected_limit, second_look, on_stall: |_| {}, observer: None }
+        Self {
+            unexpected_limit,
+            second_look,
+            tolerates_failures: false,
+            on_stall: |_| {},
+            observer: None,
+        }
     }
 }
 
@@ -128,7 +138,8 @@ impl Engine {
             let presence = connector.presence();
             let service =
                 Arc::new(Service::start(listener, me, connector, wakeup.event().clone())?);
-            let (requests, rendezvous, registered, faults) = Default::default();
+            let (requests, rendezvous, registered) = Default::default();
+            let faults = Faults::new(options.tolerates_failures);
             let (endpoints, tags) = (Endpoints::new(me), Tags::new(options.unexpected_limit));
             let (scheduler, sleepers, receives, descriptors, counts) = Default::default();
             let worker = Lock::new(Worker {
@@ -256,8 +267,8 @@ impl Engine {
         self.update(|Worker { protocols, links, .. }| {
             for (job, _) in binding.peers.jobs() {
                 links.start_using(job, &mut protocols.endpoints);
-                protocols.faults.bind(id, job);
             }
+            protocols.faults.bind(id, &binding.peers, &mut protocols.requests);
             protocols.tags.contexts_mut()[id].bind(binding);
         });
     }
@@ -270,31 +281,6 @@ impl Engine {
     /// From now on, an unexpected message in the context, or a loss that breaks it, wakes `waker`.
     pub fn wake_on_arrival(&self, id: ContextId, waker: Option<Waker>) {
         self.worker.lock().protocols.tags.contexts_mut()[id].set_waker(waker);
-    }
-
-    /// Has each of two bound contexts fail when the other loses a member. Then nobody is left
-    /// waiting, in one, for a process that has given up in the other.
-    pub fn tie_contexts(&self, pair: [ContextId; 2]) {
-        self.worker.lock().protocols.faults.tie(pair);
-    }
-
-    /// Says that a context carries only the library's own messages, as negative tags do in any.
-    /// Those fail once any member is lost, since a live peer may then have given up its part.
-    pub fn make_internal(&self, id: ContextId) {
-        self.worker.lock().protocols.faults.make_internal(id);
-    }
-
-    /// The first loss of a member of the context.
-    pub fn loss(&self, id: ContextId) -> Option<Error> {
-        self.worker.lock().protocols.faults.loss_in(id).cloned()
-    }
-
-    /// The loss of a rank or of its job, as far as we have heard.
-    pub fn loss_of(&self, id: ContextId, rank: u32) -> Option<Error> {
-        let protocols = &mut self.worker.lock().protocols;
-        protocols.faults.loss_in(id)?;
-        let endpoint = protocols.route(id, rank).endpoint;
-        protocols.faults.loss_of(endpoint, &protocols.endpoints).cloned()
     }
 
     /// Requests that are under way still finish.

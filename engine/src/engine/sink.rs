@@ -8,6 +8,7 @@ use ferrule_transports::{Header, Sink};
 use super::Protocols;
 use crate::endpoint::Trouble;
 use crate::error::Error;
+use crate::fault::{Faults, Traffic};
 use crate::ids::{ContextId, EndpointId};
 use crate::packet::{Address, CONTROL, Control, EAGER, FRAGMENT};
 use crate::rendezvous;
@@ -21,6 +22,11 @@ impl Protocols {
         self.tags.contexts_mut()[id].route(rank, &mut self.endpoints)
     }
 
+    pub(super) fn faults(&mut self) -> (&mut Faults, Traffic<'_>) {
+        let Self { faults, tags, requests, endpoints, .. } = self;
+        (faults, Traffic { tags, requests, endpoints })
+    }
+
     #[inline(never)]
     fn keep_whole(&mut self, from: EndpointId, header: Header, payload: &[u8]) -> ControlFlow<()> {
         let origin = (from, Address::of(header));
@@ -31,7 +37,7 @@ impl Protocols {
     /// `None` if the peer has broken the protocol.
     #[inline(never)]
     fn control(&mut self, from: EndpointId, payload: &[u8]) -> Option<()> {
-        let Self { endpoints, requests, tags, rendezvous, registered, .. } = self;
+        let Self { endpoints, requests, tags, rendezvous, registered, faults } = self;
         match Control::decode(payload)? {
             Control::Eager(address, len) => (len <= Header::MAX_LEN)
                 .then(|| tags.begin_eager((from, address), len, requests, endpoints))?,
@@ -78,6 +84,10 @@ impl Protocols {
                     .is_rma_with(request, from)
                     .then(|| endpoints[from].receive_flushed())??;
                 requests.settle(request, 1);
+            }
+            Control::Mail(part, is_last) => {
+                let sender = (from, endpoints[from].process());
+                faults.notices.receive_mail(sender, (part, is_last), requests);
             }
             control => requests.defer(Deferred::Control(from, control)),
         }

@@ -11,6 +11,7 @@ use ferrule_transports::{DIRECT, Header, Key, Link, SHORT, Segment, TransferKind
 use super::{Engine, Protocols, Worker};
 use crate::endpoint::{self, Outgoing, SendMode, Status};
 use crate::error::{Error, explain};
+use crate::fault::Traffic;
 use crate::ids::{ContextId, RequestId, SELF};
 use crate::matching::Pattern;
 use crate::operation::Waker;
@@ -99,7 +100,7 @@ impl Engine {
         let receive = requests.add(buffer, Stage::Done);
         let message = tags.post(id, pattern, receive, requests);
         if message.is_some() | faults.any() {
-            worker.continue_receive(receive, message);
+            worker.continue_receive(Some(id), receive, message);
             self.unlock(worker);
         }
         Request::new(receive)
@@ -108,7 +109,7 @@ impl Engine {
     pub fn start_receive_claimed(&self, message: Message, buffer: Buffer) -> Request {
         self.with(|worker| {
             let receive = worker.protocols.requests.add(buffer, Stage::Done);
-            worker.continue_receive(receive, Some(message));
+            worker.continue_receive(None, receive, Some(message));
             Request::new(receive)
         })
     }
@@ -218,20 +219,35 @@ impl Engine {
         self.finish(request)
     }
 
+    /// A receive that is [suspended](Self::suspension) fails.
     #[inline(always)]
     pub fn wait_for(&self, request: &Request) {
         if !self.is_done(request) {
-            self.keep_waiting_for(request.id());
+            self.keep_waiting_for(request.id(), true);
         }
+    }
+
+    /// Whether it is done, and not [suspended](Self::suspension).
+    #[inline(always)]
+    pub fn wait_unless_suspended(&self, request: &Request) -> bool {
+        self.is_done(request) || self.keep_waiting_for(request.id(), false)
     }
 
     /// The one copy of the waiting loop that short messages go through.
     #[inline(never)]
-    fn keep_waiting_for(&self, id: RequestId) {
+    fn keep_waiting_for(&self, id: RequestId, must_end: bool) -> bool {
         self.wait_until(
             #[inline(always)]
-            move || self.worker.lock().protocols.requests.is_done(id).then_some(()),
-        );
+            move || {
+                let worker = self.worker.lock();
+                if worker.protocols.requests.is_done(id) {
+                    return Some(true);
+                }
+                let may_be_suspended = worker.protocols.faults.any();
+                drop(worker);
+                may_be_suspended.then(|| self.stop_if_suspended(id, must_end))?
+            },
+        )
     }
 
     /// Lets the request finish unobserved.
@@ -389,15 +405,21 @@ impl Worker {
         if self.protocols.endpoints[id].is_due_to_poll(buffer.len()) {
             self.poll();
         }
-        let Protocols { endpoints, requests, tags, .. } = &mut self.protocols;
+        let Protocols { endpoints, requests, tags, faults, .. } = &mut self.protocols;
         let source = tags.contexts()[context].my_rank();
         let address = Address { context: route.context, source, tag };
         let send = requests.add(buffer, Stage::Eager(id));
-        if id == SELF {
+        if faults.is_revoked(context) {
+            requests.fail(send, Error::Revoked);
+        } else if id == SELF {
             tags.send_to_self(send, (address, mode), requests, endpoints);
             self.run_deferred();
         } else if let Status::Failed(loss) = endpoints[id].status() {
             requests.fail(send, loss.clone());
+            if tag < 0 {
+                faults.break_context(context, &mut Traffic { tags, requests, endpoints });
+                self.run_deferred();
+            }
         } else {
             // Other MPIs copy a short message at once even if there is no link yet, and programs
             // that wrongly send from a local variable depend on that.
@@ -416,12 +438,22 @@ impl Worker {
 
     /// For a receive that has matched a message at once, or may be affected by a loss.
     #[inline(never)]
-    fn continue_receive(&mut self, receive: RequestId, message: Option<Message>) {
+    fn continue_receive(
+        &mut self,
+        id: Option<ContextId>,
+        receive: RequestId,
+        message: Option<Message>,
+    ) {
         let Protocols { endpoints, requests, tags, faults, .. } = &mut self.protocols;
         match message {
-            Some(message) => tags.deliver(message, receive, requests, endpoints),
+            Some(message) => {
+                if id.is_some_and(|id| faults.is_revoked(id)) {
+                    requests.set_error(receive, Error::Revoked);
+                }
+                tags.deliver(message, receive, requests, endpoints);
+            }
             None => {
-                faults.fail_if_affected(receive, tags, requests, endpoints);
+                faults.fail_if_affected(receive, &mut Traffic { tags, requests, endpoints });
                 self.attend_after_loss();
             }
         }
@@ -434,18 +466,22 @@ impl Worker {
         pattern: Pattern,
         take: bool,
     ) -> Result<Option<(Message, Envelope)>, Error> {
-        let Protocols { endpoints, requests, tags, faults, .. } = &mut self.protocols;
-        let found = tags.probe(id, pattern, take);
+        let (faults, mut traffic) = self.protocols.faults();
+        if faults.is_revoked(id) {
+            return Err(Error::Revoked);
+        }
+        let found = traffic.tags.probe(id, pattern, take);
         if found.is_some() || !faults.any() {
             return Ok(found);
         }
-        let loss = faults.loss_for_receive(id, pattern, tags, requests, endpoints);
+        let error = faults.error_for_receive(id, pattern, &mut traffic);
+        let error = error.or_else(|| faults.suspension(id, pattern));
         self.attend_after_loss();
-        loss.map_or(Ok(None), Err)
+        error.map_or(Ok(None), Err)
     }
 
     /// Asking about a loss may have started a dial, or dropped messages.
-    fn attend_after_loss(&mut self) {
+    pub(super) fn attend_after_loss(&mut self) {
         let moved = self.attend();
         self.sleepers.note(moved);
     }

@@ -13,7 +13,7 @@ use crate::ids::{ContextId, EndpointId};
 use crate::packet::Control;
 use crate::request::Deferred;
 use crate::rma::{self, Token};
-use crate::{fault, send};
+use crate::send;
 
 impl Worker {
     /// Whether anything moved.
@@ -193,18 +193,18 @@ impl Worker {
     }
 
     fn fail_endpoint(&mut self, id: EndpointId, loss: &Error) {
-        let Protocols { endpoints, requests, tags, rendezvous, .. } = &mut self.protocols;
-        rendezvous.forget(id);
-        fault::fail_endpoint(id, loss, tags, requests, endpoints);
+        self.protocols.rendezvous.forget(id);
+        let (faults, mut traffic) = self.protocols.faults();
+        faults.fail_endpoint(id, loss, &mut traffic);
     }
 
     fn report_loss(&mut self, id: EndpointId) {
-        let Protocols { endpoints, requests, tags, faults, rendezvous, .. } = &mut self.protocols;
-        rendezvous.forget(id);
-        let (loss, socket) = endpoints[id].failure();
-        self.links.hang_up(endpoints[id].process(), socket);
-        let job_is_named = self.links.is_named(endpoints[id].process().job);
-        faults.lose((id, job_is_named), &loss, tags, requests, endpoints);
+        self.protocols.rendezvous.forget(id);
+        let (faults, mut traffic) = self.protocols.faults();
+        let endpoint = &traffic.endpoints[id];
+        let ((loss, socket), process) = (endpoint.failure(), endpoint.process());
+        self.links.hang_up(process, socket);
+        faults.lose(id, self.links.is_named(process.job), &loss, &mut traffic);
     }
 
     pub(super) fn close_context(&mut self, id: ContextId) {

@@ -62,6 +62,8 @@ pub struct Context {
     my_rank: u32,
     /// By rank, found on first use.
     routes: Vec<Option<Route>>,
+    /// They move here once nothing may go the direct way, which then needs no check for that.
+    indirect_routes: Option<Vec<Option<Route>>>,
     queues: Queues,
     binding: Option<Binding>,
     /// Closed by its owner, and kept only for receives that are still posted.
@@ -77,7 +79,19 @@ impl Context {
     fn new(id: ContextId) -> Self {
         let (my_rank, routes, queues, binding, is_closed, is_abandoned, waker, name) =
             Default::default();
-        Self { id, my_rank, routes, queues, binding, is_closed, is_abandoned, waker, name }
+        let indirect_routes = None;
+        Self {
+            id,
+            my_rank,
+            routes,
+            indirect_routes,
+            queues,
+            binding,
+            is_closed,
+            is_abandoned,
+            waker,
+            name,
+        }
     }
 
     pub fn id(&self) -> ContextId {
@@ -116,17 +130,26 @@ impl Context {
 
     #[cold]
     fn find_route(&mut self, rank: u32, endpoints: &mut Endpoints) -> Route {
+        let routes = self.indirect_routes.as_mut().unwrap_or(&mut self.routes);
+        if let Some(&Some(route)) = routes.get(rank as usize) {
+            return route;
+        }
         let Binding { peers, slots, .. } = self.binding.as_ref().expect("it is bound before use");
         let endpoint = endpoints.find_or_add(peers.get(rank));
         endpoints[endpoint].add_route();
         endpoints[endpoint].set_job(peers.locate(rank).0.clone());
-        self.routes.resize(self.routes.len().max(rank as usize + 1), None);
-        *self.routes[rank as usize].insert(Route { endpoint, context: slots.get(rank) })
+        routes.resize(routes.len().max(rank as usize + 1), None);
+        *routes[rank as usize].insert(Route { endpoint, context: slots.get(rank) })
+    }
+
+    /// From now on it has no [`Self::known_route`].
+    pub fn stop_direct(&mut self) {
+        self.indirect_routes.get_or_insert_with(|| std::mem::take(&mut self.routes));
     }
 
     /// Those that have been used.
     pub fn routes(&self) -> impl Iterator<Item = Route> {
-        self.routes.iter().flatten().copied()
+        self.indirect_routes.as_ref().unwrap_or(&self.routes).iter().flatten().copied()
     }
 
     #[inline(always)]

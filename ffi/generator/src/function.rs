@@ -96,6 +96,12 @@ impl Parameter {
 }
 
 impl Function {
+    /// Whether it is one of the calls for fault tolerance, the only extensions that Fortran has.
+    pub fn is_ulfm(&self) -> bool {
+        let calls = ["revoke", "fail", "agree", "shrink"];
+        self.name.starts_with("MPIX_Comm_") && calls.iter().any(|it| self.name.contains(it))
+    }
+
     pub fn parameter(&self, name: &str) -> Option<&Parameter> {
         self.parameters.iter().find(|parameter| parameter.name == name)
     }

@@ -10,8 +10,8 @@ use crate::kind::Kind;
 use crate::{Abi, Api, header, rust_constants, symbols};
 
 /// The tables whose functions are timed. Those of the others return at once.
-const AREAS: [&str; 8] =
-    ["collective", "comm", "dynamic", "file", "p2p", "request", "topology", "window"];
+const AREAS: [&str; 9] =
+    ["collective", "comm", "dynamic", "file", "p2p", "request", "topology", "ulfm", "window"];
 
 /// Their calls on short messages are sampled.
 const LATENCY_BOUND: [&str; 4] = ["MPI_Send", "MPI_Recv", "MPI_Isend", "MPI_Irecv"];

@@ -63,6 +63,7 @@ impl Cache for Comm {
             _ if keyval == A::WTIME_IS_GLOBAL => 0,
             _ if keyval == A::APPNUM => runtime::launcher().app_num().cast_signed(),
             _ if keyval == A::UNIVERSE_SIZE => runtime::launcher().universe_size().cast_signed(),
+            _ if keyval == A::FT => ferrule::ulfm::is_on().into(),
             _ if keyval == A::LASTUSEDCODE => code::last_used::<A>(),
             _ => return None,
         }))

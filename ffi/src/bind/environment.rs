@@ -6,11 +6,11 @@ use ferrule::comm::Comm;
 use ferrule::error::{Class, Result};
 use ferrule::runtime::{self, ThreadLevel};
 
-use crate::abi::Abi;
+use crate::abi::{Abi, Raw};
 use crate::argument::text::with_length;
 use crate::argument::{choose, constant_of};
-use crate::code;
 use crate::handle::Object;
+use crate::{code, failure};
 
 entry_points!("environment");
 
@@ -46,8 +46,12 @@ fn finalize() -> Result<()> {
     Ok(())
 }
 
-fn abort(code: c_int) {
-    runtime::abort(code, &format!("the program called MPI_Abort with code {code}"))
+fn abort<A: Abi>(comm: A::Handle, code: c_int) {
+    failure::abort::<A>(
+        comm.bits(),
+        code,
+        &format!("the program called MPI_Abort with code {code}"),
+    )
 }
 
 fn processor_name() -> String {

@@ -25,5 +25,6 @@ mod request;
 mod session;
 pub mod tool;
 mod topology;
+mod ulfm;
 mod vendor;
 mod window;

@@ -23,6 +23,8 @@ pub fn output_cost(bytes: &[u8]) -> usize {
 
 /// Jobs are numbered as they start: the command line's, then each spawned one.
 pub type JobNumber = u32;
+/// What the library calls a job, whichever launcher has started it.
+pub type JobName = String;
 /// Tells an agent's spawn requests apart.
 pub type SpawnId = u32;
 /// Keys and values of a job's PMI store.
@@ -110,6 +112,14 @@ pub enum Report {
     Suspended,
     /// A rank of the job has called `MPI_Init`, and so will wait for all others.
     UsesMpi(JobNumber),
+    /// The job is to go on if the rank fails.
+    Tolerant(RankId),
+    /// `jobs` are the rank's own and the other one.
+    Connection {
+        rank: RankId,
+        jobs: [JobName; 2],
+        is_connected: bool,
+    },
     /// The job's ranks on this node have all reached the fence.
     Fence {
         job: JobNumber,

@@ -5,10 +5,9 @@
 //! length, and gathering is a merge that concatenates. So a rank that fails need not know what the
 //! others give, or how they merge it.
 //!
-//! The loss of a member fails an agreement, though perhaps not on every rank. [`Survivors`] is the
-//! form that outlasts a loss.
+//! The loss of a member fails an agreement, though perhaps not on every rank. [`Comm::agree`] is
+//! the form that outlasts a loss.
 
-mod survivors;
 mod uniform;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +16,6 @@ use ferrule_base::settings::collectives::CHECK;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::survivors::Survivors;
 pub(crate) use self::uniform::Uniform;
 use crate::bail;
 use crate::comm::{Channel, Comm, tags};

@@ -79,6 +79,7 @@ impl Comm {
     #[inline]
     fn collectives_for(&self, call: &Call) -> Result<&Collectives> {
         use Collective::*;
+        self.check_not_revoked()?;
         match call.collective {
             NeighborAllgather | NeighborAlltoall => drop(self.degrees()?),
             Scan | Exscan if self.is_inter() => {

@@ -1,6 +1,6 @@
 //! The library's own messages between the ranks of a communicator, for `async` functions.
 //!
-//! Every wait fails once any member is lost, since a live peer may then have given up its part.
+//! Every wait fails once the context is broken or revoked, since a live peer may then have given up.
 
 use ferrule_datatype::Buffer;
 use ferrule_engine::{ContextId, Pattern, Request, SendMode};
@@ -111,7 +111,7 @@ impl Channel {
         let mut cause = None;
         until(|Polling { waker, aborted }| {
             if cause.is_none() && !engine().is_done(&request) {
-                cause = aborted.clone().or_else(|| engine().loss(self.context));
+                cause = aborted.clone().or_else(|| engine().interruption(self.context));
                 cause.as_ref().inspect(|_| engine().cancel(&request));
             }
             engine().poll_request(&request, *waker).then_some(())

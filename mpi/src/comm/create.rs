@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use ferrule_engine::{ContextId, Members, Slots};
+use ferrule_engine::Members;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Comm, Context};
+use super::{Comm, Context, Name, Names};
 use crate::agreement::{self, Agreement};
 use crate::attribute::Attributed;
 use crate::bail;
@@ -21,9 +21,9 @@ use crate::runtime::engine;
 struct Choice<C> {
     colour: Option<C>,
     key: i32,
-    context: ContextId,
+    context: Name,
     /// For the own side of an intercommunicator.
-    local_context: Option<ContextId>,
+    local_context: Option<Name>,
 }
 
 impl Comm {
@@ -60,23 +60,25 @@ impl Comm {
 
     /// The twin, and the work that binds it.
     fn start_twin(&self) -> (Self, impl Future<Output = Result<Status>> + use<>) {
-        let blank = |of: &Self, local| {
-            Self::unbound(Context::open(), of.rank(), of.peers().clone(), local).heir_of(self)
+        let blank = |of: &Self, context, local| {
+            Self::unbound(context, of.rank(), of.peers().clone(), local).heir_of(self)
         };
-        let twin = blank(self, self.0.local.as_ref().map(|local| blank(local, None)));
+        let context = Context::open();
+        let local = self.0.local.as_ref().map(|local| blank(local, context.open_local(), None));
+        let twin = blank(self, context, local);
         if let Some(topology) = self.0.topology.get() {
             twin.0.topology.get_or_init(|| Arc::clone(topology));
         }
         let (agreement, unbound) = (Agreement::new(self), twin.clone());
         let bound = async move {
-            let mine = (unbound.context(), unbound.local().context());
+            let mine = (unbound.0.context.name(), unbound.local().0.context.name());
             let (own, remote) = agreement.gather_sides(Ok(mine)).await?;
             let own = own.into_iter().map(|(_, local)| local);
             unbound.local().bind(engine(), own.collect());
             if let Some(remote) = remote {
                 unbound.bind(engine(), remote.into_iter().map(|(inter, _)| inter).collect());
             }
-            Ok(Status::default())
+            unbound.establish().await.map(|()| Status::default())
         };
         (twin, bound)
     }
@@ -87,9 +89,10 @@ impl Comm {
     where
         C: PartialEq + Serialize + DeserializeOwned,
     {
-        let (context, local_context) = (Context::open(), self.is_inter().then(Context::open));
-        let local_id = local_context.as_ref().map(|context| context.0);
-        let choice = Choice { colour, key, context: context.0, local_context: local_id };
+        let context = Context::open();
+        let local_context = self.is_inter().then(|| context.open_local());
+        let local_name = local_context.as_ref().map(Context::name);
+        let choice = Choice { colour, key, context: context.name(), local_context: local_name };
         let (own, remote) = agreement::gather_sides(self, Ok(choice))?;
         let choice = &own[self.rank() as usize];
         if choice.colour.is_none() {
@@ -97,27 +100,27 @@ impl Comm {
         }
 
         let of_peers = remote.as_ref().unwrap_or(&own);
-        let (peers, slots) = choice.pick(of_peers, self.peers(), |choice| Some(choice.context));
+        let (peers, names) = choice.pick(of_peers, self.peers(), |choice| Some(choice.context));
         if peers.is_empty() {
             return Ok(None);
         }
         let local = local_context.map(|context| {
-            let (members, slots) = choice.pick(&own, self.members(), |choice| choice.local_context);
-            Self::assemble(context, members, slots, None)
+            let (members, names) = choice.pick(&own, self.members(), |choice| choice.local_context);
+            Self::assemble(context, members, names, None)
         });
-        Ok(Some(Self::assemble(context, peers, slots, local).heir_of(self)))
+        Self::assemble(context, peers, names, local).heir_of(self).established().map(Some)
     }
 
     /// This process must be in `local` if there is one, and else in `peers`.
-    pub(super) fn assemble(
+    pub(crate) fn assemble(
         context: Context,
         peers: Members,
-        slots: Slots,
+        names: Names,
         local: Option<Self>,
     ) -> Self {
         let rank = local.as_ref().map_or(&peers, Self::members).position(engine().id());
         let comm = Self::unbound(context, rank.expect("we are a member"), peers, local);
-        comm.bind(engine(), slots);
+        comm.bind(engine(), names);
         comm
     }
 
@@ -151,11 +154,11 @@ impl<C: PartialEq> Choice<C> {
         &self,
         choices: &[Self],
         members: &Members,
-        context: impl Fn(&Self) -> Option<ContextId>,
-    ) -> (Members, Slots) {
+        context: impl Fn(&Self) -> Option<Name>,
+    ) -> (Members, Names) {
         let mut alike = Vec::from_iter((0..).zip(choices).filter(|it| it.1.colour == self.colour));
         alike.sort_by_key(|(_, choice)| choice.key);
-        let slots = alike.iter().filter_map(|(_, choice)| context(choice)).collect();
-        (members.select(alike.iter().map(|&(rank, _)| rank)), slots)
+        let names = alike.iter().filter_map(|(_, choice)| context(choice)).collect();
+        (members.select(alike.iter().map(|&(rank, _)| rank)), names)
     }
 }

@@ -3,21 +3,21 @@
 //! The groups may be of launches that have never met: each leader passes along all that is needed
 //! to reach the members of its side.
 
-use ferrule_engine::ContextId;
 use serde::{Deserialize, Serialize};
 
-use super::{Channel, Comm, Context};
+use super::{Channel, Comm, Context, Name};
 use crate::error::Result;
 use crate::group::Group;
 use crate::request::future::block_on;
 use crate::runtime::engine;
-use crate::{agreement, bail, error};
+use crate::{agreement, bail, error, ulfm};
 
 /// What a leader tells the other side.
 #[derive(Serialize, Deserialize)]
 struct Side {
     members: Vec<u8>,
-    contexts: Vec<ContextId>,
+    contexts: Vec<Name>,
+    is_tolerant: bool,
 }
 
 impl Comm {
@@ -75,15 +75,23 @@ impl Comm {
         if leader >= self.size() {
             bail!(Rank, "the leader is {leader}, but the local group has {} ranks", self.size());
         }
-        let (context, local_context) = (Context::open(), Context::open());
-        let ids = agreement::gather(self, Ok((context.0, local_context.0)))?;
-        let (contexts, local_slots): (Vec<_>, Vec<_>) = ids.into_iter().unzip();
+        let context = Context::open();
+        let local_context = context.open_local();
+        let names = agreement::gather(self, Ok((context.name(), local_context.name())))?;
+        let (contexts, local_names): (Vec<_>, Vec<_>) = names.into_iter().unzip();
         let lead = || -> Result<Side> {
-            let ours = Side { members: self.members().encode()?, contexts };
+            let ours =
+                Side { members: self.members().encode()?, contexts, is_tolerant: ulfm::is_on() };
             Ok(postcard::from_bytes(&exchange(postcard::to_stdvec(&ours)?)?)?)
         };
         let theirs = self.broadcast_value(leader, (self.rank() == leader).then(lead))??;
 
+        if theirs.is_tolerant != ulfm::is_on() {
+            bail!(
+                NotSame,
+                "only one of the two jobs is fault tolerant; set FERRULE_ULFM alike in both"
+            );
+        }
         let peers = engine().decode_members(&theirs.members)?;
         if peers.is_empty() || peers.len() as usize != theirs.contexts.len() {
             bail!(NotSame, "the other leader's message is garbled; is it in the same call?");
@@ -94,10 +102,15 @@ impl Comm {
                 "rank {shared} is in the remote group too, but the groups must be disjoint"
             );
         }
-        let local_slots = local_slots.into_iter().collect();
-        let local = Self::assemble(local_context, self.members().clone(), local_slots, None);
-        let slots = theirs.contexts.into_iter().collect();
-        let inter = Self::assemble(context, peers, slots, Some(local)).heir_of(self);
+        let local_names = local_names.into_iter().collect();
+        let local = Self::assemble(local_context, self.members().clone(), local_names, None);
+        let names = theirs.contexts.into_iter().collect();
+        let inter =
+            Self::assemble(context, peers, names, Some(local)).heir_of(self).established()?;
+        if ulfm::is_on() {
+            // That was an agreement of both sides.
+            return Ok(inter);
+        }
         let met =
             engine().watch(inter.context()).map_err(Into::into).and_then(|()| inter.barrier());
         // If the other side dies just now, only some of us may notice. All must agree.
@@ -111,11 +124,13 @@ impl Comm {
             bail!(Comm, "intercomm is an intracommunicator");
         }
         let context = Context::open();
-        let (own, remote) = agreement::gather_sides(self, Ok((high, context.0)))?;
+        let (own, remote) = agreement::gather_sides(self, Ok((high, context.name())))?;
         let mut sides = [(own, self.members()), (remote.unwrap_or_default(), self.peers())];
         sides.sort_by_key(|(answers, members)| (answers[0].0, members.get(0)));
-        let slots = sides.iter().flat_map(|(answers, _)| answers).map(|&(_, id)| id).collect();
-        Ok(Self::assemble(context, sides[0].1.concat(sides[1].1), slots, None).heir_of(self))
+        let names = sides.iter().flat_map(|(answers, _)| answers).map(|&(_, it)| it).collect();
+        Self::assemble(context, sides[0].1.concat(sides[1].1), names, None)
+            .heir_of(self)
+            .established()
     }
 
     /// Sends `bytes` to `peer`, and returns what it sends with the same tag.

@@ -6,11 +6,11 @@
 
 use std::sync::OnceLock;
 
-use ferrule_engine::{ContextId, Engine, Members, Slots};
+use ferrule_engine::{ContextId, Engine, Members};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{Channel, Comm, Context};
+use super::{Channel, Comm, Context, Name, Names};
 use crate::agreement::Agreement;
 use crate::error::Result;
 use crate::group::Group;
@@ -30,7 +30,8 @@ impl Comm {
     pub fn create_group(&self, group: &Group, tag: i32) -> Result<Option<Self>> {
         self.check_intra()?;
         self.check_contains(group)?;
-        let parent = (self.members().get(0), self.0.first_slot.get());
+        self.check_not_revoked()?;
+        let parent = (self.members().get(0), self.names().serial);
         Ok(Self::meet(group.members(), (parent, tag))?.map(|comm| comm.heir_of(self)))
     }
 
@@ -47,19 +48,20 @@ impl Comm {
         let tag = i32::from_le_bytes(std::array::from_fn(|index| digest[index])) & i32::MAX;
 
         let lobby = *LOBBY.get().expect("it opens when the library starts");
-        let sender = Self::assemble(Context::open(), members.clone(), Slots::Same(lobby), None);
+        let to_lobby = Names::all(Name { slot: lobby, serial: 0 });
+        let sender = Self::assemble(Context::open(), members.clone(), to_lobby, None);
         // The group may be all that is left of a connection to another job.
         engine().watch(sender.context())?;
         let agreement = Agreement::over(&sender, Channel::new(&sender, tag).receiving_in(lobby));
         agreement.partners().try_for_each(|partner| await_card(members, partner))?;
         let context = Context::open();
         let ids =
-            block_on(agreement.gather(own_card(members, rank).map(|card| (context.0, card))))?;
+            block_on(agreement.gather(own_card(members, rank).map(|card| (context.name(), card))))?;
         for (_, card) in ids.iter().filter(|(_, card)| !card.is_empty()) {
             engine().decode_members(card)?;
         }
-        let slots = ids.into_iter().map(|(id, _)| id).collect();
-        Ok(Some(Self::assemble(context, members.clone(), slots, None)))
+        let names = ids.into_iter().map(|(name, _)| name).collect();
+        Self::assemble(context, members.clone(), names, None).established().map(Some)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Communicators: a group, or two, and a matching context of their own.
 //!
 //! Every constructor goes the same way. Each member opens a context, the members tell each other
-//! its id, and each binds its context to the ids of its peers.
+//! its name, and each binds its context to the names of its peers.
 
 mod channel;
+mod context;
 mod create;
 mod hardware;
 mod inter;
@@ -14,10 +15,11 @@ pub(crate) mod tags;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
-use ferrule_engine::{Binding, ContextId, Engine, Members, Slots};
+use ferrule_engine::{Binding, ContextId, Engine, Members};
 use parking_lot::Mutex;
 
 pub(crate) use self::channel::Channel;
+pub(crate) use self::context::{Context, Name, Names};
 pub use self::hardware::{SplitType, resource_info};
 pub(crate) use self::meet::open_lobby;
 use self::properties::Properties;
@@ -29,12 +31,15 @@ use crate::p2p::{Invitations, SendBuffer};
 use crate::runtime::engine;
 use crate::session::Session;
 use crate::topology::Topology;
+use crate::ulfm::Enrolment;
 
 /// An intracommunicator or an intercommunicator. Clones are the same communicator.
 #[derive(Clone)]
 pub struct Comm(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
+    /// Before the context, which it must not outlive. An intercommunicator's own side has none.
+    pub(crate) enrolment: OnceLock<Enrolment>,
     context: Context,
     rank: u32,
     size: u32,
@@ -43,8 +48,8 @@ pub(crate) struct Inner {
     peers: Members,
     /// An intercommunicator's own side.
     local: Option<Comm>,
-    /// The first peer's id for the context. Together they name the communicator everywhere.
-    first_slot: OnceLock<ContextId>,
+    /// The peers' names for it, once it is bound.
+    names: OnceLock<Names>,
     session: OnceLock<Session>,
     pub(crate) topology: OnceLock<Arc<Topology>>,
     pub(crate) collectives: OnceLock<Box<ferrule_collectives::Collectives>>,
@@ -58,26 +63,11 @@ pub(crate) struct Inner {
     pub(crate) invitations: Invitations,
 }
 
-/// An open context of the engine's, which closes when this is dropped.
-struct Context(ContextId);
-
-impl Context {
-    fn open() -> Self {
-        Self(engine().open_context())
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        engine().close_context(self.0);
-    }
-}
-
 impl Comm {
     /// Every process opens these in the same order at its start, so their slots agree.
     pub(crate) fn predefined(engine: &Engine, members: Members, rank: u32, name: &str) -> Self {
-        let comm = Self::unbound(Context(engine.open_context()), rank, members, None);
-        comm.bind(engine, Slots::Same(comm.context()));
+        let comm = Self::unbound(Context::open_in(engine), rank, members, None);
+        comm.bind(engine, Names::all(comm.0.context.name()));
         comm.set_name_in(engine, name);
         comm
     }
@@ -91,7 +81,8 @@ impl Comm {
             peer_count: peers.len(),
             peers,
             local,
-            first_slot: OnceLock::new(),
+            names: OnceLock::new(),
+            enrolment: OnceLock::new(),
             session: OnceLock::new(),
             topology: OnceLock::new(),
             collectives: OnceLock::new(),
@@ -104,8 +95,8 @@ impl Comm {
         }))
     }
 
-    fn bind(&self, engine: &Engine, slots: Slots) {
-        self.0.first_slot.get_or_init(|| slots.get(0));
+    fn bind(&self, engine: &Engine, names: Names) {
+        let slots = self.0.names.get_or_init(|| names).slots.clone();
         let binding = Binding { my_rank: self.rank(), peers: self.peers().clone(), slots };
         engine.bind_context(self.context(), binding);
         if self.is_inter() {
@@ -179,7 +170,11 @@ impl Comm {
     #[doc(hidden)]
     #[inline(always)]
     pub fn context(&self) -> ContextId {
-        self.0.context.0
+        self.0.context.name().slot
+    }
+
+    pub(crate) fn names(&self) -> &Names {
+        self.0.names.get().expect("it is bound")
     }
 
     /// A peer's rank in this process's own world, if it is a peer and has one.

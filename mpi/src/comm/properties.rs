@@ -74,7 +74,7 @@ impl Comm {
     }
 
     /// Gives a new communicator what all that are made from `parent` get.
-    pub(super) fn heir_of(self, parent: &Self) -> Self {
+    pub(crate) fn heir_of(self, parent: &Self) -> Self {
         self.0.properties.lock().error_handler = parent.error_handler();
         self.in_session(parent.session())
     }

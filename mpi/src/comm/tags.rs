@@ -1,6 +1,6 @@
 //! The library's own tags. They are negative, so no receive of the user's matches them.
 //!
-//! The 2^30 from -1000 down belong to `ferrule_collectives`, and -2 is the engine's `AGREEMENT_TAG`.
+//! The 2^30 from -1000 down belong to `ferrule_collectives`.
 
 /// Of a communicator's `nth` agreement. Any number of them may be under way at once.
 pub fn agreement(nth: u32) -> i32 {

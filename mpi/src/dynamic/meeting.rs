@@ -64,7 +64,7 @@ impl Comm {
         }
         self.release()?;
         engine().finish_detached(self.context());
-        self.barrier()?;
+        self.disconnect_by(|| self.barrier())?;
         // A process may crash as soon as it has left this call. Once one has passed this second
         // barrier, all have passed the first, so a failure here is nobody's error.
         _ = self.barrier();

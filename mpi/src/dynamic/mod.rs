@@ -12,4 +12,4 @@ mod spawn;
 pub use self::names::{lookup, publish, unpublish};
 pub use self::port::{Port, PortName};
 pub use self::spawn::{Command, parent};
-pub(crate) use self::spawn::{forget_parent, join_parent};
+pub(crate) use self::spawn::{forget_parent, is_spawned, join_parent};

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Once;
 
+use ferrule_base::log;
 use ferrule_pmi::spawn::{self, App, Request};
 use parking_lot::Mutex;
 
@@ -11,8 +12,8 @@ use super::soft::largest_allowed;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
-use crate::runtime::{is_finalized, launcher, world};
-use crate::{bail, error};
+use crate::runtime::{self, is_finalized, launcher, world};
+use crate::{bail, error, ulfm};
 
 /// More than this many processes in one call are refused.
 const MOST_CHILDREN: u64 = 1 << 20;
@@ -119,11 +120,22 @@ extern "C" fn wait_for_children() {
 pub(crate) fn join_parent() -> Result<()> {
     if let Some(port) = spawn::parent_port() {
         // The parent is accepting, so it can only be late by being stopped.
-        let parent = world().bridge(0, |ours| port::connect(&port.parse()?, ours, None))?;
+        let parent = world().bridge(0, |ours| port::connect(&port.parse()?, ours, None));
+        let parent = parent.inspect_err(|error| {
+            if ulfm::is_on() {
+                // The parents get an error too, and go on.
+                log::tell(format_args!("cannot join the processes that spawned this one: {error}"));
+                runtime::exit_alone(1);
+            }
+        })?;
         parent.set_name("MPI_COMM_PARENT");
         *PARENT.lock() = Some(parent);
     }
     Ok(())
+}
+
+pub(crate) fn is_spawned() -> bool {
+    spawn::parent_port().is_some()
 }
 
 /// The intercommunicator to those who spawned this job, until it is disconnected or freed.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::storage::{self, Storage};
 use super::{File, Inner};
-use crate::error::{Class, Result};
+use crate::error::{Error, Result};
 use crate::runtime;
 use crate::session::Session;
 
@@ -58,12 +58,12 @@ impl File {
         let result = settled.and(self.0.close_storage(storage));
         let closed =
             self.finish_close(Closed { result, was_dirty, has_counter_file: shared.has_file() });
-        let has_lost = closed.as_ref().is_err_and(|it| it.class() == Class::ProcAborted);
+        let has_lost = closed.as_ref().is_err_and(Error::is_loss);
         if has_lost && shared.has_file() {
             // We may have created it anew, after our leader had removed it.
             shared.remove_file();
         }
-        if has_lost && self.0.leads_its_job {
+        if has_lost && (self.0.leads_its_job || crate::ulfm::is_on()) {
             // Rank 0 may be among the dead, or may have done this already.
             let _ = self.remove_files();
         }

@@ -114,7 +114,7 @@ impl File {
         file.sync_at_finalize();
         // A process that has died may have finished this call, and used the shared pointer.
         let clean_up = |error: &crate::error::Error| {
-            if error.class() == Class::ProcAborted {
+            if error.is_loss() {
                 file.0.shared.remove_file();
             }
         };

@@ -156,7 +156,13 @@ fn join_counter(path: &Path, comm: &Comm) -> Result<Storage> {
     let counter = opened.map_err(|error| loss.clone().map_or(error, Into::into))?;
     let is_dead = |other| {
         let job = comm.members().get(other).job;
-        job != engine().id().job && matches!(&loss, Some(PeerLost(lost)) if lost.peer.job == job)
+        match crate::ulfm::is_on() {
+            true => engine().loss_of(comm.context(), other).is_some(),
+            false => {
+                job != engine().id().job
+                    && matches!(&loss, Some(PeerLost(lost)) if lost.peer.job == job)
+            }
+        }
     };
     counter.set_probe(rank, true)?;
     let mut marks = vec![0; comm.size() as usize];

@@ -255,6 +255,7 @@ impl Operation for Flush {
 impl Comm {
     #[inline(never)]
     pub(super) fn send_buffered(&self, data: &Buffer, rank: u32, tag: i32) -> Result<()> {
+        self.check_not_revoked()?;
         let of_session = self.session().map(|session| &session.0.send_buffer);
         let mut candidates =
             [Some(&self.0.send_buffer), of_session, Some(&PROCESS)].into_iter().flatten();

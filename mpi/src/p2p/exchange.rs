@@ -51,6 +51,10 @@ impl Operation for Started {
         }
     }
 
+    fn suspension(&self) -> Option<Cause> {
+        self.0.as_ref()?.receive.suspended_by()
+    }
+
     /// Half of it cannot be undone, so it runs to its end and reports that it was not cancelled.
     fn cancel(&mut self) -> bool {
         true

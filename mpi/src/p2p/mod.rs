@@ -90,7 +90,7 @@ impl Comm {
         match dest {
             _ if tag < 0 => Err(bad_tag(tag)),
             Peer::Rank(rank) if rank < self.peer_count() => Ok(Some(rank)),
-            Peer::Null => Ok(None),
+            Peer::Null => self.check_nobody().map(|()| None),
             _ => Err(self.bad_peer("dest", dest)),
         }
     }
@@ -104,9 +104,16 @@ impl Comm {
                 Ok(Some(Pattern { source: Some(rank), tag }))
             }
             (Peer::Any, _) => Ok(Some(Pattern { source: None, tag })),
-            (Peer::Null, _) => Ok(None),
+            (Peer::Null, _) => self.check_nobody().map(|()| None),
             _ => Err(self.bad_peer("source", source)),
         }
+    }
+
+    /// The engine knows of a revoke, but never sees a message to or from [`Peer::Null`].
+    #[cold]
+    #[inline(never)]
+    fn check_nobody(&self) -> Result<()> {
+        self.check_not_revoked()
     }
 
     #[cold]

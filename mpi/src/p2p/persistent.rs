@@ -27,6 +27,10 @@ impl<F: FnMut() -> Result<Request> + Send + 'static> Operation for Repeated<F> {
         }
     }
 
+    fn suspension(&self) -> Option<Cause> {
+        self.round.as_ref()?.suspended_by()
+    }
+
     fn cancel(&mut self) -> bool {
         self.round.as_ref().is_none_or(|round| round.cancel().is_ok())
     }

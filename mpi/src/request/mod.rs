@@ -14,9 +14,9 @@ pub use self::generalized::{Callbacks, Generalized};
 pub use self::status::{Completion, Peer, Status};
 pub use self::tracked::Shadow;
 use self::tracked::Tracked;
-use crate::bail;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::engine;
+use crate::{bail, error};
 
 /// An operation that has been started, or a persistent one that can be.
 ///
@@ -148,7 +148,44 @@ impl Request {
         test_once(|| self.is_done().then_some(())).is_some()
     }
 
-    /// Returns once the request is done.
+    /// Set for a receive from any source while a failure is not [acknowledged]. It may still be matched.
+    ///
+    /// [acknowledged]: crate::Comm::acknowledge_failed
+    #[inline]
+    pub fn suspension(&self) -> Option<Error> {
+        let cause = engine().tolerates_failures().then(|| self.suspended_by())??;
+        Some(error!(ProcFailedPending, "{cause}; acknowledge that with MPIX_Comm_ack_failed"))
+    }
+
+    #[inline(never)]
+    pub(crate) fn suspended_by(&self) -> Option<Cause> {
+        match &self.0 {
+            Kind::Receive(request) => engine().suspension(request),
+            Kind::Tracked(tracked) => tracked.suspension(),
+            _ => None,
+        }
+    }
+
+    /// Returns once the request is done, or with its [suspension](Self::suspension).
+    #[inline(always)]
+    pub fn wait_unless_suspended(&self) -> Result<()> {
+        match &self.0 {
+            Kind::Send(ferrule_engine::Request::DONE) => Ok(()),
+            Kind::Send(it) | Kind::Receive(it) if engine().wait_unless_suspended(it) => Ok(()),
+            _ => self.poll_unless_suspended(),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_unless_suspended(&self) -> Result<()> {
+        wait_until(|| match self.is_done() {
+            true => Some(Ok(())),
+            // Its message may have arrived.
+            false => self.suspension().filter(|_| !self.test()).map(Err),
+        })
+    }
+
+    /// Returns once the request is done. One that is [suspended](Self::suspension) fails.
     #[inline(always)]
     pub fn wait_until_done(&self) {
         match &self.0 {
@@ -160,7 +197,9 @@ impl Request {
 
     #[inline(never)]
     fn poll_until_done(&self) {
-        wait_until(|| self.is_done().then_some(()));
+        while self.poll_unless_suspended().is_err() {
+            self.suspended_by().into_iter().for_each(|cause| self.abort(cause));
+        }
     }
 
     /// How a request that is done has ended. It stays as it is.

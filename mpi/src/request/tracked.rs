@@ -188,6 +188,10 @@ impl Tracked {
         completion.map(|completion| state.end_round(completion)).is_some()
     }
 
+    pub fn suspension(&self) -> Option<Cause> {
+        self.0.state.lock().operation.as_ref()?.suspension()
+    }
+
     pub fn peek(&self) -> Completion {
         match &self.0.state.lock().phase {
             Phase::Done(completion) => completion.clone(),

@@ -54,6 +54,9 @@ pub fn at_finalize(process: &Process) -> Result<Option<Cards>> {
     if launcher.size() == 1 {
         return Ok(None);
     }
+    if engine.tolerates_failures() {
+        return crate::ulfm::close_world().map(|()| None);
+    }
     if let Some(barrier) = launcher.start_barrier().transpose()? {
         engine.wait_on(barrier.descriptor(), || barrier.test())?;
         return Ok(None);

@@ -6,6 +6,7 @@
 
 mod background;
 mod barrier;
+mod connections;
 mod crash;
 #[doc(hidden)]
 pub mod entry_points;
@@ -23,14 +24,15 @@ use ferrule_engine::{Engine, Members};
 use ferrule_pmi::Launcher;
 use parking_lot::Mutex;
 
+pub(crate) use self::connections::Connections;
 use self::process::Process;
 pub use self::process::abort;
-pub(crate) use self::process::note_lost_peer;
+pub(crate) use self::process::{exit_alone, note_lost_peer};
 pub(crate) use self::users::{close_session, note_world_group, open_session};
 use crate::attribute::Attributed;
-use crate::bail;
 use crate::comm::Comm;
 use crate::error::Result;
+use crate::{bail, ulfm};
 
 /// Which of a program's threads call MPI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +85,9 @@ pub unsafe fn init(level: ThreadLevel) -> Result<()> {
         unsafe { ferrule_engine::serialize_threads() };
     }
     WORLD_MODEL.get_or_init(|| (level, thread::current().id()));
+    if ulfm::is_on() {
+        ulfm::monitor_world();
+    }
     crate::dynamic::join_parent()?;
     profile::start(&process.engine, process.launcher);
     Ok(())

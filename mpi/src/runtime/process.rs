@@ -59,6 +59,11 @@ impl Process {
             settings::misspelt().for_each(log::tell);
         }
 
+        let tolerates_failures = settings::launch::wants_ulfm();
+        if tolerates_failures {
+            launcher.tolerate_failures()?;
+        }
+
         let listener = listener?;
         let suffix = if profile::is_wanted() { profile::CARD_SUFFIX } else { "" };
         let card = format!("{}{suffix}", listener.card());
@@ -71,6 +76,7 @@ impl Process {
             TransportOptions { ranks_per_core, job: Some(job.id()), ..Default::default() };
         let connector = connector.with_options(transports);
         let options = Options {
+            tolerates_failures,
             on_stall: hang::on_stall,
             observer: profile::observer(),
             ..Options::default()
@@ -83,6 +89,9 @@ impl Process {
         let barrier = barrier::open_context(&engine, everyone, rank);
         let process = PROCESS.get_or_init(|| Self { engine, launcher, world, this, barrier, card });
         process.engine.recover_in_background();
+        process.world.enrol();
+        process.this.enrol();
+        crate::ulfm::table::start();
         Ok(process)
     }
 }
@@ -96,6 +105,16 @@ pub fn abort(code: i32, message: &str) -> ! {
             log::tell(message);
             std::process::exit(ferrule_pmi::exit_status(code).into())
         }
+    }
+}
+
+/// Ends this process of a job that goes on. No exit handler runs, since one might call MPI.
+pub fn exit_alone(code: i32) -> ! {
+    profile::save_at_end(false);
+    // SAFETY: a null stream asks for all to be flushed, and `_exit` has no precondition.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(ferrule_pmi::exit_status(code).into())
     }
 }
 

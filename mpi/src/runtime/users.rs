@@ -131,6 +131,9 @@ fn remove(mut users: MutexGuard<Users>, ends_objects: bool) {
     }
     let process @ Process { engine, launcher, .. } = Process::get();
     background::stop();
+    if ends_objects {
+        crate::ulfm::table::clear();
+    }
     let connected = engine.start_leaving(ends_objects);
     MutexGuard::unlocked(&mut users, || engine.finish_leaving(&connected));
     if users.count > 0 {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::epoch::Epochs;
 use super::segment::{Need, WindowSegment};
 use super::{Flavor, Inner, PartAddresses, Target, Window};
-use crate::agreement::{self, Survivors};
+use crate::agreement;
 use crate::attribute::Attributes;
 use crate::comm::Comm;
 use crate::error::Result;
@@ -97,8 +97,11 @@ impl Window {
         if unit == 0 {
             bail!(Disp, "disp_unit is 0, but must be positive");
         }
-        let window = Self::assemble(comm, flavor, given, size, unit, info);
-        if Survivors::of(comm).is_some_and(|survivors| !survivors.agree(window.is_ok())) {
+        // It is not internal, so its messages between live ranks outlast the loss of a third.
+        let comm = comm.twin()?;
+        let window = Self::assemble(comm.clone(), flavor, given, size, unit, info);
+        // No survivor may give up its memory while another has a window that reaches for it.
+        if comm.may_lose_members() && comm.agree(window.is_ok().into())?.flag == 0 {
             window?;
             let unheard = || error!(Other, "a rank was lost while the window was being made");
             return Err(engine().loss(comm.context()).map_or_else(unheard, Into::into));
@@ -112,15 +115,13 @@ impl Window {
     }
 
     fn assemble(
-        comm: &Comm,
+        comm: Comm,
         flavor: Flavor,
         given: Option<usize>,
         size: usize,
         unit: usize,
         info: &Info,
     ) -> Result<Self> {
-        // It is not internal, so its messages between live ranks outlast the loss of a third.
-        let comm = comm.twin()?;
         let shares_memory = ferrule_transports::Options::default().may_share_memory();
         let spec =
             need(flavor, size, info).map(|need| PartSpec { size, unit, need, shares_memory });

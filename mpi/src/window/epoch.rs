@@ -6,7 +6,6 @@ use std::sync::atomic::fence;
 use ferrule_datatype::Buffer;
 
 use super::{LockKind, Window, tags};
-use crate::agreement::Survivors;
 use crate::attribute::Attributed;
 use crate::error::Result;
 use crate::group::Group;
@@ -180,12 +179,9 @@ impl Window {
         self.delete_attributes()?;
         let completed = self.complete_all(true);
         self.0.epochs.lock().fenced = false;
-        let met = match Survivors::of(&self.0.comm) {
-            None => self.0.comm.barrier(),
-            Some(survivors) => {
-                survivors.agree(true);
-                self.loss().map_or(Ok(()), Err)
-            }
+        let met = match self.0.comm.may_lose_members() {
+            false => self.0.comm.barrier(),
+            true => self.0.comm.agree(0).and_then(|_| self.loss().map_or(Ok(()), Err)),
         };
         self.stop_serving();
         completed.and(met)

@@ -86,6 +86,10 @@ pub(crate) trait Client: Send + Sync {
     fn fence_expires(&self) -> bool {
         false
     }
+    /// Whether the user can have the launcher leave the other ranks alone when one fails.
+    fn can_outlive_ranks(&self) -> bool {
+        false
+    }
     /// The socket, if the launcher is Ferrule's and so takes the commands of `extension`.
     fn extended(&self) -> Option<&socket::PmiSocket> {
         None
@@ -160,6 +164,10 @@ fn c_string(text: &str) -> std::ffi::CString {
 struct Singleton;
 
 impl Client for Singleton {
+    fn can_outlive_ranks(&self) -> bool {
+        true
+    }
+
     fn fence(&self, _card: &str) -> Result<()> {
         Ok(())
     }

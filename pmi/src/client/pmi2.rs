@@ -97,6 +97,10 @@ impl Client for Pmi2 {
         if is_task { self.socket.execute(Command::new("finalize")) } else { Ok(()) }
     }
 
+    fn can_outlive_ranks(&self) -> bool {
+        true
+    }
+
     fn can_resume(&self) -> bool {
         false
     }

@@ -24,6 +24,7 @@ mod soak;
 mod stress;
 mod supervision;
 mod tools;
+mod ulfm;
 mod verbs;
 mod window;
 mod wrappers;

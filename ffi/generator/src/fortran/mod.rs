@@ -61,7 +61,7 @@ impl<'a> Procedure<'a> {
 
     fn exists(&self) -> bool {
         let name = &self.function.name;
-        let only_in_c = !name.starts_with("MPI_")
+        let only_in_c = !(name.starts_with("MPI_") || self.function.is_ulfm())
             || name.starts_with("MPI_T_")
             || ["c2f", "f2c", "c2f08", "f082c", "toint", "fromint"]
                 .iter()
@@ -124,7 +124,7 @@ impl<'a> Procedure<'a> {
     /// The profiling twins of one of its symbols. MPICH's `mpi_f08` has names of its own for them.
     fn profiling_symbols(&self, symbol: &str) -> Vec<String> {
         let is_special = (self.style, self.abi) == (Style::Modern, Abi::Mpich);
-        let special = is_special.then(|| symbol.replacen("mpi_", "pmpir_", 1));
+        let special = is_special.then(|| format!("p{}", symbol.replacen('_', "r_", 1)));
         [format!("p{symbol}")].into_iter().chain(special).collect()
     }
 

@@ -76,7 +76,7 @@ impl Role {
             (_, Kind::Buffer { .. }) => Self::Buffer,
             (_, Kind::String | Kind::Path) => Self::Text,
             (_, Kind::Callback(_)) => Self::Callback,
-            ("flag", Kind::Declared(_)) => Self::Logical,
+            ("flag", Kind::Declared(_)) if !function.is_ulfm() => Self::Logical,
             (_, Kind::Declared(declaration)) => Self::Integer {
                 wide: !declaration.split(' ').any(|word| ["int", "MPI_Fint"].contains(&word)),
             },

@@ -52,7 +52,7 @@ fn wait<A: Abi>(held: &Held<A, Request>, status: StatusOut<A>) -> Result<()> {
         set_empty(status);
         return Ok(());
     };
-    request.wait_until_done();
+    request.wait_unless_suspended()?;
     status.report(finish(held, request)?)
 }
 
@@ -60,7 +60,12 @@ fn wait<A: Abi>(held: &Held<A, Request>, status: StatusOut<A>) -> Result<()> {
 fn test<A: Abi>(held: &Held<A, Request>, flag: &mut c_int, status: StatusOut<A>) -> Result<()> {
     let done = held.get_optional()?.is_none_or(Request::test);
     *flag = done.into();
-    if done { wait(held, status) } else { Ok(()) }
+    if done { wait(held, status) } else { check_not_suspended(held.get()?) }
+}
+
+#[inline]
+fn check_not_suspended(request: &Request) -> Result<()> {
+    request.suspension().map_or(Ok(()), Err)
 }
 
 fn get_status<A: Abi>(
@@ -73,7 +78,7 @@ fn get_status<A: Abi>(
     *flag = done.into();
     match active(request) {
         Some(request) if done => status.report(request.peek())?,
-        Some(_) => {}
+        Some(request) => check_not_suspended(request)?,
         None => set_empty(status),
     }
     Ok(())

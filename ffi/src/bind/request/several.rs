@@ -8,6 +8,7 @@ use std::ffi::c_int;
 use ferrule::error;
 use ferrule::error::{Error, Result};
 use ferrule::request::{self, Completion, Request};
+use ferrule::ulfm;
 use ferrule::window::serve_origins;
 
 use super::{REQUESTS, active, finish, set_empty};
@@ -101,7 +102,24 @@ fn find_done<A: Abi>(requests: &Requests<A>) -> Option<Found> {
             None => {}
         }
     }
-    found
+    found.or_else(|| ulfm::is_on().then(|| find_suspended(requests))?)
+}
+
+/// A pass comes first, since the receive's message may have arrived.
+#[cold]
+fn find_suspended<A: Abi>(requests: &Requests<A>) -> Option<Found> {
+    let at = requests.iter().position(|held| active_in(&held).is_some_and(is_suspended))?;
+    request::progress();
+    active_in(&requests.at(at)).is_some_and(has_result).then_some(Found::At(at))
+}
+
+fn is_suspended(request: &Request) -> bool {
+    request.suspension().is_some()
+}
+
+#[inline(always)]
+fn has_result(request: &Request) -> bool {
+    request.is_done() || is_suspended(request)
 }
 
 impl Call {
@@ -110,6 +128,19 @@ impl Call {
             Some(request::wait_until(ready))
         } else {
             request::test_once(ready).inspect(|_| serve_origins())
+        }
+    }
+
+    /// As [`Self::end`], for a request that may be suspended instead. That one stays as it is.
+    #[inline(always)]
+    fn report<A: Abi>(
+        self,
+        held: &Held<A, Request>,
+        request: &Request,
+    ) -> Result<(Completion, Owner)> {
+        match request.wait_unless_suspended() {
+            Ok(()) => self.end(held, request),
+            Err(suspension) => Ok((Err(suspension).into(), held.owner())),
         }
     }
 
@@ -141,8 +172,7 @@ impl Call {
                     statuses.at(index).set_error(A::SUCCESS);
                     continue;
                 }
-                request.wait_until_done();
-                report.add(index, index, self.end(&held, request)?);
+                report.add(index, index, self.report(&held, request)?);
             } else {
                 set_empty(statuses.at(index));
             }
@@ -157,9 +187,10 @@ impl Call {
         statuses: Statuses<A>,
     ) -> Result<()> {
         requests.check()?;
-        let is_done = |held| active_in(&held).is_none_or(Request::is_done);
+        let is_done = |held| active_in(&held).is_none_or(has_result);
         let done = self.poll(|| requests.iter().all(is_done).then_some(())).is_some();
-        *flag = done.into();
+        let is_pending = |held| active_in(&held).is_some_and(is_suspended);
+        *flag = (done && !(ulfm::is_on() && requests.iter().any(is_pending))).into();
         if done { self.end_all(requests, statuses) } else { Ok(()) }
     }
 
@@ -177,7 +208,8 @@ impl Call {
             Some(Found::At(at)) => {
                 *index = at as c_int;
                 let held = requests.at(at);
-                let (completion, owner) = self.end(&held, held.get()?)?;
+                *flag = (!is_suspended(held.get()?)).into();
+                let (completion, owner) = self.report(&held, held.get()?)?;
                 status.report(completion).inspect_err(|_| owner.blame())?;
             }
             Some(Found::NoneActive) => set_empty(status),
@@ -205,9 +237,9 @@ impl Call {
         let Some(Found::At(first)) = found else { return Ok(()) };
         let mut report = Report::new(statuses);
         for (index, held) in requests.iter().enumerate().skip(first) {
-            if let Some(request) = active_in(&held).filter(|request| request.is_done()) {
+            if let Some(request) = active_in(&held).filter(|request| has_result(request)) {
                 indices[*count as usize].set(index as c_int);
-                report.add(*count as usize, index, self.end(&held, request)?);
+                report.add(*count as usize, index, self.report(&held, request)?);
                 *count += 1;
             }
         }

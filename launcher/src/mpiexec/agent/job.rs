@@ -5,7 +5,10 @@ use std::ffi::OsString;
 use std::io;
 use std::time::Duration;
 
-use ferrule_pmi::extension::{Channel, PEER_LOST, REASON, RESUME, VERSION_FIELD};
+use ferrule_pmi::extension::{
+    CONNECTION, Channel, IS_CONNECTED, OTHER, OWN, PEER_LOST, REASON, RESUME, TOLERANT,
+    VERSION_FIELD,
+};
 use ferrule_pmi::mapping;
 use ferrule_pmi::wire::Command;
 
@@ -219,6 +222,12 @@ impl Job {
                 let error = io::Error::from_raw_os_error(command.field("errno").unwrap_or(0));
                 let name = &self.program_names[rank.app as usize];
                 return rank.exec_failure = Some(process::failure(name, &error));
+            }
+            TOLERANT => return outbox.push(Report::Tolerant(id)),
+            CONNECTION => {
+                let jobs = [OWN, OTHER].map(|key| command.field(key).unwrap_or_default());
+                let is_connected = command.field(IS_CONNECTED) == Some(true);
+                return outbox.push(Report::Connection { rank: id, jobs, is_connected });
             }
             PEER_LOST => return rank.lost_peer = true,
             name => match Channel::from_command(name).zip(rank.pmi.take_socket()) {

@@ -1,6 +1,6 @@
 //! What the head knows of one job: who still runs, the fence, and the likeliest cause of failure.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::failure::{Failure, Severity};
@@ -23,6 +23,10 @@ pub struct Job {
     nodes_in_fence: usize,
     pub names: HashMap<String, String>,
     uses_mpi: bool,
+    has_fenced: bool,
+    /// The ranks that have asked for fault tolerance.
+    pub tolerant: BTreeSet<u32>,
+    size: usize,
     /// The most severe failure so far, the first among equals, and when it came.
     worst_failure: Option<(Failure, Severity, Time)>,
     is_spawned: bool,
@@ -31,6 +35,8 @@ pub struct Job {
     /// The failure that the parent was told of.
     pub refusal: Option<Failure>,
     pub is_ending: bool,
+    /// It is ending for a failure, which connected jobs share.
+    pub has_failed: bool,
 }
 
 impl Job {
@@ -41,6 +47,7 @@ impl Job {
         nodes.dedup();
         Self {
             open: running.clone(),
+            size: running.len(),
             running,
             nodes,
             nodes_ready: 0,
@@ -48,11 +55,14 @@ impl Job {
             nodes_in_fence: 0,
             names: HashMap::new(),
             uses_mpi: false,
+            has_fenced: false,
+            tolerant: BTreeSet::new(),
             worst_failure: None,
             is_spawned: false,
             requester: None,
             refusal: None,
             is_ending: false,
+            has_failed: false,
         }
     }
 
@@ -63,6 +73,21 @@ impl Job {
 
     pub fn uses_mpi(&mut self) {
         self.uses_mpi = true;
+        if self.tolerant.iter().any(|&rank| !self.runs(rank)) {
+            let cause = "a rank has ended before all have called MPI_Init";
+            self.note_failure(Failure::new(cause, 1), Severity::NoInit);
+        }
+    }
+
+    /// Whether the job goes on if the rank fails now. The fence of `MPI_Init` needs every rank, and
+    /// so does a parent that waits.
+    pub fn outlives(&self, rank: u32) -> bool {
+        let has_started = self.requester.is_none() && (self.has_fenced || !self.uses_mpi);
+        self.tolerant.contains(&rank) && has_started && !self.is_ending
+    }
+
+    pub fn runs(&self, rank: u32) -> bool {
+        self.running.contains_key(&rank)
     }
 
     pub fn nodes(&self) -> &[NodeIndex] {
@@ -96,7 +121,15 @@ impl Job {
     pub fn enter_fence(&mut self, entries: Entries) -> Option<Entries> {
         self.fence.extend(entries);
         self.nodes_in_fence = (self.nodes_in_fence + 1) % self.nodes.len();
-        (self.nodes_in_fence == 0).then(|| std::mem::take(&mut self.fence))
+        if self.nodes_in_fence > 0 {
+            return None;
+        }
+        if !self.tolerant.is_empty() && self.tolerant.len() < self.size {
+            let cause = "only some ranks are fault tolerant; set FERRULE_ULFM alike in all";
+            self.note_failure(Failure::new(cause, 1), Severity::Primary);
+        }
+        self.has_fenced = true;
+        Some(std::mem::take(&mut self.fence))
     }
 
     pub fn look_up(&self, name: &str, owner: Option<u32>) -> Lookup {
@@ -116,13 +149,17 @@ impl Job {
         self.open.remove(&rank);
     }
 
-    pub fn lose_node(&mut self, node: NodeIndex, cause: &str) {
-        if self.open.values().any(|&place| place == node) {
-            self.open.retain(|_, place| *place != node);
-            self.running.retain(|_, place| *place != node);
+    /// Returns the ranks whose loss the job outlives.
+    pub fn lose_node(&mut self, node: NodeIndex, cause: &str) -> Vec<u32> {
+        let lost = self.open.extract_if(.., |_, place| *place == node).map(|(rank, _)| rank);
+        let mut lost = Vec::from_iter(lost);
+        self.running.retain(|_, place| *place != node);
+        if !lost.iter().all(|&rank| self.outlives(rank)) {
             self.note_failure(Failure::new(cause, 1), Severity::Primary);
+            lost.clear();
         }
         self.requester.take_if(|(parent, _)| *parent == node);
+        lost
     }
 
     pub fn note_failure(&mut self, failure: Failure, severity: Severity) {

@@ -7,6 +7,7 @@
 //! reads the first cause, and not the errors that follow from it.
 
 mod arrivals;
+mod containment;
 mod crash;
 mod deadlock;
 mod failure;
@@ -37,6 +38,7 @@ use ferrule_pmi::spawn::OUTPUT_LOST;
 use nix::sys::signal::Signal;
 
 use self::arrivals::Arrivals;
+use self::containment::{Connections, Deaths};
 use self::crash::Crashes;
 use self::failure::{Failure, Severity};
 use self::hang::HangReport;
@@ -52,7 +54,7 @@ use self::suspension::Suspension;
 use super::clock::{self, Time};
 use super::options::Options;
 use super::pattern::Source;
-use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report, Stream};
+use super::protocol::{Input, JobNumber, Launch, Order, RankExit, RankId, Report, Stream};
 use super::signals;
 
 /// How long ranks get to end by themselves after a failure.
@@ -127,6 +129,8 @@ struct Head {
     timeout: Option<(Time, Duration)>,
     hang_report: Option<HangReport>,
     crashes: Crashes,
+    connections: Connections,
+    deaths: Deaths,
     process_table: ProcessTable,
     profiles: Profiles,
     suspension: Option<Suspension>,
@@ -165,6 +169,8 @@ impl Head {
             timeout: None,
             hang_report: None,
             crashes: Crashes::default(),
+            connections: Connections::default(),
+            deaths: Deaths::new(options.deaths_are_failures),
             process_table: ProcessTable::default(),
             profiles: Profiles::default(),
             failure: None,
@@ -197,7 +203,8 @@ impl Head {
         self.exit_deadline =
             self.exit_deadline.map(|last| last.max(clock::now() + MESSAGE_TIMEOUT));
         self.work_until(|head| head.flushes[Stream::Err as usize] == 0);
-        self.failure.as_ref().map_or(0, |failure| failure.status).max(self.has_lost_data.into())
+        let status = self.failure.as_ref().map_or(self.deaths.status(), |failure| failure.status);
+        status.max(self.has_lost_data.into())
     }
 
     fn flush(&mut self, stream: Stream) {
@@ -211,9 +218,7 @@ impl Head {
 
     fn print_failure(&mut self) {
         self.print_crashes();
-        if let Some(message) = self.failure.as_mut().and_then(|failure| failure.message.take()) {
-            self.printer.say(message);
-        }
+        self.say_failure();
         self.flush(Stream::Err);
     }
 
@@ -306,7 +311,7 @@ impl Head {
             Event::AgentExited(node, cause) => {
                 self.nodes.note_exit(node);
                 self.suspension.iter_mut().for_each(|suspension| suspension.note(node));
-                self.jobs.values_mut().for_each(|job| job.lose_node(node, &cause));
+                self.lose_node(node, &cause);
                 if self.awaits_spawn_request() && self.nodes.is_local(node) {
                     self.fail(Failure::new(cause, 1));
                 }
@@ -330,6 +335,50 @@ impl Head {
             }
             Event::OutputRefused(stream, error) => self.lose_output(stream, &error),
             Event::Flushed(stream) => self.flushes[stream as usize] -= 1,
+        }
+    }
+
+    fn lose_node(&mut self, node: NodeIndex, cause: &str) {
+        let outlived = self.jobs.iter_mut().flat_map(|(&job, state)| {
+            state.lose_node(node, cause).into_iter().map(move |rank| RankId { job, rank })
+        });
+        let outlived = Vec::from_iter(outlived);
+        outlived.iter().for_each(|&rank| self.connections.forget(rank));
+        if !outlived.is_empty() {
+            self.tolerate(Failure::new(cause, 1));
+        }
+        if self.jobs.values().any(|job| !job.tolerant.is_empty()) {
+            self.planner.avoid(self.nodes.name(node));
+        }
+    }
+
+    fn note_exit(&mut self, rank: RankId, host: &str, exit: RankExit) {
+        self.process_table.note_ready(rank);
+        let Some(job) = self.jobs.get_mut(&rank.job) else { return };
+        let is_killed =
+            matches!(exit, RankExit::Ended { wait_status, .. } if libc::WIFSIGNALED(wait_status));
+        let (failure, severity) = Failure::of_exit(&job.name(rank.rank, host), exit);
+        let has_died = matches!(severity, Severity::Primary | Severity::Secondary);
+        if matches!(severity, Severity::Success | Severity::NoInit) {
+            self.deaths.note_survivor();
+        }
+        let is_quiet = self.deaths.are_failures && !is_killed;
+        // A rank may as well be killed just after `MPI_Finalize` as just before.
+        if job.outlives(rank.rank)
+            && (has_died || is_killed || is_quiet && severity > Severity::Success)
+        {
+            job.lose_rank(rank.rank, failure.clone(), Severity::Success);
+            self.connections.forget(rank);
+            return self
+                .tolerate(Failure { message: failure.message.filter(|_| !is_quiet), ..failure });
+        }
+        if matches!(severity, Severity::AfterFinalize | Severity::AfterSessions) && !job.is_ending {
+            self.failure.get_or_insert(failure.clone());
+        }
+        job.lose_rank(rank.rank, failure, severity);
+        match has_died {
+            true => self.limit_saving(),
+            false => self.connections.forget(rank),
         }
     }
 
@@ -366,6 +415,12 @@ impl Head {
             Report::InputWanted => self.input.iter_mut().for_each(|input| input.wanted(node)),
             Report::InputClosed => self.input.iter_mut().for_each(|input| input.closed(node)),
             Report::UsesMpi(job) => self.jobs.get_mut(&job).into_iter().for_each(Job::uses_mpi),
+            Report::Tolerant(RankId { job, rank }) => {
+                self.jobs.entry(job).and_modify(|job| _ = job.tolerant.insert(rank));
+            }
+            Report::Connection { rank, jobs, is_connected } => {
+                self.connections.note(rank, jobs, is_connected);
+            }
             Report::Fence { job: number, entries } => {
                 let Some(job) = self.jobs.get_mut(&number) else { return };
                 if let Some(entries) = job.enter_fence(entries) {
@@ -387,20 +442,7 @@ impl Head {
                     job.note_failure(failure, Severity::of_failure(lost_peer));
                 }
             }
-            Report::Exited { rank, exit } => {
-                self.process_table.note_ready(rank);
-                let Some(job) = self.jobs.get_mut(&rank.job) else { return };
-                let (failure, severity) = Failure::of_exit(&job.name(rank.rank, host), exit);
-                if matches!(severity, Severity::AfterFinalize | Severity::AfterSessions)
-                    && !job.is_ending
-                {
-                    self.failure.get_or_insert(failure.clone());
-                }
-                job.lose_rank(rank.rank, failure, severity);
-                if matches!(severity, Severity::Primary | Severity::Secondary) {
-                    self.limit_saving();
-                }
-            }
+            Report::Exited { rank, exit } => self.note_exit(rank, host, exit),
             Report::Closed(RankId { job, rank }) => {
                 self.jobs.get_mut(&job).into_iter().for_each(|job| job.close_rank(rank))
             }
@@ -474,10 +516,16 @@ impl Head {
                 continue;
             };
             if !self.refuse_spawn(number, &failure) {
-                self.fail(failure);
+                self.fail_job(number, failure);
             }
         }
-        self.jobs.retain(|_, job| !job.is_over());
+        self.spread_failures();
+        for (number, job) in Vec::from_iter(self.jobs.extract_if(.., |_, job| job.is_over())) {
+            self.connections.forget_job(number);
+            if job.has_failed && !self.is_ending {
+                self.say_failure();
+            }
+        }
         if self.is_saving && self.jobs.values().all(|job| job.running().next().is_none()) {
             self.limit_saving();
         }

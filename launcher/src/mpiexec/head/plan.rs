@@ -69,6 +69,14 @@ impl Planner {
         Bootstrap::new(by_slurm, options.ssh.as_deref(), &options.ssh_args)
     }
 
+    /// Keeps spawned ranks off a host that is lost, if there is another.
+    pub fn avoid(&mut self, lost: &str) {
+        let is_other = |host: &Host| !hosts::is_same(&host.name, lost);
+        if self.hosts.iter().any(is_other) {
+            self.hosts.retain(is_other);
+        }
+    }
+
     pub fn universe_size(&self) -> u32 {
         let slots = || self.hosts.iter().fold(0, |sum: u32, host| sum.saturating_add(host.slots));
         self.universe_size.unwrap_or_else(slots).min(i32::MAX as u32)

@@ -1,7 +1,7 @@
 //! Jobs that ranks ask for.
 //!
 //! Until the parent says that the children have connected, their failure is the parent's to
-//! handle: it goes there and ends only them. Afterwards it ends everything, as any rank's does.
+//! handle: it goes there and ends only them. Afterwards it is like any other job's.
 
 use ferrule_pmi::spawn::SpawnMessage;
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -86,8 +86,12 @@ impl Head {
 
     pub(super) fn spawn_joined(&mut self, requester: Requester) {
         // The job failed just before the parent reported that it had connected.
-        if let Some((_, Some(failure))) = self.answer(requester) {
-            self.fail(failure);
+        match self.answer(requester) {
+            Some((number, Some(failure))) if !self.jobs[&number].tolerant.is_empty() => {
+                self.tolerate(failure);
+            }
+            Some((_, Some(failure))) => self.fail(failure),
+            _ => {}
         }
     }
 
@@ -96,7 +100,12 @@ impl Head {
             self.end(number, Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
         }
         // A foreign parent's socket has id 0, and closes only when that process ends.
-        if self.has_foreign_parent && self.nodes.is_local(requester.0) && requester.1 == 0 {
+        let has_lost_parent =
+            self.has_foreign_parent && self.nodes.is_local(requester.0) && requester.1 == 0;
+        let is_tolerant = self.jobs.values().any(|job| !job.tolerant.is_empty());
+        let goes_on = self.jobs.values().any(|job| !job.is_ending)
+            && (is_tolerant || !self.connections.has_foreign());
+        if has_lost_parent && !goes_on {
             self.abandon(Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
         }
     }

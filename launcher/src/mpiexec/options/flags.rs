@@ -223,6 +223,11 @@ const CONTROL: &[Flag] = &[
     flag("do-not-launch", "", "print each rank's host and processors, and start none", |o, _| dry_run(o)),
     flag("forward-signals", "LIST", "checks that these are among the signals that are passed on", forward_signals),
     flag("runtime-options rtos", "LIST", "donotlaunch and timeout=SECONDS are as those options", runtime_options).of(OpenMpi),
+    flag("with-ft", "ulfm|mpi|no", "let the job go on when a rank fails", with_fault_tolerance),
+    flag("enable-recovery", "", "the same", |o, _| o.tolerate_failures(true)),
+    flag("disable-auto-cleanup dac", "", "the same, and the first such rank gives the exit status",
+        |o, _| set(&mut o.deaths_are_failures, true).and(o.tolerate_failures(true))),
+    flag("enable-auto-cleanup disable-recovery", "", "end the job when a rank fails, as is the default", |o, _| o.tolerate_failures(false)),
     flag("initial-errhandler", "NAME", "only mpi_errors_are_fatal and mpi_errors_abort", initial_handler),
 ];
 
@@ -245,7 +250,6 @@ const NEEDLESS: &[Flag] = &[
     accept("q quiet silent-abort no-aggregate-help", "", "a failure is reported once, in one line"),
     accept("ordered-output", "", "lines of different ranks never mix"),
     accept("get-stack-traces report-state-on-timeout", "", "--timeout always reports what each rank waits for"),
-    accept("enable-auto-cleanup disable-recovery", "", "a rank's failure ends the job"),
     accept("fwd-environment", "", "every variable is passed on"),
     accept("nameserver ompi-server", "ADDRESS", "published names need no server"),
     accept("localhost", "NAME", "other hosts need no name for this one"),
@@ -264,8 +268,7 @@ const IGNORED: &[Flag] = &[
     ignore("preload-binary hybrid-hosts", "", "no file is copied: each host looks for the program itself"),
     ignore("preload-files", "FILES", "nor are these copied"),
     ignore("enable-x", "", "to forward X, set FERRULE_SSH='ssh -X'"),
-    ignore("disable-auto-cleanup dac enable-recovery report-child-jobs-separately", "", "any rank's failure ends all jobs"),
-    ignore("with-ft", "HOW", "the same"),
+    ignore("report-child-jobs-separately", "", "a spawned job's failure gives the exit status too"),
     ignore("v verbose d debug debug-devel debug-daemons debug-daemons-file leave-session-attached show-progress prot", "",
         "set FERRULE_LOG=debug or FERRULE_STATS=1 to see what the ranks do"),
     ignore("display-allocation display-devel-allocation display-topo output-proctable print-all-exitcodes parseable parsable", "",
@@ -428,6 +431,14 @@ fn initial_handler(_: &mut Options, values: &[OsString]) -> Result<()> {
         "have the program call MPI_Comm_set_errhandler on MPI_COMM_WORLD and MPI_COMM_SELF"
     );
     Ok(())
+}
+
+fn with_fault_tolerance(options: &mut Options, values: &[OsString]) -> Result<()> {
+    let is_on = match &*values[0].to_string_lossy().to_ascii_lowercase() {
+        "ulfm" | "mpi" => true,
+        other => super::switch(other).ok().context("it must be ulfm, mpi or no")?,
+    };
+    options.tolerate_failures(is_on)
 }
 
 fn profile_folder(options: &mut Options, values: &[OsString]) -> Result<()> {

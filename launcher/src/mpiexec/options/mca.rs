@@ -65,6 +65,7 @@ pub static PARAMETERS: &[Parameter] = &[
         |o, v| switch(v).map(|on| o.merges_errors = on)),
     parameter("mca_base_env_list", "-x for each item between semicolons",
         |o, v| v.split(';').try_for_each(|item| environment::export(o, OsStr::new(item)))),
+    parameter("mpi_ft_enable prte_enable_ft", "--with-ft", |o, v| o.tolerate_failures(switch(v)?)),
     parameter("pml", "whether btl counts", |o, v| set(&mut o.network.pml, Some(v.to_owned()))),
     typed_only("btl", "FERRULE_TRANSPORTS, where Open MPI would obey it",
         |o, v| set(&mut o.network.btl, Some(v.to_owned()))),

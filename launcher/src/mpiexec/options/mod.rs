@@ -72,6 +72,8 @@ pub struct Options {
     pub(super) merges_errors: bool,
     pub(super) reports_bindings: bool,
     pub(super) is_dry_run: bool,
+    /// A death that the job outlives still gives the exit status.
+    pub(super) deaths_are_failures: bool,
     pub(super) pid_file: Option<PathBuf>,
     pub(super) timeout: Option<Duration>,
     pub(super) universe_size: Option<u32>,
@@ -104,6 +106,10 @@ impl Options {
     fn set_for_all(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Result<()> {
         self.env.push((name.into(), value.into()));
         Ok(())
+    }
+
+    fn tolerate_failures(&mut self, is_on: bool) -> Result<()> {
+        self.set_for_all("FERRULE_ULFM", if is_on { "1" } else { "0" })
     }
 
     fn ignore(&mut self, what: impl Into<String>) -> Result<()> {

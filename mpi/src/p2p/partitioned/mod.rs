@@ -275,6 +275,7 @@ impl Channel {
         let slots = Slots::Same(theirs.unwrap_or(id));
         engine()
             .bind_context(id, Binding { my_rank: comm.rank(), peers: comm.peers().clone(), slots });
+        engine().tie_contexts([id, comm.context()]);
         Self(id)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use ferrule_tests::{Job, Outcome, mpiexec};
+use ferrule_tests::{Job, Outcome};
 
 use crate::case::ended_well;
 
@@ -42,9 +42,10 @@ impl Entry {
         self.all(key).first().map(String::as_str)
     }
 
-    /// It tests an extension of MPICH's. Those marked `xfail` do run: they show MPICH's own bugs.
+    /// It tests an extension that we lack. Those marked `xfail` do run: they show MPICH's own bugs.
     pub fn is_off(&self) -> bool {
-        self.get("strict").is_some_and(|strict| strict.eq_ignore_ascii_case("false"))
+        let is_ulfm = self.all("env").iter().any(|it| it.starts_with("MPIR_CVAR_ENABLE_FT"));
+        self.get("strict").is_some_and(|strict| strict.eq_ignore_ascii_case("false")) && !is_ulfm
     }
 
     pub fn variant(&self) -> String {
@@ -55,7 +56,9 @@ impl Entry {
         let built = folder.join(&self.program).exists();
         ensure!(built, "it does not compile: see {}", folder.join("make.log").display());
         let limit = self.get("timeLimit").map_or(Ok(DEFAULT_LIMIT), str::parse)?;
-        let job = mpiexec(self.ranks, format!("./{}", self.program)).args(self.all("arg"));
+        let job =
+            Job::new("mpiexec").args(self.all("mpiexecarg")).args(["-n", &self.ranks.to_string()]);
+        let job = job.arg(format!("./{}", self.program)).args(self.all("arg"));
         let variables = self.all("env").iter().filter_map(|pair| pair.split_once('='));
         let variables = variables.chain(tcp.then_some(("FERRULE_TRANSPORTS", "tcp")));
         let job = variables.fold(job, |job, (name, value)| job.env(our_name(name), value));

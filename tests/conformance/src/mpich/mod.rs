@@ -19,9 +19,9 @@ use crate::cache;
 use crate::case::{Case, Counts, Verdict};
 use crate::selection::Selection;
 
-const C_FOLDERS: [&str; 17] = [
-    "attr", "coll", "comm", "datatype", "errhan", "errors", "group", "info", "init", "io", "mpi_t",
-    "part", "pt2pt", "rma", "spawn", "threads", "topo",
+const C_FOLDERS: [&str; 18] = [
+    "attr", "coll", "comm", "datatype", "errhan", "errors", "ft", "group", "info", "init", "io",
+    "mpi_t", "part", "pt2pt", "rma", "spawn", "threads", "topo",
 ];
 const FORTRAN_FOLDERS: [&str; 3] = ["f77", "f90", "f08"];
 const TCP_FOLDERS: [&str; 3] = ["coll", "pt2pt", "rma"];

@@ -151,7 +151,7 @@ fn exports(library: &Path) -> BTreeMap<String, Option<u64>> {
     listing.stdout.lines().map(parse).collect()
 }
 
-/// Left out are MPICH's experimental QMPI, and Open MPI's optional fault tolerance.
+/// MPICH's experimental QMPI is left out.
 #[test]
 fn exports_are_the_vendors_public_symbols_and_no_others() {
     let api = api();
@@ -164,7 +164,6 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
             _ if name.starts_with("MPIX_") && abi == Abi::Standard => false,
             // In C these are macros. The symbols are Fortran's.
             _ if name.starts_with("MPI_") && name.contains("_FN") => false,
-            _ if name.starts_with("MPIX_Comm_") => abi != Abi::OpenMpi,
             _ if name.starts_with("mpi_fortran_") => name.ends_with('_') && !name.ends_with("__"),
             _ => name.starts_with("MPIX_") || declared.contains(name),
         };
@@ -175,7 +174,7 @@ fn exports_are_the_vendors_public_symbols_and_no_others() {
         let in_table: BTreeSet<_> = api.functions(abi).map(|function| &*function.name).collect();
         let in_fortran = vendor.fortran_exports();
         let is_fortran = |name: &str| {
-            let prefixes = ["mpi_", "mpir", "pmpi_", "pmpir_"];
+            let prefixes = ["mpi_", "mpir", "mpix_", "pmpi_", "pmpir_", "pmpix"];
             let is_procedure =
                 prefixes.iter().any(|it| name.starts_with(it)) && name.ends_with('_');
             in_fortran.contains(name) || name.starts_with("__mpi_") || is_procedure

@@ -1,0 +1,127 @@
+//! How far a failure reaches.
+//!
+//! A job that fails takes along each job that one of its ranks is connected to when it ends. Ranks
+//! tell that on the socket that is read before their end is reported, so it is never out of date. In
+//! a fault-tolerant job, a rank's death ends nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nix::sys::signal::Signal;
+
+use super::failure::Failure;
+use super::{GRACE_AFTER_FAILURE, Head};
+use crate::mpiexec::protocol::{JobName, JobNumber, RankId};
+
+#[derive(Default)]
+pub struct Connections {
+    /// Those of our jobs that have had a connection.
+    numbers: BTreeMap<JobName, JobNumber>,
+    by_rank: BTreeMap<RankId, BTreeSet<JobName>>,
+}
+
+impl Connections {
+    pub fn note(&mut self, rank: RankId, [own, other]: [JobName; 2], is_connected: bool) {
+        self.numbers.insert(own, rank.job);
+        let others = self.by_rank.entry(rank).or_default();
+        _ = if is_connected { others.insert(other) } else { others.remove(&other) };
+    }
+
+    /// For a rank whose end concerns no other job.
+    pub fn forget(&mut self, rank: RankId) {
+        self.by_rank.remove(&rank);
+    }
+
+    pub fn forget_job(&mut self, number: JobNumber) {
+        self.by_rank.retain(|rank, _| rank.job != number);
+    }
+
+    /// Whether any rank is connected to a job of another launcher.
+    pub fn has_foreign(&self) -> bool {
+        self.by_rank.values().flatten().any(|name| !self.numbers.contains_key(name))
+    }
+
+    /// Our jobs that the ranks which are `gone` were connected to.
+    fn take(&mut self, gone: impl Fn(RankId) -> bool) -> Vec<JobNumber> {
+        let names = self.by_rank.extract_if(.., |&rank, _| gone(rank)).flat_map(|(_, names)| names);
+        names.filter_map(|name| self.numbers.get(&name).copied()).collect()
+    }
+}
+
+/// The deaths that jobs have outlived.
+#[derive(Default)]
+pub struct Deaths {
+    /// As under Hydra, the first gives the exit status, and only signals are reported.
+    pub are_failures: bool,
+    first_status: Option<u8>,
+    has_survivor: bool,
+}
+
+impl Deaths {
+    pub fn new(are_failures: bool) -> Self {
+        Self { are_failures, ..Self::default() }
+    }
+
+    pub fn note_survivor(&mut self) {
+        self.has_survivor = true;
+    }
+
+    pub fn status(&self) -> u8 {
+        self.first_status.filter(|_| self.are_failures || !self.has_survivor).unwrap_or(0)
+    }
+}
+
+impl Head {
+    /// Ends a job that has failed, and leaves the others to [`Self::spread_failures`].
+    pub(super) fn fail_job(&mut self, number: JobNumber, failure: Failure) {
+        if self.is_ending {
+            return;
+        }
+        self.say_failure();
+        self.failure = Some(failure);
+        self.end_as_failed(number);
+    }
+
+    fn end_as_failed(&mut self, number: JobNumber) {
+        if let Some(job) = self.jobs.get_mut(&number).filter(|job| !job.has_failed) {
+            job.has_failed = true;
+            self.end(number, Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
+        }
+        if self.jobs.values().all(|job| job.is_ending) {
+            self.is_ending = true;
+            self.nodes.cancel_connecting();
+        }
+    }
+
+    /// Ends the jobs that were connected to the ranks of failed ones, as those ranks end.
+    pub(super) fn spread_failures(&mut self) {
+        let jobs = &self.jobs;
+        if self.is_ending || !jobs.values().any(|job| job.has_failed) {
+            return;
+        }
+        let is_gone =
+            |id: RankId| jobs.get(&id.job).is_some_and(|job| job.has_failed && !job.runs(id.rank));
+        for number in self.connections.take(is_gone) {
+            // A parent that is still waiting for it must hear of that.
+            let cause = self.failure.clone();
+            if !cause.is_some_and(|cause| self.refuse_spawn(number, &cause)) {
+                self.end_as_failed(number);
+            }
+        }
+    }
+
+    /// For a failure that other jobs outlive.
+    pub(super) fn say_failure(&mut self) {
+        if let Some(message) = self.failure.as_mut().and_then(|failure| failure.message.take()) {
+            self.print_crashes();
+            self.printer.say(message);
+        }
+    }
+
+    pub(super) fn tolerate(&mut self, death: Failure) {
+        self.deaths.first_status.get_or_insert(death.status);
+        if let Some(message) = death.message {
+            self.print_crashes();
+            self.printer.say(format_args!("{message}; the job goes on"));
+        }
+    }
+}
