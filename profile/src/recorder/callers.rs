@@ -52,5 +52,6 @@ fn is_programs(return_address: usize) -> bool {
     // SAFETY: the name lives as long as its code, which is on our stack.
     let name = (!found.dli_sname.is_null()).then(|| unsafe { CStr::from_ptr(found.dli_sname) });
     let name = name.unwrap_or_default().to_bytes().to_ascii_lowercase();
-    found.dli_fbase != ours.dli_fbase && !name.starts_with(b"mpi_") && !name.starts_with(b"pmpi_")
+    found.dli_fbase != ours.dli_fbase
+        && ![&b"mpi_"[..], b"pmpi_", b"mpix_"].iter().any(|it| name.starts_with(it))
 }

@@ -44,7 +44,8 @@ impl Entry {
 
     /// It tests an extension that we lack. Those marked `xfail` do run: they show MPICH's own bugs.
     pub fn is_off(&self) -> bool {
-        let is_ulfm = self.all("env").iter().any(|it| it.starts_with("MPIR_CVAR_ENABLE_FT"));
+        let is_ulfm = self.get("mpiexecarg") == Some("-disable-auto-cleanup")
+            || self.all("env").iter().any(|it| it.starts_with("MPIR_CVAR_ENABLE_FT"));
         self.get("strict").is_some_and(|strict| strict.eq_ignore_ascii_case("false")) && !is_ulfm
     }
 
