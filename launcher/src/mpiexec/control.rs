@@ -2,11 +2,16 @@
 //!
 //! An end that has nothing to say sends heartbeats. It counts as lost only if they cease and its
 //! node fails the [keep-alive](super::keepalive) too, so either end may be stopped for any time.
+//!
+//! A fault-tolerant job goes on without the ranks of a node that its network has lost. Those must not
+//! go on by themselves, so then the keep-alive alone decides.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -23,6 +28,12 @@ use super::stdio;
 
 /// An agent's first line is this and its version. Whatever a login script prints comes before.
 pub const BANNER: &str = "ferrule-agent ";
+
+static KEEPALIVE_DECIDES: AtomicBool = AtomicBool::new(false);
+
+pub fn let_keepalive_decide() {
+    KEEPALIVE_DECIDES.store(true, Relaxed);
+}
 
 pub fn peer_timeout() -> Duration {
     Duration::from_secs((*PEER_TIMEOUT.get()).max(1).into())
@@ -111,16 +122,21 @@ impl<T> Receiver<T> {
 
     fn wait(&self, keepalive: &Keepalive) -> io::Result<()> {
         let timeout = keepalive.timeout;
-        let mut limit = 2 * heartbeat(timeout);
-        while !self.is_ready_within(limit)? {
+        let decides = KEEPALIVE_DECIDES.load(Relaxed);
+        let mut limit = if decides { Duration::ZERO } else { 2 * heartbeat(timeout) };
+        loop {
+            let is_ready = self.is_ready_within(limit)?;
             // If messages came long after the keep-alive failed, it ran over another network.
-            if keepalive.failed().is_some_and(|failed| self.last_heard < failed + timeout) {
+            let is_silent = |failed| !is_ready && self.last_heard < failed + timeout;
+            if keepalive.failed().is_some_and(|failed| decides || is_silent(failed)) {
                 let cause = format!("no answer for {} s (FERRULE_PEER_TIMEOUT)", timeout.as_secs());
                 return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
             }
+            if is_ready {
+                return Ok(());
+            }
             limit = timeout / 16;
         }
-        Ok(())
     }
 }
 

@@ -55,7 +55,7 @@ use super::clock::{self, Time};
 use super::options::Options;
 use super::pattern::Source;
 use super::protocol::{Input, JobNumber, Launch, Order, RankExit, RankId, Report, Stream};
-use super::signals;
+use super::{control, signals};
 
 /// How long ranks get to end by themselves after a failure.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -417,6 +417,7 @@ impl Head {
             Report::UsesMpi(job) => self.jobs.get_mut(&job).into_iter().for_each(Job::uses_mpi),
             Report::Tolerant(RankId { job, rank }) => {
                 self.jobs.entry(job).and_modify(|job| _ = job.tolerant.insert(rank));
+                control::let_keepalive_decide();
             }
             Report::Connection { rank, jobs, is_connected } => {
                 self.connections.note(rank, jobs, is_connected);
