@@ -66,17 +66,26 @@ impl Events {
 
     pub fn promise<T>(&self) -> (Promise<T>, Reply<T>) {
         let (sender, receiver) = mpsc::sync_channel(1);
-        (Promise { sender, wake_engine: self.wake_engine.clone() }, Reply(receiver))
+        let (wake_engine, is_abandoned) = (self.wake_engine.clone(), Arc::<AtomicBool>::default());
+        (
+            Promise { sender, wake_engine, is_abandoned: is_abandoned.clone() },
+            Reply { receiver, is_abandoned },
+        )
     }
 }
 
 /// The service thread's end of a [`Reply`].
 pub struct Promise<T> {
     sender: mpsc::SyncSender<T>,
+    is_abandoned: Arc<AtomicBool>,
     wake_engine: Arc<EventFd>,
 }
 
 impl<T> Promise<T> {
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned.load(SeqCst)
+    }
+
     pub fn fulfil(self, result: T) {
         // It fails only if nobody waits any more.
         _ = self.sender.send(result);
@@ -85,11 +94,19 @@ impl<T> Promise<T> {
 }
 
 /// A result that the service thread will deliver. Its arrival wakes the engine's sleepers.
-pub struct Reply<T>(mpsc::Receiver<T>);
+pub struct Reply<T> {
+    receiver: mpsc::Receiver<T>,
+    is_abandoned: Arc<AtomicBool>,
+}
 
 impl<T> Reply<T> {
     pub fn take(&self) -> Option<T> {
-        self.0.try_recv().ok()
+        self.receiver.try_recv().ok()
+    }
+
+    /// Takes back an accept or a connect that has not met its partner yet.
+    pub fn abandon(self) {
+        self.is_abandoned.store(true, SeqCst);
     }
 }
 

@@ -1,5 +1,6 @@
 //! A communicator's matching context, and the names by which other processes know it.
 
+use std::iter::repeat_n;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -39,6 +40,42 @@ impl FromIterator<Name> for Names {
         let mut names = names.into_iter().peekable();
         let serial = names.peek().map_or(0, |first| first.serial);
         Self { slots: names.map(|name| name.slot).collect(), serial }
+    }
+}
+
+/// The names of consecutive ranks, in constant size while they have the same slot.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Runs {
+    serial: u64,
+    /// Each slot, and how many ranks in a row have it.
+    slots: Vec<(ContextId, u32)>,
+}
+
+impl Runs {
+    pub fn of(Name { slot, serial }: Name) -> Self {
+        Self { serial, slots: vec![(slot, 1)] }
+    }
+
+    pub fn merge(mut self, higher: Self) -> Self {
+        for (slot, count) in higher.slots {
+            match self.slots.last_mut() {
+                Some((last, sum)) if *last == slot => *sum += count,
+                _ => self.slots.push((slot, count)),
+            }
+        }
+        self
+    }
+
+    pub fn into_names(self) -> Names {
+        let slots = match self.slots[..] {
+            [(slot, _)] => Slots::Same(slot),
+            _ => self
+                .slots
+                .iter()
+                .flat_map(|&(slot, count)| repeat_n(slot, count as usize))
+                .collect(),
+        };
+        Names { slots, serial: self.serial }
     }
 }
 

@@ -6,6 +6,7 @@ use ferrule_engine::Members;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::context::Runs;
 use super::{Comm, Context, Name, Names};
 use crate::agreement::{self, Agreement};
 use crate::attribute::Attributed;
@@ -72,12 +73,14 @@ impl Comm {
         let (agreement, unbound) = (Agreement::new(self), twin.clone());
         let bound = async move {
             let mine = (unbound.0.context.name(), unbound.local().0.context.name());
-            let (own, remote) = agreement.gather_sides(Ok(mine)).await?;
-            let own = own.into_iter().map(|(_, local)| local);
-            unbound.local().bind(engine(), own.collect());
-            if let Some(remote) = remote {
-                unbound.bind(engine(), remote.into_iter().map(|(inter, _)| inter).collect());
-            }
+            let names = if unbound.is_inter() {
+                let (own, remote) = agreement.gather_sides(Ok(mine)).await?;
+                unbound.local().bind(engine(), own.into_iter().map(|(_, local)| local).collect());
+                remote.into_iter().flatten().map(|(inter, _)| inter).collect()
+            } else {
+                agreement.combine(Ok(Runs::of(mine.0)), Runs::merge).await?.into_names()
+            };
+            unbound.bind(engine(), names);
             unbound.establish().await.map(|()| Status::default())
         };
         (twin, bound)

@@ -23,7 +23,7 @@ impl Comm {
         port: impl FnOnce() -> Result<P>,
     ) -> Result<Self> {
         self.check_root(root)?;
-        self.bridge(root, |ours| port()?.as_ref().accept(ours))
+        self.bridge(root, |ours| port()?.as_ref().accept(self, ours))
     }
 
     /// Waits until the group at `port` accepts, or for the seconds in the info key `timeout`
@@ -42,7 +42,7 @@ impl Comm {
         self.check_root(root)?;
         self.bridge(root, |ours| {
             let (port, info) = target()?;
-            port::connect(&port, ours, timeout(&info)?)
+            port::connect(self, &port, ours, timeout(&info)?)
         })
     }
 

@@ -120,7 +120,7 @@ extern "C" fn wait_for_children() {
 pub(crate) fn join_parent() -> Result<()> {
     if let Some(port) = spawn::parent_port() {
         // The parent is accepting, so it can only be late by being stopped.
-        let parent = world().bridge(0, |ours| port::connect(&port.parse()?, ours, None));
+        let parent = world().bridge(0, |ours| port::connect(world(), &port.parse()?, ours, None));
         let parent = parent.inspect_err(|error| {
             if ulfm::is_on() {
                 // The parents get an error too, and go on.

@@ -106,7 +106,7 @@ pub fn remove(key: Key, is_settled: bool) {
         table.changed.insert(key);
         table.advance();
     } else {
-        table.entries.remove(&key).map(Entry::leave);
+        table.entries.remove(&key).into_iter().for_each(Entry::leave);
     }
 }
 
@@ -142,7 +142,7 @@ impl Table {
                 self.aborted.insert(key);
                 self.reader.inspect(|&reader| engine().wake(reader));
             } else if entry.context.is_none() && entry.member.is_closed() {
-                self.entries.remove(&key).map(Entry::leave);
+                self.entries.remove(&key).into_iter().for_each(Entry::leave);
             }
             engine().notify();
         }

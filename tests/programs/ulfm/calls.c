@@ -187,7 +187,20 @@ static void lock_holder(void) {
     CHECK(win == MPI_WIN_NULL);
 }
 
-/* Rank 1 computes all the while, and rank 0 hears of rank 3's death only through others. */
+static void waiting_root(void) {
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm inter, side;
+    if (rank == 0) OK(MPI_Open_port(MPI_INFO_NULL, port));
+    OK(MPI_Bcast(port, sizeof port, MPI_CHAR, 0, comm));
+    if (rank == 3) alarm(1);
+    CHECK_CLASS(MPI_Comm_accept(port, MPI_INFO_NULL, 0, comm, &inter), MPIX_ERR_PROC_FAILED);
+    shrink_to(3);
+    OK(MPI_Comm_split(comm, rank == 0, 0, &side));
+    OK((rank == 0 ? MPI_Comm_accept : MPI_Comm_connect)(port, MPI_INFO_NULL, 0, side, &inter));
+    CHECK_EQ(sum_over(inter, 1), rank == 0 ? 2 : 1);
+}
+
+/* Rank 1 is outside MPI all the while. */
 static void small_abort(void) {
     MPI_Comm odd;
     OK(MPI_Comm_split(comm, rank % 2, 0, &odd));
@@ -207,7 +220,7 @@ int main(int argc, char **argv) {
     bytes = calloc(LONG, 1);
 #define CASE(name) if (!strcmp(argv[1], #name)) name()
     CASE(named_peers); CASE(any_source); CASE(revoke_all); CASE(late_revoke);
-    CASE(two_groups); CASE(lock_holder); CASE(small_abort);
+    CASE(two_groups); CASE(lock_holder); CASE(waiting_root); CASE(small_abort);
     OK(MPI_Finalize());
     printf("rank %d ok, ULFM %d\n", rank, found ? *is_on : -1);
 }

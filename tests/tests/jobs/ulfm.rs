@@ -58,6 +58,17 @@ fn a_dead_holder_of_a_lock_blocks_nobody() {
 }
 
 #[test]
+fn an_accept_gives_up_and_leaves_its_port_to_the_next() {
+    case("waiting_root", 3);
+}
+
+#[test]
+fn the_survivors_get_a_profile() {
+    let job = tolerant(4, compile("ulfm/calls.c")).arg("named_peers").env("FERRULE_PROFILE", "1");
+    job.succeeds().prints("rank 3 ok").complains("MPIX_Comm_shrink");
+}
+
+#[test]
 fn an_abort_ends_only_its_communicator() {
     case("small_abort", 2);
     let outcome = mpiexec(4, compile("ulfm/calls.c")).arg("small_abort").fails();

@@ -131,7 +131,8 @@ impl Client {
                 handshake.dial.purpose() == *purpose
                     && matches!(handshake.awaiting, Awaiting::Ready(_))
             };
-            query.countdown.as_mut().is_some_and(Countdown::is_over)
+            (query.result.is_abandoned()
+                || query.countdown.as_mut().is_some_and(Countdown::is_over))
                 && !self.handshakes.values().any(is_committed)
         };
         for (purpose, query) in Vec::from_iter(self.queries.extract_if(is_late)) {

@@ -139,6 +139,7 @@ impl Port {
     }
 
     fn start_swaps(&mut self) {
+        self.accepts.retain(|accept| !accept.result.is_abandoned());
         while let Some(first) = self.queue.first_entry()
             && let Some(accept) = self.accepts.pop_front()
         {

@@ -15,6 +15,7 @@ use ferrule_engine::{Denial, PortError, Reply, UserKey};
 
 use self::key::KeyFile;
 pub use self::name::PortName;
+use crate::comm::Comm;
 use crate::error::{Error, Result};
 use crate::info::Info;
 use crate::runtime::{engine, has_started};
@@ -68,10 +69,10 @@ impl Port {
         engine().service().close_port(self.name.address());
     }
 
-    /// Waits for a caller, and returns its introduction.
-    pub(super) fn accept(&self, ours: Vec<u8>) -> Result<Vec<u8>> {
+    /// Waits for a caller on behalf of `comm`, and returns its introduction.
+    pub(super) fn accept(&self, comm: &Comm, ours: Vec<u8>) -> Result<Vec<u8>> {
         let reply = engine().service().accept(self.name.address(), ours);
-        wait_for(&reply).ok_or_else(closed)
+        wait_on_behalf_of(comm, reply)?.ok_or_else(closed)
     }
 
     /// As [`Self::accept`], but it closes the port as soon as `failure` returns an error. That
@@ -104,6 +105,7 @@ impl Drop for Port {
 
 /// Waits for an accept at `port`, and returns its introduction.
 pub(super) fn connect(
+    comm: &Comm,
     port: &PortName,
     ours: Vec<u8>,
     timeout: Option<Duration>,
@@ -111,18 +113,24 @@ pub(super) fn connect(
     let key = KeyFile::locate();
     let load = Box::new(move || key.load().map(|(key, _)| key));
     let reply = engine().service().connect(port.address(), ours, load, timeout);
-    wait_for(&reply).map_err(|cause| error!(Port, "{}", explain(cause, timeout)))
+    wait_on_behalf_of(comm, reply)?.map_err(|cause| error!(Port, "{}", explain(cause, timeout)))
 }
 
 /// Whether the owner of `port` still has it open, even if that is stopped.
 pub(super) fn is_open(port: &PortName) -> bool {
     let reply = engine().service().probe(port.address(), STOPPED_OWNER);
     // Only a live owner, of another release, refuses a call.
-    matches!(wait_for(&reply), Ok(_) | Err(PortError::TimedOut | PortError::Refused(_)))
+    matches!(
+        engine().wait_until(|| reply.take()),
+        Ok(_) | Err(PortError::TimedOut | PortError::Refused(_))
+    )
 }
 
-fn wait_for<T>(reply: &Reply<T>) -> T {
-    engine().wait_until(|| reply.take())
+/// It gives up when the other ranks of `comm` do.
+fn wait_on_behalf_of<T>(comm: &Comm, reply: Reply<T>) -> Result<T> {
+    let interruption = || engine().interruption(comm.context()).map(Err);
+    let result = engine().wait_until(|| reply.take().map(Ok).or_else(interruption));
+    Ok(result.inspect_err(|_| reply.abandon())?)
 }
 
 fn closed() -> Error {

@@ -59,6 +59,11 @@ pub fn finish(launcher: &Launcher, barrier: ContextId) -> Result<()> {
     let (Some(saver), Some(entry_points)) = (SAVER.get(), entry_points::get()) else {
         return Ok(());
     };
+    if crate::ulfm::is_on() {
+        // The exchange below needs every rank, so `mpiexec` makes the report from the files.
+        saver.save_at_end(true);
+        return Ok(());
+    }
     let (rank, size) = (launcher.rank(), launcher.size());
     let records = |rank| Ok(launcher.card(rank)?.ends_with(CARD_SUFFIX));
     let exchange = Exchange::new(observer::engine(), barrier, (rank, size), records)?;
