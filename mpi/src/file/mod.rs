@@ -9,6 +9,7 @@ mod close;
 mod filesystem;
 mod hints;
 mod locks;
+mod mapped;
 mod mode;
 mod open;
 mod outstanding;

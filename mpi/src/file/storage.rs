@@ -21,7 +21,7 @@ use parking_lot::{Mutex, RwLock};
 use super::filesystem::{FileSystem, drop_cache, fetch_len, refresh_lookups};
 use super::locks::{self, Locking, WHOLE_FILE};
 use super::striping::{DELAY_LAYOUT, Layout, Striping};
-use super::{Direction, Mode};
+use super::{Direction, Mode, mapped};
 use crate::error::{Class, Error, Result};
 
 /// Where space cannot be reserved, so many zeros are written at a time.
@@ -182,6 +182,24 @@ impl Storage {
         let written = self.file.write_all_at(bytes, offset as u64);
         self.dirty.store(true, Release);
         written.map_err(|error| self.failed_transfer("write", &error))
+    }
+
+    /// Whether [`Self::write_runs`] is faster than a write for each.
+    pub fn can_map(&self) -> bool {
+        self.readable && self.file_system == FileSystem::Local
+    }
+
+    /// For use within [`Self::access`]. `bytes` fill `runs`, which ascend.
+    pub fn write_runs(&self, runs: &[Range<usize>], mut bytes: &[u8]) -> Result<()> {
+        let Some(last) = runs.last() else { return Ok(()) };
+        // A mapping cannot make the file longer.
+        self.write(last.start, &bytes[bytes.len() - last.len()..])?;
+        let is_written = mapped::scatter(&self.file, runs, bytes).is_some();
+        self.dirty.store(true, Release);
+        // Plain writes also tell what is wrong.
+        runs.iter().filter(|_| !is_written).try_for_each(|run| {
+            self.write(run.start, bytes.split_off(..run.len()).expect("they fill the runs"))
+        })
     }
 
     pub fn len(&self) -> Result<usize> {

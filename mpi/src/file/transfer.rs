@@ -2,7 +2,8 @@
 //!
 //! Short runs that lie close together are *sieved*: the range around them is read whole. A sieving
 //! write puts the gaps back, so it could undo another process's write. It is therefore done only on
-//! request, and then every write of every process locks its range.
+//! request, and then every write of every process locks its range. Otherwise such runs of a local
+//! file are written through a [mapping](super::mapped).
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,6 +19,9 @@ use crate::error::Result;
 
 /// Copying a gap of this length costs about as much as the system call that it saves.
 const SIEVED_GAP_BYTES: usize = 8 << 10;
+/// A fault in a mapping costs as much as a few writes, and the mapping itself as much as this many.
+const MAPPED_GAP_BYTES: usize = 1 << 10;
+const FEWEST_MAPPED_RUNS: usize = 32;
 /// A direct read has no read-ahead, so it must be long to keep the network busy.
 const STAGED_READ_BYTES: usize = 16 << 20;
 
@@ -54,8 +58,13 @@ impl Transfer {
             return self.move_run(0, span, &mut stage);
         }
         let limit = self.hints.sieve_bytes(self.direction);
-        let widest_gap =
-            if self.may_sieve() && self.storage.is_readable() { SIEVED_GAP_BYTES } else { 0 };
+        let maps =
+            self.direction == Direction::Write && !self.may_sieve() && self.storage.can_map();
+        let widest_gap = match maps {
+            true => MAPPED_GAP_BYTES,
+            false if self.may_sieve() && self.storage.is_readable() => SIEVED_GAP_BYTES,
+            false => 0,
+        };
         let mut done = 0;
         while done < len {
             let runs = self.region.runs(done..len.min(done + limit));
@@ -65,6 +74,7 @@ impl Transfer {
                 let group = group.expect("a group is a prefix");
                 let moved = match group {
                     [run] => self.move_run(done, run.clone(), &mut stage)?,
+                    _ if maps => self.write_runs(done, group, &mut stage)?,
                     _ => self.sieve(done, group, &mut stage)?,
                 };
                 done += moved;
@@ -104,6 +114,27 @@ impl Transfer {
             }
         }
         Ok(done)
+    }
+
+    /// It leaves the gaps alone.
+    fn write_runs(
+        &self,
+        index: usize,
+        runs: &[Range<usize>],
+        stage: &mut Vec<u8>,
+    ) -> Result<usize> {
+        let len = runs.iter().map(Range::len).sum();
+        let bytes = at_least(stage, len);
+        self.buffer.pack(index, bytes);
+        if runs.len() >= FEWEST_MAPPED_RUNS {
+            return self.storage.write_runs(runs, bytes).map(|()| len);
+        }
+        let mut rest = &*bytes;
+        for touching in runs.chunk_by(|lower, higher| lower.end == higher.start) {
+            let part = rest.split_off(..touching.iter().map(Range::len).sum());
+            self.storage.write(touching[0].start, part.expect("it has them all"))?;
+        }
+        Ok(len)
     }
 
     fn sieve(&self, index: usize, runs: &[Range<usize>], stage: &mut Vec<u8>) -> Result<usize> {

@@ -18,6 +18,18 @@ fn on_mock(locks: &str) -> Job {
     Job::shell(script).args([mock(), compile("file/network.c")]).arg(locks).timeout(120)
 }
 
+#[test]
+fn independent_writes_of_interleaved_numbers_leave_each_other_whole() {
+    mpiexec(3, compile("file/interleaved.c")).succeeds();
+}
+
+#[test]
+fn a_strided_write_to_a_full_disk_is_an_error() {
+    needs_root!();
+    let script = r#"mkdir small; unshare -m sh -c 'mount -t tmpfs -o size=1M none small && mpiexec -n 3 "$0" small/file' "$1""#;
+    Job::shell(script).arg(compile("file/interleaved.c")).succeeds();
+}
+
 /// A server of two ranks outlives clients that `$CLIENT` starts, each of which dies one step later.
 fn dying_clients() -> Job {
     let script = r#"for last in 0 1; do
