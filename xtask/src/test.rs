@@ -15,7 +15,8 @@ use crate::{install, shell};
 const SKIP_MARK: &str = "skipped: ";
 
 /// The part of the outside suites that is quick enough for every run.
-const OUTSIDE: &[&str] = &["--ranks=2", "mpi4py", "mpich/attr", "mpich/group", "mpich/topo"];
+const OUTSIDE: &[&str] =
+    &["--ranks=2", "mpi4py", "mpich/attr", "mpich/ft", "mpich/group", "mpich/topo"];
 
 pub fn run_all() -> Result<ExitCode> {
     let build = Build::new(Profile::Dev);

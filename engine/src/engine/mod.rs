@@ -6,6 +6,7 @@
 //! `worker` makes a pass.
 
 mod faults;
+mod periodic;
 mod recovery;
 mod registration;
 mod sink;

@@ -143,7 +143,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn pass_for(&self, thread: Runs) -> bool {
+    pub(super) fn pass_for(&self, thread: Runs) -> bool {
         let (moved, has_ready) = self.with(
             #[inline(always)]
             |worker| (worker.poll(), worker.scheduler.has_ready()),

@@ -8,6 +8,7 @@ use ferrule_engine::{ContextId, Pattern, Request, SendMode};
 use super::Comm;
 use crate::bail;
 use crate::error::Result;
+use crate::request::Cause;
 use crate::request::future::{Polling, until};
 use crate::runtime::engine;
 use crate::staging::Staging;
@@ -22,18 +23,31 @@ pub(crate) struct Channel {
     context: ContextId,
     receive_context: ContextId,
     tag: i32,
+    /// Its revoke ends the waits too.
+    parent: Option<Comm>,
     /// The sends that are under way, with those of their bytes that are the library's own.
     sends: Vec<(Request, Staging)>,
 }
 
 impl Channel {
     pub fn new(comm: &Comm, tag: i32) -> Self {
-        Self { context: comm.context(), receive_context: comm.context(), tag, sends: Vec::new() }
+        Self {
+            context: comm.context(),
+            receive_context: comm.context(),
+            tag,
+            parent: None,
+            sends: Vec::new(),
+        }
     }
 
     /// For a communicator whose ranks send to a context that is not its own.
     pub fn receiving_in(self, receive_context: ContextId) -> Self {
         Self { receive_context, ..self }
+    }
+
+    /// For a blocking call on `parent`, whose messages do not travel in that.
+    pub fn revoked_with(self, parent: Option<&Comm>) -> Self {
+        Self { parent: parent.cloned(), ..self }
     }
 
     pub fn send(&mut self, rank: u32, buffer: Buffer) {
@@ -111,7 +125,8 @@ impl Channel {
         let mut cause = None;
         until(|Polling { waker, aborted }| {
             if cause.is_none() && !engine().is_done(&request) {
-                cause = aborted.clone().or_else(|| engine().interruption(self.context));
+                let revoked = self.parent.iter().any(Comm::is_revoked).then_some(Cause::Revoked);
+                cause = aborted.clone().or(revoked).or_else(|| engine().interruption(self.context));
                 cause.as_ref().inspect(|_| engine().cancel(&request));
             }
             engine().poll_request(&request, *waker).then_some(())

@@ -16,6 +16,7 @@ use crate::group::Group;
 use crate::request::future::{self, block_on};
 use crate::request::{Request, Status};
 use crate::runtime::engine;
+use crate::ulfm::table;
 
 /// What each process tells the others in a split.
 #[derive(Serialize, Deserialize)]
@@ -73,14 +74,19 @@ impl Comm {
         let (agreement, unbound) = (Agreement::new(self), twin.clone());
         let bound = async move {
             let mine = (unbound.0.context.name(), unbound.local().0.context.name());
-            let names = if unbound.is_inter() {
-                let (own, remote) = agreement.gather_sides(Ok(mine)).await?;
-                unbound.local().bind(engine(), own.into_iter().map(|(_, local)| local).collect());
-                remote.into_iter().flatten().map(|(inter, _)| inter).collect()
-            } else {
-                agreement.combine(Ok(Runs::of(mine.0)), Runs::merge).await?.into_names()
+            let names = match unbound.is_inter() {
+                true => agreement.gather_sides(Ok(mine)).await.map(|(own, remote)| {
+                    unbound.local().bind(engine(), own.into_iter().map(|(_, it)| it).collect());
+                    remote.into_iter().flatten().map(|(inter, _)| inter).collect()
+                }),
+                false => {
+                    agreement.combine(Ok(Runs::of(mine.0)), Runs::merge).await.map(Runs::into_names)
+                }
             };
-            unbound.bind(engine(), names);
+            // The program may keep the handle, and ranks that have succeeded wait for our answer.
+            let give_up =
+                |_: &_| [mine.0, mine.1].iter().for_each(|it| table::cease_to_expect(it.slot));
+            unbound.bind(engine(), names.inspect_err(give_up)?);
             unbound.establish().await.map(|()| Status::default())
         };
         (twin, bound)

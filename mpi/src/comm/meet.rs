@@ -32,16 +32,20 @@ impl Comm {
         self.check_contains(group)?;
         self.check_not_revoked()?;
         let parent = (self.members().get(0), self.names().serial);
-        Ok(Self::meet(group.members(), (parent, tag))?.map(|comm| comm.heir_of(self)))
+        Ok(Self::meet(group.members(), Some(self), (parent, tag))?.map(|comm| comm.heir_of(self)))
     }
 
     /// A communicator with no parent. The members of `group` call it with the same `tag`; anyone
     /// else gets none.
     pub fn from_group(group: &Group, tag: &str) -> Result<Option<Self>> {
-        Ok(Self::meet(group.members(), tag)?.map(|comm| comm.in_session(group.session())))
+        Ok(Self::meet(group.members(), None, tag)?.map(|comm| comm.in_session(group.session())))
     }
 
-    pub(super) fn meet(members: &Members, occasion: impl Serialize) -> Result<Option<Self>> {
+    pub(super) fn meet(
+        members: &Members,
+        parent: Option<&Self>,
+        occasion: impl Serialize,
+    ) -> Result<Option<Self>> {
         let Some(rank) = Group::new(members.clone(), None).rank() else { return Ok(None) };
         let digest =
             Sha256::digest(postcard::to_stdvec(&(Vec::from_iter(members.iter()), occasion))?);
@@ -52,7 +56,8 @@ impl Comm {
         let sender = Self::assemble(Context::open(), members.clone(), to_lobby, None);
         // The group may be all that is left of a connection to another job.
         engine().watch(sender.context())?;
-        let agreement = Agreement::over(&sender, Channel::new(&sender, tag).receiving_in(lobby));
+        let channel = Channel::new(&sender, tag).receiving_in(lobby).revoked_with(parent);
+        let agreement = Agreement::over(&sender, channel);
         agreement.partners().try_for_each(|partner| await_card(members, partner))?;
         let context = Context::open();
         let ids =

@@ -91,7 +91,8 @@ impl Process {
         process.engine.recover_in_background();
         process.world.enrol();
         process.this.enrol();
-        crate::ulfm::table::start();
+        crate::ulfm::table::start()
+            .map_err(|cause| error!(Other, "cannot start: {}", explain(&cause)))?;
         Ok(process)
     }
 }

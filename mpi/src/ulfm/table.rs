@@ -1,9 +1,11 @@
 //! Every communicator's [`Entry`], and the operation that hands them the engine's notices.
 //!
-//! Where failures are tolerated it runs while the program computes, so no rank holds up a revoke or
-//! the news of a failure. It owns no communicator, and so never runs a callback of the program's.
+//! Where failures are tolerated, that is also done while the program computes, so no rank holds up a
+//! revoke or the news of a failure for long. The table owns no communicator, and so never runs a
+//! callback of the program's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -43,24 +45,27 @@ struct Reader;
 impl Operation for Reader {
     type Output = ();
 
-    fn poll(&mut self, waker: Option<Waker>) -> Option<()> {
-        let mut table = TABLE.lock();
-        table.reader = waker;
-        table.advance();
-        let exits = table.aborted.iter().filter_map(|it| table.entries.get(it)?.exit_if_aborted());
-        let due = exits.chain(engine().break_overdue()).min();
-        waker.zip(due).inspect(|&(waker, time)| engine().wake_at(waker, time));
+    fn poll(&mut self, _: Option<Waker>) -> Option<()> {
+        read_notices();
         None
     }
 
     fn abort(&mut self, _: Cause) {}
 }
 
-pub fn start() {
-    TABLE.lock().reader = Some(match engine().tolerates_failures() {
-        true => engine().spawn_in_background(Reader),
-        false => engine().spawn(Reader),
-    });
+/// It also acts on deadlines. Returns whether there were any notices.
+fn read_notices() -> bool {
+    let mut table = TABLE.lock();
+    let had_notices = table.advance();
+    let exits = table.aborted.iter().filter_map(|it| table.entries.get(it)?.exit_if_aborted());
+    let due = exits.chain(engine().break_overdue()).min();
+    table.reader.zip(due).inspect(|&(reader, time)| engine().wake_at(reader, time));
+    had_notices
+}
+
+pub fn start() -> io::Result<()> {
+    TABLE.lock().reader = Some(engine().spawn(Reader));
+    if engine().tolerates_failures() { engine().serve_periodically(read_notices) } else { Ok(()) }
 }
 
 /// Keeps the mail for a context that has just been opened.
@@ -131,10 +136,11 @@ pub fn with<T>(key: Key, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
 }
 
 impl Table {
-    fn advance(&mut self) {
-        for notice in engine().take_notices(self.reader) {
-            self.read(notice);
-        }
+    /// Whether there were any notices.
+    fn advance(&mut self) -> bool {
+        let notices = engine().take_notices(self.reader);
+        let had_notices = !notices.is_empty();
+        notices.into_iter().for_each(|notice| self.read(notice));
         while let Some(key) = self.changed.pop_first() {
             let Some(entry) = self.entries.get_mut(&key) else { continue };
             entry.advance();
@@ -146,6 +152,7 @@ impl Table {
             }
             engine().notify();
         }
+        had_notices
     }
 
     fn read(&mut self, notice: Notice) {

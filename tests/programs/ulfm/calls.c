@@ -129,6 +129,17 @@ static void revoke_all(void) {
     CHECK_CLASS(MPI_Send(bytes, 1, MPI_BYTE, 4, 0, copy), MPI_ERR_RANK);
 }
 
+/* Rank 0 never joins the call that the others wait in, and ranks 1 and 2 compute meanwhile. */
+static void revoke_while_creating(void) {
+    MPI_Group all;
+    MPI_Comm made;
+    MPI_Comm_group(comm, &all);
+    if (rank == 0) usleep(50000), OK(MPIX_Comm_revoke(comm));
+    while (rank % 3 > 0 && access("heard", F_OK)) usleep(1000);
+    CHECK_CLASS(MPI_Comm_create_group(comm, all, 0, &made), MPIX_ERR_REVOKED);
+    if (rank == 3) fclose(fopen("heard", "w"));
+}
+
 /* The slot of a context comes round again after 256 uses. */
 static void late_revoke(void) {
     for (int uses = 254; uses < 259; uses++) {
@@ -211,16 +222,17 @@ static void small_abort(void) {
 }
 
 int main(int argc, char **argv) {
-    int *is_on, found;
+    int *attribute, found;
     MPI_Init(&argc, &argv);
-    MPI_Comm_get_attr(MPI_COMM_WORLD, MPIX_FT, &is_on, &found);
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPIX_FT, &attribute, &found);
+    int is_on = found ? *attribute : -1;
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     OK(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
     rank = rank_in(comm);
     bytes = calloc(LONG, 1);
 #define CASE(name) if (!strcmp(argv[1], #name)) name()
-    CASE(named_peers); CASE(any_source); CASE(revoke_all); CASE(late_revoke);
+    CASE(named_peers); CASE(any_source); CASE(revoke_all); CASE(late_revoke); CASE(revoke_while_creating);
     CASE(two_groups); CASE(lock_holder); CASE(waiting_root); CASE(small_abort);
     OK(MPI_Finalize());
-    printf("rank %d ok, ULFM %d\n", rank, found ? *is_on : -1);
+    printf("rank %d ok, ULFM %d\n", rank, is_on);
 }

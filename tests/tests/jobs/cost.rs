@@ -20,16 +20,21 @@ mod lab {
     #[derive(Clone, Copy, Debug, PartialEq)]
     enum Route {
         Shm,
+        ShmWithUlfm,
         VerbsRing,
         VerbsQueue,
     }
 
     /// The instructions that 8 bytes cost in release 0.1.0. The budget of each is 3% more.
-    const BASELINES: [(Route, &str, u64); 8] = [
+    const BASELINES: [(Route, &str, u64); 12] = [
         (Shm, "MPI_Send", 239),
         (Shm, "MPI_Recv", 293),
         (Shm, "MPI_Isend", 256),
         (Shm, "MPI_Irecv", 646),
+        (ShmWithUlfm, "MPI_Send", 239),
+        (ShmWithUlfm, "MPI_Recv", 293),
+        (ShmWithUlfm, "MPI_Isend", 256),
+        (ShmWithUlfm, "MPI_Irecv", 646),
         (VerbsRing, "MPI_Send", 419),
         (VerbsRing, "MPI_Recv", 533),
         (VerbsQueue, "MPI_Send", 385),
@@ -56,7 +61,7 @@ mod lab {
         let mut are_within_budget = true;
         for (route, call, baseline) in BASELINES {
             let count = match (route, &verbs) {
-                (Shm, _) => count_on_shm(&prefix, call),
+                (Shm | ShmWithUlfm, _) => count_on_shm(&prefix, call, route == ShmWithUlfm),
                 (VerbsRing, Some([profiles, _])) | (VerbsQueue, Some([_, profiles])) => {
                     median(profiles, call)
                 }
@@ -64,7 +69,7 @@ mod lab {
             };
             let (route, budget) = (format!("{route:?}"), baseline * 103 / 100);
             let mark = if count > budget { "  OVER" } else { "" };
-            println!("{route:<10} {call:<9} {count:>5} instructions, budget {budget:>4}{mark}");
+            println!("{route:<11} {call:<9} {count:>5} instructions, budget {budget:>4}{mark}");
             are_within_budget &= (1..=budget).contains(&count);
         }
         assert!(are_within_budget);
@@ -78,9 +83,10 @@ mod lab {
     }
 
     /// The mean of a batch. A nonblocking call includes its share of `MPI_Waitall`.
-    fn count_on_shm(prefix: &Path, call: &str) -> u64 {
+    fn count_on_shm(prefix: &Path, call: &str, ulfm: bool) -> u64 {
         let job = Job::shell(&format!("{PROFILE}\nprofile --collect-atstart=no \"$@\""));
         let job = job.arg(compile_with(prefix, "cost/short_messages.c")).arg(call);
+        let job = job.env("FERRULE_ULFM", ulfm.to_string());
         instructions(&job.using(prefix).succeeds().stdout) / SHM_MESSAGES
     }
 

@@ -48,6 +48,11 @@ fn a_revoke_fails_all_that_waits_and_no_later_communicator() {
 }
 
 #[test]
+fn a_revoke_passes_through_ranks_that_compute() {
+    case("revoke_while_creating", 4);
+}
+
+#[test]
 fn an_intercommunicator_agrees_and_shrinks() {
     case("two_groups", 2);
 }
@@ -65,7 +70,7 @@ fn an_accept_gives_up_and_leaves_its_port_to_the_next() {
 #[test]
 fn the_survivors_get_a_profile() {
     let job = tolerant(4, compile("ulfm/calls.c")).arg("named_peers").env("FERRULE_PROFILE", "1");
-    job.succeeds().prints("rank 3 ok").complains("MPIX_Comm_shrink");
+    job.succeeds().prints("rank 3 ok").complains("No record was found of 1 rank");
 }
 
 #[test]
