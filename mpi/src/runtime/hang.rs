@@ -104,7 +104,8 @@ fn describe(idle: Option<Duration>) -> Wait {
 /// Whether a thread other than this one could end the wait of `call`, or that of another rank.
 fn has_other_threads(call: Option<&str>) -> bool {
     /// The library's threads that start nothing by themselves. The kernel keeps 15 bytes of a name.
-    const PASSIVE: [&str; 4] = ["ferrule", "ferrule-unmaps", "ferrule-progres", "ferrule-profile"];
+    const PASSIVE: [&str; 5] =
+        ["ferrule", "ferrule-tcp", "ferrule-unmaps", "ferrule-progres", "ferrule-profile"];
     let Ok(threads) = fs::read_dir("/proc/self/task") else { return true };
     let names = threads.flatten().map(|thread| fs::read_to_string(thread.path().join("comm")));
     let may_call = super::thread_level() == ThreadLevel::Multiple || ferrule_engine::is_threaded();

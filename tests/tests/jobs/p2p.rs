@@ -56,6 +56,11 @@ fn short_data_is_read_when_an_operation_starts() {
     }
 }
 
+#[test]
+fn the_end_of_a_burst_arrives_while_its_sender_computes() {
+    mpiexec(2, compile("p2p/burst.c")).env("FERRULE_TRANSPORTS", "tcp").succeeds();
+}
+
 mod slow {
     use super::*;
 

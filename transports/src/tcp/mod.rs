@@ -1,8 +1,9 @@
 //! Frames over a stream socket: the transport that always works.
 //!
 //! Large payloads are written from the sender's buffer and read into the receiver's, so a link
-//! keeps no more than the start of one short frame.
+//! keeps no more than the start of one short frame, and a [`Batch`] of those that it sends.
 
+mod batch;
 mod connector;
 pub mod silence;
 
@@ -17,6 +18,7 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{self, MsgFlags};
 
+use self::batch::{Batch, Burst, Flusher};
 pub use self::connector::Connector;
 use self::silence::Timer;
 use crate::frame::Traffic;
@@ -54,6 +56,11 @@ struct Link {
     expected: usize,
     /// The link is in `Tcp::unacknowledged`.
     has_sent: bool,
+    burst: Burst,
+    /// While it has any bytes, nothing else may be written.
+    batch: Arc<Batch>,
+    /// The link is in `Tcp::batching`.
+    is_batching: bool,
 }
 
 pub struct Tcp {
@@ -62,6 +69,10 @@ pub struct Tcp {
     /// The links that may have data in flight, and when to look for silent nodes among them.
     unacknowledged: Vec<LinkId>,
     silence_check: Timer,
+    /// The links whose batches may have bytes.
+    batching: Vec<LinkId>,
+    flusher: Flusher,
+    polls: u64,
     /// The links that `is_flushed` last found unflushed, and since when.
     flushing: Vec<(LinkId, Instant)>,
     /// Readable when a poll would find something, or a link that was full has room.
@@ -94,6 +105,9 @@ impl Transport for Tcp {
             ids: Vec::new(),
             unacknowledged: Vec::new(),
             silence_check: Timer::default(),
+            batching: Vec::new(),
+            flusher: Flusher::default(),
+            polls: 0,
             flushing: Vec::new(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             scratch: Vec::new(),
@@ -111,9 +125,20 @@ impl Transport for Tcp {
     fn attach(&mut self, id: LinkId, (): (), socket: Arc<OwnedFd>) -> io::Result<()> {
         self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id.0.into()))?;
         self.scratch.resize(SCRATCH, 0);
-        let partial = Vec::new();
-        let link =
-            Link { socket, written: 0, blocked: false, partial, expected: 0, has_sent: false };
+        let (written, blocked, partial, expected, has_sent, burst, is_batching) =
+            Default::default();
+        let batch = Batch::new(socket.clone());
+        let link = Link {
+            socket,
+            written,
+            blocked,
+            partial,
+            expected,
+            has_sent,
+            burst,
+            batch,
+            is_batching,
+        };
         self.links.insert(id, link);
         self.ids.push(id);
         Ok(())
@@ -123,6 +148,7 @@ impl Transport for Tcp {
         self.epoll.delete(&self.links.remove(id).socket).expect("attach added the socket");
         self.ids.retain(|&other| other != id);
         self.unacknowledged.retain(|&other| other != id);
+        self.batching.retain(|&other| other != id);
         self.flushing.retain(|&(other, _)| other != id);
     }
 
@@ -152,6 +178,8 @@ impl Transport for Tcp {
     }
 
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.polls += 1;
+        self.flush_batches();
         let mut moved = self.silence_check.is_due() && self.report_silent(sink);
         if self.ids.len() <= READ_BLINDLY {
             for index in 0..self.ids.len() {
@@ -172,7 +200,7 @@ impl Transport for Tcp {
     }
 
     fn is_flushed(&mut self, id: LinkId) -> bool {
-        let is_flushed = self.links[id].is_acknowledged();
+        let is_flushed = self.links[id].batch.flush() && self.links[id].is_acknowledged();
         if is_flushed {
             self.flushing.retain(|&(other, _)| other != id);
         } else if self.flushing.iter().all(|&(other, _)| other != id) {
@@ -183,6 +211,7 @@ impl Transport for Tcp {
 
     /// No event announces an acknowledgement or the lack of one, so those need deadlines.
     fn arm(&mut self, armed: &mut Armed) -> bool {
+        self.flush_batches();
         armed.descriptors.push(self.epoll.0.as_raw_fd());
         // One link with data in flight is enough to need the deadline, so the rest are not asked.
         while let Some(id) = self.unacknowledged.pop_if(|&mut id| self.links[id].is_acknowledged())
@@ -218,16 +247,26 @@ impl Tcp {
             self.silence_check.start();
         }
         let (header, len) = (header.to_bytes(), Header::SIZE + payload.len());
-        let mut rest = if payload.len() <= ALWAYS_WHOLE {
-            // The kernel takes one short buffer faster than two.
-            self.scratch[..Header::SIZE].copy_from_slice(&header);
-            self.scratch[Header::SIZE..len].copy_from_slice(payload);
-            &mut [IoSlice::new(&self.scratch[..len])][..]
-        } else {
-            &mut [IoSlice::new(&header), IoSlice::new(payload)][..]
-        };
-        IoSlice::advance_slices(&mut rest, link.written);
-        link.written += link.write(rest);
+        let is_short = payload.len() <= ALWAYS_WHOLE;
+        if is_short
+            && link.written == 0
+            && link.burst.goes_on(self.polls)
+            && self.flusher.hold(&link.batch, [&header, payload])
+        {
+            link.written = len;
+            self.batching.extend((!std::mem::replace(&mut link.is_batching, true)).then_some(id));
+        } else if !link.is_batching || link.batch.flush() {
+            let mut rest = if is_short {
+                // The kernel takes one short buffer faster than two.
+                self.scratch[..Header::SIZE].copy_from_slice(&header);
+                self.scratch[Header::SIZE..len].copy_from_slice(payload);
+                &mut [IoSlice::new(&self.scratch[..len])][..]
+            } else {
+                &mut [IoSlice::new(&header), IoSlice::new(payload)][..]
+            };
+            IoSlice::advance_slices(&mut rest, link.written);
+            link.written += link.write(rest);
+        }
         let blocked = link.written < len;
         if std::mem::replace(&mut link.blocked, blocked) != blocked {
             let room = if blocked { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
@@ -238,8 +277,17 @@ impl Tcp {
             return Err(Retry);
         }
         link.written = 0;
+        link.burst.note_sent(self.polls);
         self.traffic.sent += payload.len() as u64;
         Ok(())
+    }
+
+    fn flush_batches(&mut self) {
+        self.batching.retain(|&id| {
+            let link = &mut self.links[id];
+            link.is_batching = !link.batch.flush();
+            link.is_batching
+        });
     }
 
     fn receive(&mut self, id: LinkId, sink: &mut impl Sink) -> bool {
