@@ -66,7 +66,7 @@ static MPI_Comm merge(MPI_Comm inter, int is_new) {
 static MPI_Comm repair(MPI_Comm comm, char *program, char *steps) {
     char wanted[16], *arguments[] = {steps, wanted, NULL};
     snprintf(wanted, sizeof wanted, "%d", size);
-    for (int attempt = 0; attempt < 100; attempt++) {
+    for (int attempt = 0; attempt < 1000; attempt++) {
         MPI_Comm broken = comm, inter, merged;
         int survivors;
         MPIX_Comm_revoke(broken);

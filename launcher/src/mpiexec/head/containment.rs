@@ -5,12 +5,17 @@
 //! a fault-tolerant job, a rank's death ends nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
 use super::failure::Failure;
 use super::{GRACE_AFTER_FAILURE, Head};
+use crate::mpiexec::clock::{self, Time};
 use crate::mpiexec::protocol::{JobName, JobNumber, RankId};
+
+/// The ranks that see a job to its end exit within this time of each other, or are lost in it.
+const LAST_EXITS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Connections {
@@ -53,7 +58,8 @@ pub struct Deaths {
     /// As under Hydra, the first gives the exit status, and only signals are reported.
     pub are_failures: bool,
     first_status: Option<u8>,
-    has_survivor: bool,
+    /// When a rank last ended well, unless the job went on after that and lost more.
+    survived: Option<Time>,
 }
 
 impl Deaths {
@@ -62,11 +68,11 @@ impl Deaths {
     }
 
     pub fn note_survivor(&mut self) {
-        self.has_survivor = true;
+        self.survived = Some(clock::now());
     }
 
     pub fn status(&self) -> u8 {
-        self.first_status.filter(|_| self.are_failures || !self.has_survivor).unwrap_or(0)
+        self.first_status.filter(|_| self.are_failures || self.survived.is_none()).unwrap_or(0)
     }
 }
 
@@ -119,6 +125,7 @@ impl Head {
 
     pub(super) fn tolerate(&mut self, death: Failure) {
         self.deaths.first_status.get_or_insert(death.status);
+        self.deaths.survived.take_if(|time| *time + LAST_EXITS < clock::now());
         if let Some(message) = death.message {
             self.print_crashes();
             self.printer.say(format_args!("{message}; the job goes on"));
