@@ -15,9 +15,11 @@ use parking_lot::Mutex;
 
 /// Frames belong to one burst if there is no poll between them, and no longer pause than this.
 const LONGEST_PAUSE: Duration = Duration::from_micros(10);
-const WRITTEN_AT_ONCE: u32 = 2;
+const WRITTEN_AT_ONCE: u32 = 4;
 
 const CAPACITY: usize = 32 << 10;
+/// Of an empty batch. A rank may have thousands.
+const KEPT_CAPACITY: usize = 1 << 10;
 
 /// How long the thread leaves a batch to the program, and how soon it tries a full socket again.
 const DELAY: Duration = Duration::from_micros(100);
@@ -63,7 +65,8 @@ impl Batch {
             // A broken socket takes nothing; reading it tells why.
             let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
             let taken = send(self.socket.as_raw_fd(), &bytes, flags).unwrap_or(0);
-            *bytes = bytes.split_off(taken);
+            bytes.drain(..taken);
+            bytes.shrink_to(KEPT_CAPACITY);
         }
         bytes.is_empty()
     }
