@@ -2,7 +2,7 @@
 //! tests and on the service thread. So it never waits, and calls nothing of the program's.
 //!
 //! Invariant: each origin's messages take effect in the order sent, and no origin holds up another.
-//! Only the operands of later messages are fetched ahead.
+//! Only the operands of later messages are fetched ahead, up to [`MOST_STAGED`].
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -21,6 +21,9 @@ use crate::error::Result;
 use crate::request::{Cause, Operation, Request, Waker, wait_until};
 use crate::runtime::{self, engine};
 use crate::staging::Staging;
+
+/// Of one origin. With so many bytes waiting for their turn, its further operands stay with it.
+const MOST_STAGED: usize = 1 << 20;
 
 /// A window's hold on its [`Serving`], which shares the `Arc` until it has been dropped.
 #[derive(Default)]
@@ -42,6 +45,8 @@ struct Serving {
 struct Origin {
     arriving: VecDeque<(Request, Staging)>,
     steps: VecDeque<Step>,
+    /// The bytes that those hold.
+    staged: usize,
     /// Those that are under way, with their bytes unless they are sent from the window.
     replies: VecDeque<(Request, Staging)>,
     /// An access was out of range, and the next acknowledgement must say so.
@@ -63,7 +68,7 @@ struct Step {
     operand: Buffer,
     receive: Option<Request>,
     ticket: Option<Ticket>,
-    _staging: Staging,
+    staging: Staging,
 }
 
 impl Step {
@@ -149,16 +154,23 @@ impl Window {
 
     /// A receive fails only if the origin is lost, and its active message with it.
     fn advance(&self, rank: u32, origin: &mut Origin, waker: Option<Waker>) {
-        while let Some((receive, staging)) = origin.arriving.pop_front_if(|it| it.0.poll(waker)) {
-            if receive.finish().error.is_none() {
-                origin.steps.push_back(or_abort(self.decode(rank, staging)));
+        loop {
+            while origin.staged < MOST_STAGED
+                && let Some((receive, staging)) =
+                    origin.arriving.pop_front_if(|it| it.0.poll(waker))
+            {
+                if receive.finish().error.is_none() {
+                    let step = or_abort(self.decode(rank, staging));
+                    origin.staged += step.staging.len();
+                    origin.steps.push_back(step);
+                }
             }
-        }
-        while let Some(mut step) = origin.steps.pop_front() {
+            let Some(mut step) = origin.steps.pop_front() else { break };
             if !self.try_step(rank, &mut step, origin, waker) {
                 origin.steps.push_front(step);
                 break;
             }
+            origin.staged -= step.staging.len();
         }
         retire(&mut origin.replies, waker);
     }
@@ -201,7 +213,7 @@ impl Window {
                 (operand.clone(), fetch(operand))
             }
         };
-        Ok(Step { header, there, operand, receive, ticket: None, _staging: staging })
+        Ok(Step { header, there, operand, receive, ticket: None, staging })
     }
 
     fn locate(&self, region: &Region) -> Result<Option<Buffer>> {

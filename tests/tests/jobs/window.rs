@@ -10,6 +10,15 @@ fn on_both_transports(ranks: u32, program: &str) {
 }
 
 #[test]
+fn a_target_holds_few_operands_of_long_accumulates() {
+    for transport in ["shm", "tcp"] {
+        mpiexec(3, compile("window/long_accumulates.c"))
+            .env("FERRULE_TRANSPORTS", transport)
+            .succeeds();
+    }
+}
+
+#[test]
 fn every_access_works_on_every_window() {
     on_both_transports(1, "window/suite.c");
     on_both_transports(3, "window/suite.c");
