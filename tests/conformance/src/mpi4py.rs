@@ -33,7 +33,7 @@ pub fn cases(suite: &str, selection: &Selection) -> Result<Vec<Case>> {
     // a GPU or a vendor's extension. A feature that we lose would add to them.
     let (install, library, sizes, python): (_, _, &[(u32, usize)], _) = match suite {
         "mpi4py" => (prefix(), "libmpi.so.12", &[(1, 158), (2, 73), (3, 73)], wheel.clone()),
-        "mpi4py-openmpi" => (prefix_with_all_abis(), "libmpi.so.40", &[(2, 77)], wheel.clone()),
+        "mpi4py-openmpi" => (prefix_with_all_abis(), "libmpi.so.40", &[(2, 74)], wheel.clone()),
         _ => (prefix_with_all_abis(), "libmpi_abi.so", &[(2, 73)], built_from_source(&wheel)?),
     };
     let sizes = match selection.ranks {
