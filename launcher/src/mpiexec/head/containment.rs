@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::failure::Failure;
+use super::failure::{Failure, Severity};
+use super::node::NodeIndex;
 use super::{GRACE_AFTER_FAILURE, Head};
 use crate::mpiexec::clock::{self, Time};
-use crate::mpiexec::protocol::{JobName, JobNumber, RankId};
+use crate::mpiexec::protocol::{JobName, JobNumber, RankExit, RankId};
 
 /// The ranks that see a job to its end exit within this time of each other, or are lost in it.
 const LAST_EXITS: Duration = Duration::from_secs(1);
@@ -32,7 +33,7 @@ impl Connections {
     }
 
     /// For a rank whose end concerns no other job.
-    pub fn forget(&mut self, rank: RankId) {
+    fn forget(&mut self, rank: RankId) {
         self.by_rank.remove(&rank);
     }
 
@@ -56,7 +57,7 @@ impl Connections {
 #[derive(Default)]
 pub struct Deaths {
     /// As under Hydra, the first gives the exit status, and only signals are reported.
-    pub are_failures: bool,
+    are_failures: bool,
     first_status: Option<u8>,
     /// When a rank last ended well, unless the job went on after that and lost more.
     survived: Option<Time>,
@@ -67,7 +68,7 @@ impl Deaths {
         Self { are_failures, ..Self::default() }
     }
 
-    pub fn note_survivor(&mut self) {
+    fn note_survivor(&mut self) {
         self.survived = Some(clock::now());
     }
 
@@ -77,6 +78,50 @@ impl Deaths {
 }
 
 impl Head {
+    pub(super) fn lose_node(&mut self, node: NodeIndex, cause: &str) {
+        let outlived = self.jobs.iter_mut().flat_map(|(&job, state)| {
+            state.lose_node(node, cause).into_iter().map(move |rank| RankId { job, rank })
+        });
+        let outlived = Vec::from_iter(outlived);
+        outlived.iter().for_each(|&rank| self.connections.forget(rank));
+        if !outlived.is_empty() {
+            self.tolerate(Failure::new(cause, 1));
+        }
+        if self.jobs.values().any(|job| !job.tolerant.is_empty()) {
+            self.planner.avoid(self.nodes.name(node));
+        }
+    }
+
+    pub(super) fn note_exit(&mut self, rank: RankId, host: &str, exit: RankExit) {
+        self.process_table.note_ready(rank);
+        let Some(job) = self.jobs.get_mut(&rank.job) else { return };
+        let is_killed =
+            matches!(exit, RankExit::Ended { wait_status, .. } if libc::WIFSIGNALED(wait_status));
+        let (failure, severity) = Failure::of_exit(&job.name(rank.rank, host), exit);
+        let has_died = matches!(severity, Severity::Primary | Severity::Secondary);
+        if matches!(severity, Severity::Success | Severity::NoInit) {
+            self.deaths.note_survivor();
+        }
+        let is_quiet = self.deaths.are_failures && !is_killed;
+        // A rank may as well be killed just after `MPI_Finalize` as just before.
+        if job.outlives(rank.rank)
+            && (has_died || is_killed || is_quiet && severity > Severity::Success)
+        {
+            job.lose_rank(rank.rank, failure.clone(), Severity::Success);
+            self.connections.forget(rank);
+            return self
+                .tolerate(Failure { message: failure.message.filter(|_| !is_quiet), ..failure });
+        }
+        if matches!(severity, Severity::AfterFinalize | Severity::AfterSessions) && !job.is_ending {
+            self.failure.get_or_insert(failure.clone());
+        }
+        job.lose_rank(rank.rank, failure, severity);
+        match has_died {
+            true => self.limit_saving(),
+            false => self.connections.forget(rank),
+        }
+    }
+
     /// Ends a job that has failed, and leaves the others to [`Self::spread_failures`].
     pub(super) fn fail_job(&mut self, number: JobNumber, failure: Failure) {
         if self.is_ending {

@@ -54,7 +54,7 @@ use self::suspension::Suspension;
 use super::clock::{self, Time};
 use super::options::Options;
 use super::pattern::Source;
-use super::protocol::{Input, JobNumber, Launch, Order, RankExit, RankId, Report, Stream};
+use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report, Stream};
 use super::{control, signals};
 
 /// How long ranks get to end by themselves after a failure.
@@ -335,50 +335,6 @@ impl Head {
             }
             Event::OutputRefused(stream, error) => self.lose_output(stream, &error),
             Event::Flushed(stream) => self.flushes[stream as usize] -= 1,
-        }
-    }
-
-    fn lose_node(&mut self, node: NodeIndex, cause: &str) {
-        let outlived = self.jobs.iter_mut().flat_map(|(&job, state)| {
-            state.lose_node(node, cause).into_iter().map(move |rank| RankId { job, rank })
-        });
-        let outlived = Vec::from_iter(outlived);
-        outlived.iter().for_each(|&rank| self.connections.forget(rank));
-        if !outlived.is_empty() {
-            self.tolerate(Failure::new(cause, 1));
-        }
-        if self.jobs.values().any(|job| !job.tolerant.is_empty()) {
-            self.planner.avoid(self.nodes.name(node));
-        }
-    }
-
-    fn note_exit(&mut self, rank: RankId, host: &str, exit: RankExit) {
-        self.process_table.note_ready(rank);
-        let Some(job) = self.jobs.get_mut(&rank.job) else { return };
-        let is_killed =
-            matches!(exit, RankExit::Ended { wait_status, .. } if libc::WIFSIGNALED(wait_status));
-        let (failure, severity) = Failure::of_exit(&job.name(rank.rank, host), exit);
-        let has_died = matches!(severity, Severity::Primary | Severity::Secondary);
-        if matches!(severity, Severity::Success | Severity::NoInit) {
-            self.deaths.note_survivor();
-        }
-        let is_quiet = self.deaths.are_failures && !is_killed;
-        // A rank may as well be killed just after `MPI_Finalize` as just before.
-        if job.outlives(rank.rank)
-            && (has_died || is_killed || is_quiet && severity > Severity::Success)
-        {
-            job.lose_rank(rank.rank, failure.clone(), Severity::Success);
-            self.connections.forget(rank);
-            return self
-                .tolerate(Failure { message: failure.message.filter(|_| !is_quiet), ..failure });
-        }
-        if matches!(severity, Severity::AfterFinalize | Severity::AfterSessions) && !job.is_ending {
-            self.failure.get_or_insert(failure.clone());
-        }
-        job.lose_rank(rank.rank, failure, severity);
-        match has_died {
-            true => self.limit_saving(),
-            false => self.connections.forget(rank),
         }
     }
 
