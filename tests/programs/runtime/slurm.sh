@@ -54,6 +54,7 @@ steps() {
 }
 
 in_job() {
+  local ended=(sh -c 'line=$(./hello) && echo "$line"')
   for pmi in none pmi2 pmix; do
     worlds '3 3 3' srun --mpi=$pmi -n3 --multi-prog programs
     worlds '3 3 3' srun --mpi=$pmi -n3 --preserve-env ./hello
@@ -66,7 +67,10 @@ in_job() {
   # Slurm 22.05's pmi2 serves one program, and never ends the fence of a heterogeneous step.
   for pmi in none pmix; do
     worlds '2 2 2 2' srun --mpi=$pmi -n2 sh -c './hello && ./hello'
-    worlds '3 3 3' env -u SLURM_NTASKS_PER_NODE srun --mpi=$pmi -N1 -n1 ./hello : -N1 -n2 ./hello
+    # With pmix, its srun sometimes never exits after such a step, even one of `true`. So a rank is
+    # counted only if it has ended well, and srun is not waited for beyond that.
+    worlds '3 3 3' env -u SLURM_NTASKS_PER_NODE timeout -s KILL 30 \
+      srun --mpi=$pmi -N1 -n1 "${ended[@]}" : -N1 -n2 "${ended[@]}"
   done
   # A launcher that offers no protocol.
   worlds '' srun -N1 -n1 sh -c 'OMPI_COMM_WORLD_SIZE=2 ./hello; exit'
