@@ -59,6 +59,16 @@ counters! {
     VerbsSendCompletions = "verbs_send_completions", TIMES;
     /// Packets sent by RDMA write into a peer's ring.
     VerbsRingMessages = "verbs_ring_messages", TIMES;
+    /// Queue pairs that were made for reliable connections.
+    VerbsQueuePairs = "verbs_queue_pairs", TIMES;
+    /// Unreliable datagrams that were sent with data.
+    VerbsDatagrams = "verbs_datagrams", TIMES;
+    /// Those of them that were sent again for want of an acknowledgement.
+    VerbsRetransmissions = "verbs_retransmissions", TIMES;
+    /// Links that moved from datagrams to a reliable connection.
+    VerbsPromotions = "verbs_promotions", TIMES;
+    /// RDMA links that kept a socket: to other jobs, and a few in a fault-tolerant job.
+    VerbsSockets = "verbs_sockets", TIMES;
     /// Registrations of the program's memory.
     CacheRegistrations = "cache_registrations", TIMES;
     /// Transfers whose memory was registered already.
@@ -69,6 +79,8 @@ counters! {
     Failovers = "failovers", TIMES;
     /// Frames that were sent again after their link was replaced.
     ResentFrames = "resent_frames", TIMES;
+    /// TCP links that were closed to stay within the limit on descriptors.
+    ParkedLinks = "parked_links", TIMES;
     /// Bytes copied straight from a neighbour's GPU memory.
     CudaIpcReceived = "cuda_ipc_received", BYTES;
     /// Bytes copied to Ferrule's GPU buffer, for a neighbour to take from there.

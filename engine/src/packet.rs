@@ -129,6 +129,8 @@ pub enum Control {
     Close(Close),
     /// The sender's last frame on this link. The rest follow on its successor.
     Switch,
+    /// As [`Self::Switch`], but the link closes, and the next one opens when it is needed.
+    Park,
     /// The sender's first frame after a cut: it has received so many.
     Resume(u32),
     /// Asks for so many bytes of registered memory, as the [`Self::Data`] of this request.

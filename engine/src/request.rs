@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use ferrule_datatype::{Buffer, OnGpu, memory};
+use ferrule_transports::Concern;
 use slab::Slab;
 
 use crate::error::Error;
@@ -89,6 +90,8 @@ pub enum Deferred {
     Release(RequestId, EndpointId),
     /// A closed context has lost a posted receive, perhaps its last.
     FreeContext(ContextId),
+    /// A transport has something to say about a link.
+    Concern(EndpointId, Concern),
 }
 
 /// Who is told of a request's completion.

@@ -149,6 +149,22 @@ impl Launcher {
         environment::read(environment::RANKS_PER_CORE)
     }
 
+    /// How many of the job's ranks are on this node at most, if the launcher says.
+    pub fn ranks_on_node(&self) -> Option<u32> {
+        // Slurm writes the counts of all nodes, as in `128(x3),64`.
+        let of_slurm = |counts: String| {
+            counts.split(',').filter_map(|it| it.split('(').next()?.parse().ok()).max()
+        };
+        let named = ["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"].map(environment::read);
+        let named = named.into_iter().flatten().next();
+        named.or_else(|| environment::read("SLURM_STEP_TASKS_PER_NODE").and_then(of_slurm))
+    }
+
+    /// Whether the launcher ends the job when a rank dies. `srun` does so only if it is asked to.
+    pub fn ends_job_at_failure(&self) -> bool {
+        self.client.extended().is_some() || std::env::var_os("SLURM_STEP_ID").is_none()
+    }
+
     /// A new socket to the launcher, if that is Ferrule's `mpiexec`.
     pub fn open_channel(&self, channel: Channel) -> Result<Option<UnixStream>> {
         let command = Command::new(channel.command());

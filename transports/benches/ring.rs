@@ -49,7 +49,7 @@ fn pair() -> io::Result<[(Transports, Link); 2]> {
     let callees = callee.finish(pending, confirmation).unwrap();
     let attach = |connector, connection, socket: UnixStream| {
         let mut transports = Transports::new(connector)?;
-        let link = transports.attach(LinkId(0), connection, Arc::new(socket.into()))?;
+        let link = transports.attach(LinkId(0), connection, Some(Arc::new(socket.into())))?;
         io::Result::Ok((transports, link))
     };
     let sockets = UnixStream::pair()?;

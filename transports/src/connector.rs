@@ -39,6 +39,10 @@ pub struct Options {
     pub kernel_copy: bool,
     /// On this node, rounded up.
     pub ranks_per_core: u32,
+    /// Of this job, if the launcher says.
+    pub ranks_on_node: Option<u32>,
+    /// The handshake is for a link's successor, which may take what is held back from first links.
+    pub is_successor: bool,
     /// Of this job's processes on a node, only one prints each warning.
     pub job: Option<JobId>,
     /// For how long a route that has failed is left out.
@@ -51,7 +55,16 @@ impl Default for Options {
         let (transports, kernel_copy) = (transports.collect(), *KERNEL_COPY.get());
         let millis = env::var(RETRY_PERIOD_MS).ok().and_then(|text| text.parse().ok());
         let retry_period = millis.map_or(Duration::from_secs(60), Duration::from_millis);
-        Self { transports, kernel_copy, ranks_per_core: 1, job: None, retry_period }
+        let (ranks_on_node, is_successor, job) = Default::default();
+        Self {
+            transports,
+            kernel_copy,
+            ranks_per_core: 1,
+            ranks_on_node,
+            is_successor,
+            job,
+            retry_period,
+        }
     }
 }
 
@@ -105,6 +118,7 @@ pub struct Connection {
     end: Box<dyn Any + Send>,
     /// The name of our port on each rail.
     ports: Vec<String>,
+    rails: usize,
     is_degraded: bool,
     /// The callee has it, until it takes the proof.
     prove: Option<Prove>,
@@ -119,7 +133,8 @@ impl Connection {
         end: C::Connection,
         is_degraded: bool,
     ) -> Self {
-        Self { transport, ports: C::ports(&end), end: Box::new(end), is_degraded, prove: None }
+        let (ports, rails) = (C::ports(&end), C::rails(&end));
+        Self { transport, ports, rails, end: Box::new(end), is_degraded, prove: None }
     }
 
     pub fn transport(&self) -> TransportId {
@@ -130,9 +145,9 @@ impl Connection {
         self.transport.properties().capabilities
     }
 
-    /// Zero for a transport that has none.
+    /// Over how many a transfer is spread. Zero for a link that has no RDMA.
     pub fn rails(&self) -> usize {
-        self.ports.len()
+        self.rails
     }
 
     /// Whether it is slower than it could be, because of routes that have failed lately. Both ends
@@ -162,7 +177,7 @@ impl Connection {
 pub enum Failure {
     /// Dial again, and avoid this transport. The user has been warned.
     Avoid(TransportId),
-    /// Dial again. The next offer leaves out a port that has failed.
+    /// Dial again. The next offer leaves out a port that has failed, or asks for less.
     Again,
     /// No call can succeed, for this reason.
     GiveUp(String),
@@ -301,7 +316,7 @@ impl Connector {
             })
         });
         let may_redial =
-            confirmed.is_err() && dispatch!(&self.all, id, |it| Connect::has_other_port(it));
+            confirmed.is_err() && dispatch!(&self.all, id, |it| Connect::has_other_terms(it));
         self.pass_on_warnings(id);
         confirmed
             .map_err(|cause| if may_redial { Failure::Again } else { self.failure(id, &cause) })

@@ -61,6 +61,15 @@ impl Header {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry;
 
+/// What a transport cannot settle by itself about a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concern {
+    /// The peer does not answer. It may be dead, or only stopped.
+    Silent,
+    /// The link carries so much that it deserves a faster successor.
+    Busy,
+}
+
 /// Where a transport delivers what it finds while it is polled.
 pub trait Sink {
     /// A frame arrived; `payload` is valid only during the call. `Break` asks the transport to
@@ -81,6 +90,8 @@ pub trait Sink {
 
     /// The remote memory access of `len` bytes that was started with `token` is complete.
     fn transferred(&mut self, link: LinkId, token: u64, len: usize);
+
+    fn concern(&mut self, _: LinkId, _: Concern) {}
 
     /// The link is broken for good. Once it is detached, its transfers touch no memory. One that is
     /// resumable may stay attached: it refuses frames, lists new transfers, and is never flushed.

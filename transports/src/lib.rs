@@ -29,7 +29,7 @@ mod warnings;
 pub use connector::{
     Answer, Confirmation, Connection, Connector, Failure, Offer, Options, Pending,
 };
-pub use frame::{Header, LinkId, Retry, Sink};
+pub use frame::{Concern, Header, LinkId, Retry, Sink};
 pub use list::TransportId;
 pub use path::{
     Access, Exposure, Key, PathCapabilities, Registration, Transfer, TransferKind,

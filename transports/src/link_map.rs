@@ -19,6 +19,16 @@ impl<T> LinkMap<T> {
         self.0[id.index()] = Some(Box::new(link));
     }
 
+    #[inline(always)]
+    pub fn get(&self, id: LinkId) -> Option<&T> {
+        self.0.get(id.index())?.as_deref()
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, id: LinkId) -> Option<&mut T> {
+        self.0.get_mut(id.index())?.as_deref_mut()
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (LinkId, &mut T)> {
         let places = self.0.iter_mut().zip(0..);
         places.filter_map(|(link, index)| Some((LinkId(index), link.as_deref_mut()?)))

@@ -107,7 +107,7 @@ impl Transport for Stress {
         Ok(Self(None))
     }
 
-    fn attach(&mut self, id: LinkId, (): (), socket: Arc<OwnedFd>) -> io::Result<()> {
+    fn attach(&mut self, id: LinkId, (): (), socket: Option<Arc<OwnedFd>>) -> io::Result<()> {
         if self.0.is_none() {
             let tcp = Tcp::new(&tcp::Connector, &Options::default())?;
             let (rng, (held, delay, refused, unflushed)) =

@@ -155,8 +155,8 @@ pub(crate) trait Connect: Sized + Send + Sync {
     /// The caller hears the callee's answer to that.
     fn learn(&self, _: &FailedRoutes) {}
 
-    /// After `confirm` has failed: whether another call may succeed, by another port.
-    fn has_other_port(&self) -> bool {
+    /// After `confirm` has failed: whether another call may succeed, on other terms.
+    fn has_other_terms(&self) -> bool {
         false
     }
 
@@ -168,6 +168,11 @@ pub(crate) trait Connect: Sized + Send + Sync {
     /// The name of our port on each rail.
     fn ports(_: &Self::Connection) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Over how many of them a transfer is spread.
+    fn rails(_: &Self::Connection) -> usize {
+        0
     }
 
     /// Starts to test the routes that need it. The callee calls it at most once.
@@ -218,7 +223,7 @@ pub(crate) trait Transport: Rma + Sized {
         &mut self,
         id: LinkId,
         connection: <Self::Connector as Connect>::Connection,
-        socket: Arc<OwnedFd>,
+        socket: Option<Arc<OwnedFd>>,
     ) -> io::Result<()>;
 
     fn detach(&mut self, id: LinkId);
@@ -270,7 +275,9 @@ pub(crate) trait Transport: Rma + Sized {
     /// Called once in several thousand passes, for work that can wait.
     fn sweep(&mut self) {}
 
-    fn probe_silent_links(&mut self) {}
+    fn probe_silent_links(&mut self, _: &mut impl Sink) {}
+
+    fn note_alive(&mut self, _: LinkId) {}
 
     fn drain(&mut self, id: LinkId, sink: &mut impl Sink);
 

@@ -85,12 +85,12 @@ impl Transports {
     }
 
     /// `id` has no link now. The connection comes from our connector or a clone of it, and `socket`
-    /// is the one that its handshake was on.
+    /// is the one that its handshake was on. Only a resumable link may go without.
     pub fn attach(
         &mut self,
         id: LinkId,
         connection: Connection,
-        socket: Arc<OwnedFd>,
+        socket: Option<Arc<OwnedFd>>,
     ) -> io::Result<Link> {
         let transport = connection.transport();
         dispatch!(&mut self.all, transport, |it| {
@@ -201,7 +201,7 @@ impl Transports {
             moved = self.poll_network(moved, sink);
         }
         if self.passes.is_multiple_of(SWEEP_PERIOD) {
-            self.sweep();
+            self.sweep(sink);
         }
         moved
     }
@@ -227,15 +227,21 @@ impl Transports {
     }
 
     #[cold]
-    fn sweep(&mut self) {
+    fn sweep(&mut self, sink: &mut impl Sink) {
         for_each!(&mut self.all, |it, _| it.sweep());
+        self.probe_silent_links(sink);
     }
 
     /// For a waiter that has been idle for a while; passes also do it now and then. It probes each
-    /// link that has been silent for a second or two and would not find a cut by itself. A probe
+    /// link that has been silent for half a second and would not find a cut by itself. A probe
     /// may wake a sleeper, but it is nothing that a poll counts as moved.
-    pub fn probe_silent_links(&mut self) {
-        for_each!(&mut self.all, |it, _| Transport::probe_silent_links(it));
+    pub fn probe_silent_links(&mut self, sink: &mut impl Sink) {
+        for_each!(&mut self.all, |it, _| Transport::probe_silent_links(it, sink));
+    }
+
+    /// The peer of a [silent](crate::Concern::Silent) link runs, so the link may be at fault.
+    pub fn note_alive(&mut self, link: Link) {
+        dispatch!(&mut self.all, link.transport, |it| Transport::note_alive(it, link.id));
     }
 
     /// Has the next pass that finds nothing else poll the sockets too.

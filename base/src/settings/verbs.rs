@@ -26,6 +26,8 @@ settings! {
     VERBS_RAILS: Option<Within<1, 8>> = "";
     /// Queue pairs to a peer on each port, from 1 to 8. Empty means 2 on an NDR port, one for each member of a bond, and else 1.
     VERBS_QUEUE_PAIRS: Option<Within<1, 8>> = "";
+    /// The most queue pairs of reliable connections that a rank holds. Further peers get datagrams. Empty means 24,576 shared among the node's ranks, and at most 512 for each.
+    VERBS_RC_BUDGET: Option<u16> = "";
     /// Whether the device may reorder its accesses to the buffers of large messages. Empty means on.
     VERBS_RELAXED_ORDERING: Option<bool> = "";
     /// How many busy peers may send small messages by RDMA write, to a ring of 32 KiB each.

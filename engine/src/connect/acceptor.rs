@@ -115,11 +115,12 @@ impl Acceptor {
         self.proven.pop_front()
     }
 
-    /// Drops callers that are late, and takes new ones. Returns when to do it again.
-    pub fn advance(&mut self, now: Instant) -> Option<Instant> {
+    /// Drops callers that are late, and takes new ones while fewer than `room` may be peers. Returns
+    /// when to do it again.
+    pub fn advance(&mut self, now: Instant, room: usize) -> Option<Instant> {
         self.unproven.retain(|_, caller| now < caller.deadline);
         for (serial, _) in Vec::from_iter(self.backlogs.extract_if(|_, due| *due <= now)) {
-            if let Some(pause) = self.accept_from(serial) {
+            if let Some(pause) = self.accept_from(serial, room) {
                 self.backlogs.insert(serial, now + pause);
             }
         }
@@ -128,12 +129,12 @@ impl Acceptor {
     }
 
     /// If callers may be left, returns how long they should wait.
-    fn accept_from(&mut self, listener: Serial) -> Option<Duration> {
+    fn accept_from(&mut self, listener: Serial, room: usize) -> Option<Duration> {
         // The queue of an open port takes another eighth.
         let share = if self.secrets.len() > 1 { 8 } else { 4 };
         let most = MOST_UNPROVEN.min(descriptor_limit() / share);
         for _ in 0..BATCH {
-            if self.unproven.len() - self.count_anonymous() >= most {
+            if self.unproven.len() - self.count_anonymous() >= most.min(room) {
                 return Some(PAUSE);
             }
             match self.accept_one(listener) {

@@ -28,6 +28,9 @@ const SHORT_HEAD_START: Duration = Duration::from_millis(40);
 /// Between two rounds through the addresses.
 const PAUSE: Duration = Duration::from_millis(20);
 
+/// Between two rounds, while the network to a known address is down.
+pub const REDIAL_PAUSE: Duration = Duration::from_millis(500);
+
 /// How often all addresses are tried, if each leads nowhere.
 const ROUNDS: u32 = 4;
 
@@ -35,6 +38,7 @@ const ROUNDS: u32 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Purpose {
     Link(ProcessId),
+    Check(ProcessId),
     /// Several threads may call one port, so such calls are numbered.
     Port(u64),
 }
@@ -46,6 +50,8 @@ pub struct Callee {
     pub secret: Secret,
     /// The most promising first.
     pub addresses: Vec<SockAddr>,
+    /// An address that has led to it before. A refusal there is final, and nothing else is.
+    pub known: Option<IpAddr>,
     /// A Unix socket at which another user listens counts as a wrong address.
     pub is_own_user: bool,
     /// How long it may take until some kernel answers.
@@ -69,7 +75,14 @@ impl Callee {
             vec![at(Ipv4Addr::LOCALHOST.into()), at(Ipv6Addr::LOCALHOST.into())]
         };
         let (secret, timeout) = (card.secret, peer_timeout());
-        Self { id, secret, addresses, is_own_user: false, timeout, backoff: PAUSE }
+        Self { id, secret, addresses, known: None, is_own_user: false, timeout, backoff: PAUSE }
+    }
+
+    /// `address` is the other end of an earlier socket. It is left out unless the card has it too.
+    pub fn known_at(mut self, address: Option<IpAddr>) -> Self {
+        self.known = address.filter(|&it| self.addresses.iter().any(|at| ip_of(at) == Some(it)));
+        self.addresses.sort_by_key(|at| self.known.is_some() && ip_of(at) != self.known);
+        self
     }
 
     /// Its addresses that lead to another node, in the order of the calls.
@@ -151,6 +164,11 @@ impl Dial {
         }
     }
 
+    /// For a dial that has waited for its turn.
+    pub fn start_countdown(&mut self) {
+        self.countdown = Countdown::new(self.callee.timeout);
+    }
+
     /// The callee lives, but we must start over.
     pub fn restart(&mut self, now: Instant) {
         self.countdown = Countdown::new(self.callee.timeout);
@@ -184,11 +202,19 @@ impl Dial {
         // A listener hangs up on a caller that is slow to prove itself.
         self.was_turned_away |=
             is_crowded || matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe);
+        // `Other` says that another process answers.
+        let is_gone = matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::Other)
+            && self.callee.known.is_some_and(|known| ip_of(&address) == Some(known));
         self.failures.push((address, error));
-        if self.tried < self.callee.addresses.len() {
+        if is_gone {
+            self.tried = self.failures.len();
+            return false;
+        } else if self.tried < self.callee.addresses.len() {
             self.due = Some(now);
         } else if self.was_turned_away {
             self.due = Some(now + if is_crowded { HEAD_START } else { self.callee.backoff });
+        } else if !others_under_way && self.callee.known.is_some() {
+            (self.due, self.was_turned_away) = (Some(now + REDIAL_PAUSE), true);
         } else if !others_under_way {
             if self.rounds == ROUNDS {
                 return false;
@@ -214,6 +240,16 @@ impl Dial {
         failures.any(|(at, error)| at.is_unix() && error.kind() == ErrorKind::PermissionDenied)
     }
 
+    /// For a dial to a process.
+    pub fn why_unreachable(&self) -> String {
+        if self.callee.addresses.is_empty() {
+            return "its node has no network address; bring an interface up there".to_owned();
+        }
+        let silence = format!("no answer in {:?} (FERRULE_PEER_TIMEOUT)", self.callee.timeout);
+        let causes = self.describe_failures(silence);
+        format!("cannot connect: {causes}. It has exited, or a firewall is in the way")
+    }
+
     /// What happened at each address. `silence` is said if some did not answer.
     pub fn describe_failures(&self, silence: String) -> String {
         let failures = self.failures.iter().map(|(address, error)| match address.as_socket() {
@@ -228,6 +264,10 @@ impl Dial {
 /// On our own node, a call that gets no answer has only found the listener's backlog full.
 pub fn is_local(address: &SockAddr) -> bool {
     remote_address(address).is_none()
+}
+
+pub fn ip_of(address: &SockAddr) -> Option<IpAddr> {
+    address.as_socket().map(|address| address.ip().to_canonical())
 }
 
 pub fn remote_address(address: &SockAddr) -> Option<IpAddr> {
@@ -247,7 +287,8 @@ mod tests {
     fn dial() -> Dial {
         let (id, secret) = (ProcessId { job: JobId::random(), rank: 0 }, Secret::random());
         let (addresses, timeout) = ((0..9).map(at).collect(), Duration::MAX);
-        let callee = Callee { id, secret, addresses, is_own_user: false, timeout, backoff: PAUSE };
+        let (known, is_own_user) = Default::default();
+        let callee = Callee { id, secret, addresses, known, is_own_user, timeout, backoff: PAUSE };
         Dial::new(Purpose::Link(id), callee)
     }
 

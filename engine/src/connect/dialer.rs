@@ -5,6 +5,8 @@
 //!
 //! The address that won is called first by later dials to the same node. It may have died since,
 //! so it gets only the usual head start.
+//!
+//! Dials to processes wait for their turn, since each takes a descriptor.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::io::{self, ErrorKind};
@@ -41,6 +43,9 @@ pub struct Dialer {
     me: ProcessId,
     poller: Arc<Poller>,
     dials: HashMap<Purpose, Dial>,
+    waiting: HashMap<Purpose, Dial>,
+    /// Oldest first. It may name dials that have been cancelled.
+    turns: VecDeque<Purpose>,
     attempts: BTreeMap<Serial, Attempt>,
     ended: VecDeque<(Dial, Outcome)>,
     /// By all of a node's addresses, the one that last won without a head start.
@@ -49,11 +54,35 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(me: ProcessId, poller: Arc<Poller>) -> Self {
-        let (dials, attempts, ended, winners) = Default::default();
-        Self { me, poller, dials, attempts, ended, winners }
+        let (dials, waiting, turns, attempts, ended, winners) = Default::default();
+        Self { me, poller, dials, waiting, turns, attempts, ended, winners }
     }
 
-    pub fn start(&mut self, mut dial: Dial) {
+    pub fn start(&mut self, dial: Dial) {
+        if matches!(dial.purpose(), Purpose::Port(_)) {
+            return self.begin(dial);
+        }
+        self.turns.push_back(dial.purpose());
+        self.waiting.insert(dial.purpose(), dial);
+    }
+
+    pub fn is_waiting(&self, purpose: Purpose) -> bool {
+        self.waiting.contains_key(&purpose)
+    }
+
+    /// Begins dials that wait, until `most` to processes are under way.
+    pub fn admit(&mut self, most: usize) {
+        let mut under_way = self.dials.keys().filter(|it| !matches!(it, Purpose::Port(_))).count();
+        while let Some(purpose) = self.turns.pop_front_if(|_| under_way < most) {
+            if let Some(mut dial) = self.waiting.remove(&purpose) {
+                dial.start_countdown();
+                self.begin(dial);
+                under_way += 1;
+            }
+        }
+    }
+
+    fn begin(&mut self, mut dial: Dial) {
         if let Some(&winner) = self.winners.get(&dial.callee().remote_addresses().collect()) {
             dial.prefer(winner);
         }
@@ -63,7 +92,7 @@ impl Dialer {
     /// Takes back a dial whose callee has asked us to call again.
     pub fn retry(&mut self, mut dial: Dial) {
         dial.restart(Instant::now());
-        self.start(dial);
+        self.begin(dial);
     }
 
     /// Takes back a dial whose winning attempt has failed.
@@ -75,7 +104,7 @@ impl Dialer {
 
     pub fn cancel(&mut self, purpose: Purpose) -> Option<Dial> {
         self.attempts.retain(|_, attempt| attempt.purpose != purpose);
-        self.dials.remove(&purpose)
+        self.dials.remove(&purpose).or_else(|| self.waiting.remove(&purpose))
     }
 
     pub fn next_ended(&mut self) -> Option<(Dial, Outcome)> {

@@ -12,17 +12,21 @@ use ferrule_transports::Connection;
 use nix::sys::eventfd::EventFd;
 
 use super::open::LinkSerial;
+use crate::card::Card;
 
 /// The result of a handshake with a peer.
 pub struct Established {
     pub peer: ProcessId,
     pub host: String,
     pub serial: LinkSerial,
-    /// Whatever the transport, it stays open as the peer's sign of life.
-    pub socket: Arc<OwnedFd>,
+    pub card: Card,
+    /// The peer's sign of life. Only a resumable link may go without.
+    pub socket: Option<Arc<OwnedFd>>,
     pub connection: Connection,
     /// It is the successor of a link that has failed.
     pub is_failover: bool,
+    /// It is a reliable connection that succeeds a link of datagrams.
+    pub is_promotion: bool,
 }
 
 pub enum Event {
@@ -30,6 +34,10 @@ pub enum Event {
     Unreachable(ProcessId, String),
     /// The peer has left or died, or its link has failed and gets no successor.
     HungUp(ProcessId, LinkSerial, io::Error),
+    /// Its descriptor is needed, so the link is to be parked.
+    Surplus(ProcessId, LinkSerial),
+    /// The peer has answered a check, and still has the link.
+    Alive(ProcessId, LinkSerial),
 }
 
 pub struct Events {

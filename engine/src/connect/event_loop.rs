@@ -1,11 +1,11 @@
 //! The service thread's loop. It has a deadline only while a handshake, a dial or a proof is under
-//! way, or a link is degraded.
+//! way, a link is degraded, or periodic passes are needed.
 
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_queue::SegQueue;
 use ferrule_base::ProcessId;
@@ -14,6 +14,7 @@ use nix::sys::epoll::EpollFlags;
 use socket2::Socket;
 
 use super::acceptor::Acceptor;
+use super::checks::Checks;
 use super::dial::Purpose;
 use super::dialer::Dialer;
 use super::event::{Events, Promise};
@@ -24,17 +25,23 @@ use super::open::LinkSerial;
 use super::peers::Peers;
 use super::poller::{Poller, Serial};
 use super::port::{Accept, Client, PortAddress, Query, Server, UserKey};
+use super::sockets::SocketRules;
 use super::stream::Stream;
 use crate::card::Card;
 
 pub type Callback = Box<dyn FnMut() + Send>;
+
+/// Makes passes, and returns the time until it should again. It is told whether links need them.
+pub type Periodic = Box<dyn FnMut(bool) -> Duration + Send>;
 
 /// What other threads ask of the service thread.
 pub enum Command {
     Dial(ProcessId, Card),
     Replace(ProcessId, LinkSerial, Reason),
     Close(ProcessId, LinkSerial),
+    Check(ProcessId, Option<Card>),
     OnSuccessor(Callback),
+    Periodic(Periodic),
     Watch(BorrowedFd<'static>, Callback),
     /// With the port's Unix socket, which the poller watches already.
     OpenPort(PortAddress, Option<UserKey>, Serial, Socket),
@@ -56,19 +63,26 @@ pub struct EventLoop {
     joins: Joins,
     watched: HashMap<Serial, Callback>,
     on_successor: Callback,
+    checks: Checks,
+    tolerates_failures: bool,
+    periodic: Option<(Periodic, Instant)>,
 }
 
 impl EventLoop {
     pub fn new(
         listener: Listener,
-        me: ProcessId,
+        rules: SocketRules,
         connector: Connector,
         poller: Arc<Poller>,
         events: Arc<Events>,
     ) -> io::Result<Self> {
+        let SocketRules { me, tolerates_failures, .. } = rules;
         Ok(Self {
             me,
-            peers: Peers::new(me, listener.card(), connector, poller.clone(), events),
+            checks: Checks::default(),
+            tolerates_failures,
+            periodic: None,
+            peers: Peers::new(rules, listener.card(), connector, poller.clone(), events),
             acceptor: Acceptor::new(me, listener, poller.clone())?,
             dialer: Dialer::new(me, poller.clone()),
             port_server: Server::default(),
@@ -110,7 +124,13 @@ impl EventLoop {
                 self.peers.replace((peer, link), reason, dialer)
             }
             Command::Close(peer, link) => self.peers.close((peer, link), dialer),
+            Command::Check(peer, card) => {
+                if let Some((callee, link)) = self.peers.to_check(peer, card) {
+                    self.checks.start(callee, link, dialer);
+                }
+            }
             Command::OnSuccessor(run) => self.on_successor = run,
+            Command::Periodic(run) => self.periodic = Some((run, Instant::now())),
             Command::Watch(descriptor, run) => {
                 let serial = self.poller.add(descriptor, EpollFlags::EPOLLIN);
                 self.watched.insert(serial.expect("it can be polled"), run);
@@ -139,6 +159,9 @@ impl EventLoop {
         self.acceptor.on_ready(serial);
         self.dialer.on_ready(serial);
         self.peers.on_ready(serial, &mut self.dialer);
+        if let Some(result) = self.checks.on_ready(serial) {
+            self.peers.on_checked(result, &mut self.dialer);
+        }
         self.port_server.on_ready(serial);
         self.port_client.on_ready(serial, &mut self.dialer);
         self.joins.on_ready(serial);
@@ -146,14 +169,27 @@ impl EventLoop {
 
     /// Does what is due, and returns when the next thing is.
     fn advance(&mut self, now: Instant) -> Option<Instant> {
+        let peers = self.peers.advance(now, &mut self.dialer);
+        let [dials, callers] = self.peers.apply_budget();
+        self.dialer.admit(dials.saturating_sub(self.checks.sockets()));
         let deadlines = [
-            self.acceptor.advance(now),
+            peers,
+            self.acceptor.advance(now, callers),
             self.port_server.advance(now),
             self.port_client.advance(now, &mut self.dialer),
-            self.peers.advance(now, &mut self.dialer),
             self.dialer.advance(now),
+            self.run_periodic(now),
         ];
         if self.hand_over() { Some(now) } else { deadlines.into_iter().flatten().min() }
+    }
+
+    fn run_periodic(&mut self, now: Instant) -> Option<Instant> {
+        let for_links = self.peers.needs_periodic_passes();
+        let (run, due) = self.periodic.as_mut().filter(|_| for_links || self.tolerates_failures)?;
+        if *due <= now {
+            *due = now + run(for_links);
+        }
+        Some(*due)
     }
 
     /// Passes on the handshakes whose first half has ended, and returns whether there were any.
@@ -164,6 +200,10 @@ impl EventLoop {
             if let Some((dial, outcome)) = dialer.next_ended() {
                 match dial.purpose() {
                     Purpose::Link(_) => self.peers.on_dial_ended(dial, outcome, dialer),
+                    Purpose::Check(_) => {
+                        let result = self.checks.on_dial_ended(&dial, outcome);
+                        result.into_iter().for_each(|it| self.peers.on_checked(it, dialer));
+                    }
                     Purpose::Port(_) => self.port_client.on_dial_ended(dial, outcome, dialer),
                 }
             } else if let Some((caller, request)) = self.acceptor.next_caller() {
@@ -172,7 +212,15 @@ impl EventLoop {
                         let from = (caller.hello.from, caller.stream);
                         self.peers.on_caller(from, &caller.transcript, *request, dialer);
                     }
-                    Request::Link(_) => {
+                    Request::Check if caller.hello.to == self.me => {
+                        let has_link = self.peers.has_link(caller.hello.from);
+                        _ = caller.stream.send(if has_link {
+                            &Message::Ready
+                        } else {
+                            &Message::Decline
+                        });
+                    }
+                    Request::Link(_) | Request::Check => {
                         let cause = "a port's token does not admit a caller to its process";
                         _ = caller.stream.send(&Message::Refuse(cause.to_owned()));
                     }

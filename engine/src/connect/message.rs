@@ -11,6 +11,8 @@
 //!   Confirm        ->                    the caller has not given up meanwhile
 //!                  <-    Ready           if the transport needs it: the callee can receive (or Decline)
 //!
+//! for a check:     <-    Ready           it has a link to the caller (or Decline)
+//!
 //! at a port:       <-    Queued          the caller now waits for an accept (or Decline, or Deny)
 //!                  <-    Introduction
 //!   Introduction   ->
@@ -24,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use crate::card::Card;
 
 /// Changes with any message here, any packet, or the layout of any shared memory.
-pub const WIRE_VERSION: u32 = 6;
+pub const WIRE_VERSION: u32 = 7;
 
 /// A longer message is refused before it is read.
 pub const MAX_LEN: usize = 4096;
@@ -72,6 +74,7 @@ pub enum Request {
     Link(Box<LinkRequest>),
     /// Between nodes it has proof of the user's key, unless the port is for any user.
     Port(Option<Proof>),
+    Check,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -88,7 +91,7 @@ pub struct LinkRequest {
 pub enum Reason {
     /// With the cause, for the user.
     Failed(String),
-    /// It goes without routes that had failed, and those may work again.
+    /// A faster one may be had: routes that had failed may work again, or it is busy on datagrams.
     Degraded,
     /// The engine wants another transport than this one.
     Avoid(TransportId),

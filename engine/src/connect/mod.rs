@@ -5,10 +5,12 @@
 //!
 //! Every handshake starts alike: `dialer` and `acceptor` prove the callee's secret to each other.
 //! Then `peers` settles on a transport, or `port` swaps introductions. `message` shows the whole.
-//! `open` watches the links that came of it.
+//! `open` watches the links that came of it, `sockets` bounds their descriptors, and `checks` asks
+//! after the peers that have none.
 
 mod acceptor;
 mod addresses;
+mod checks;
 mod dial;
 mod dialer;
 mod event;
@@ -23,6 +25,7 @@ mod poller;
 mod port;
 mod proof;
 mod service;
+mod sockets;
 mod state;
 mod stream;
 #[cfg(test)]
@@ -34,3 +37,4 @@ pub use self::message::{Denial, Reason};
 pub use self::open::LinkSerial;
 pub use self::port::{PortAddress, PortError, UserKey};
 pub use self::service::Service;
+pub use self::sockets::SocketRules;

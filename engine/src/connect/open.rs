@@ -1,12 +1,13 @@
 //! The links that are open, as the service thread sees them: each one's socket, which is the peer's
-//! sign of life, and whether the link needs a *successor*.
+//! sign of life, and whether the link needs a *successor* or is to be parked.
 //!
 //! A successor comes from a whole new handshake on a new socket, since the old socket may run over
-//! the port that has failed. Until it is there, the old socket still tells a dead peer from a dead
-//! link.
+//! the port that has failed. Until it is there, the old socket tells a dead peer from a dead link.
+//! Where there is none, a refusal at the old socket's address does.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,13 +19,12 @@ use nix::sys::epoll::EpollFlags;
 use nix::sys::socket::{MsgFlags, recv, send};
 use socket2::SockRef;
 
+use super::dial::{REDIAL_PAUSE, ip_of};
 use super::message::Reason;
 use super::poller::{Poller, Serial};
+use super::sockets::{Budget, SocketUse};
 use super::stream::Stream;
 use crate::card::Card;
-
-/// Between two dials for a successor, while no address leads to a peer that may still live.
-const REDIAL_PAUSE: Duration = Duration::from_millis(500);
 
 /// Names a link between the engine and the service thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,10 @@ pub struct Introduced {
 struct Link {
     serial: LinkSerial,
     peer: Introduced,
-    /// `None` once it has ended.
+    socket_use: SocketUse,
+    /// Of the socket's other end.
+    address: Option<IpAddr>,
+    /// `None` once it has ended, or has been closed.
     socket: Option<(Serial, Arc<OwnedFd>)>,
     /// Why it has, until that is dealt with.
     hang_up: Option<io::Error>,
@@ -106,32 +109,44 @@ pub struct OpenLinks {
     redials: HashMap<ProcessId, Instant>,
     /// Of links that are in use already.
     proofs: HashMap<ProcessId, Proof>,
+    /// How many sockets are of parkable links, and those that have not been asked to park.
+    parkable: usize,
+    unasked: BTreeSet<Serial>,
 }
 
 impl OpenLinks {
     pub fn new(poller: Arc<Poller>) -> Self {
-        let (links, by_socket, redials, proofs) = Default::default();
-        Self { poller, links, by_socket, redials, proofs }
+        let (links, by_socket, redials, proofs, parkable, unasked) = Default::default();
+        Self { poller, links, by_socket, redials, proofs, parkable, unasked }
     }
 
     /// From now on the socket is watched only for a hang-up. An earlier link gives way.
     pub fn add(
         &mut self,
         (id, peer): (ProcessId, Introduced),
-        stream: Stream,
+        (stream, socket_use): (Stream, SocketUse),
         connection: &mut Connection,
-    ) -> (LinkSerial, Arc<OwnedFd>) {
-        let (watched, socket) = (stream.serial(), Arc::new(stream.into_socket()));
+    ) -> (LinkSerial, Option<Arc<OwnedFd>>) {
+        let (watched, address) = (stream.serial(), ip_of(stream.address()));
+        let socket = (socket_use != SocketUse::Closed).then(|| Arc::new(stream.into_socket()));
         let serial = self.remove(id).map_or(LinkSerial { first: watched, generation: 0 }, |old| {
             LinkSerial { generation: old.generation + 1, ..old }
         });
-        self.poller.modify(&socket, watched, EpollFlags::EPOLLRDHUP);
-        self.by_socket.insert(watched, id);
+        if let Some(socket) = &socket {
+            self.poller.modify(socket, watched, EpollFlags::EPOLLRDHUP);
+            self.by_socket.insert(watched, id);
+        }
+        if socket_use == SocketUse::Parkable {
+            self.parkable += 1;
+            self.unasked.insert(watched);
+        }
         self.proofs.extend(connection.take_proof().map(|proof| (id, proof)));
         let link = Link {
             serial,
             peer,
-            socket: Some((watched, socket.clone())),
+            socket_use,
+            address,
+            socket: socket.clone().map(|socket| (watched, socket)),
             hang_up: None,
             silence: None,
             is_resumable: connection.capabilities().is_resumable,
@@ -152,7 +167,10 @@ impl OpenLinks {
     }
 
     fn take_socket(&mut self, peer: ProcessId) -> Option<Arc<OwnedFd>> {
-        let (watched, socket) = self.links.get_mut(&peer)?.socket.take()?;
+        let link = self.links.get_mut(&peer)?;
+        let (watched, socket) = link.socket.take()?;
+        self.parkable -= usize::from(link.socket_use == SocketUse::Parkable);
+        self.unasked.remove(&watched);
         self.by_socket.remove(&watched);
         self.poller.remove(&socket);
         Some(socket)
@@ -164,6 +182,36 @@ impl OpenLinks {
 
     pub fn peer(&self, peer: ProcessId) -> Option<&Introduced> {
         self.links.get(&peer).map(|link| &link.peer)
+    }
+
+    /// Where to ask after the peer of a link that has given up its socket.
+    pub fn address_without_socket(&self, peer: ProcessId) -> Option<IpAddr> {
+        self.links.get(&peer).filter(|link| link.socket_use == SocketUse::Closed)?.address
+    }
+
+    /// As if the link's socket had ended.
+    pub fn note_hang_up(&mut self, peer: ProcessId, cause: String) {
+        self.links.entry(peer).and_modify(|link| link.hang_up = Some(io::Error::other(cause)));
+    }
+
+    pub fn parkable(&self) -> usize {
+        self.parkable
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget::beside(self.by_socket.len() - self.parkable)
+    }
+
+    /// The oldest link beyond the budget. A busy one is thus opened anew once for each budget's worth
+    /// of new links.
+    pub fn next_surplus(&mut self, budget: Budget) -> Option<(ProcessId, LinkSerial)> {
+        let watched = (self.unasked.len() > budget.links).then(|| self.unasked.pop_first())??;
+        let peer = self.by_socket[&watched];
+        Some((peer, self.links[&peer].serial))
+    }
+
+    pub fn is_on_datagrams(&self, peer: ProcessId) -> bool {
+        self.links.get(&peer).is_some_and(|link| link.is_resumable && link.rails == 0)
     }
 
     /// Whether a successor that is only meant as an improvement is one.

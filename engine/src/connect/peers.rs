@@ -10,9 +10,10 @@ use std::time::Instant;
 
 use ferrule_base::{Nonce, ProcessId, host_name};
 use ferrule_transports::{
-    Answer, Connection, Connector, Failure, Pending, Proof, TransportId, Verdict,
+    Answer, Connection, Connector, Failure, Options, Pending, Proof, TransportId, Verdict,
 };
 
+use super::checks::{Finding, Subject};
 use super::dial::{Callee, Dial, Purpose};
 use super::dialer::{Dialer, Outcome};
 use super::event::{Established, Event, Events};
@@ -20,6 +21,7 @@ use super::message::{LinkRequest, Message, Reason, Request};
 use super::open::{Ending, Introduced, LinkSerial, OpenLinks};
 use super::poller::{Poller, Serial};
 use super::proof::{Role, Transcript};
+use super::sockets::{Budget, SocketRules, SocketUse};
 use super::state::{Action, Input, State};
 use super::stream::{Stream, garbled};
 use crate::card::Card;
@@ -62,21 +64,33 @@ pub struct Peers {
     wanted: HashMap<ProcessId, Wanted>,
     handshakes: HashMap<Serial, (Call, Awaiting)>,
     open: OpenLinks,
+    rules: SocketRules,
     has_new_successor: bool,
+    needs_periodic_passes: bool,
 }
 
 /// Wishes for links.
 impl Peers {
     pub fn new(
-        me: ProcessId,
+        rules: SocketRules,
         card: Card,
         connector: Connector,
         poller: Arc<Poller>,
         events: Arc<Events>,
     ) -> Self {
-        let (states, wanted, handshakes, has_new_successor) = Default::default();
-        let open = OpenLinks::new(poller);
-        Self { me, card, connector, events, states, wanted, handshakes, open, has_new_successor }
+        Self {
+            me: rules.me,
+            card,
+            connector,
+            events,
+            states: HashMap::new(),
+            wanted: HashMap::new(),
+            handshakes: HashMap::new(),
+            open: OpenLinks::new(poller),
+            rules,
+            has_new_successor: false,
+            needs_periodic_passes: false,
+        }
     }
 
     pub fn want(&mut self, peer: ProcessId, card: Card, dialer: &mut Dialer) {
@@ -158,7 +172,8 @@ impl Peers {
     fn new_dial(&self, peer: ProcessId) -> Dial {
         let Wanted { card, avoid, .. } = &self.wanted[&peer];
         let by_unix_socket = self.connector.prefers_unix_socket(avoid);
-        let mut callee = Callee::peer(peer, card, &self.card, by_unix_socket);
+        let callee = Callee::peer(peer, card, &self.card, by_unix_socket);
+        let mut callee = callee.known_at(self.open.address_without_socket(peer));
         callee.timeout = self.open.dial_timeout(peer);
         Dial::new(Purpose::Link(peer), callee)
     }
@@ -235,6 +250,60 @@ impl Peers {
     pub fn take_has_new_successor(&mut self) -> bool {
         std::mem::take(&mut self.has_new_successor)
     }
+
+    /// Whether a link has been opened that must be served while the program computes.
+    pub fn needs_periodic_passes(&self) -> bool {
+        self.needs_periodic_passes
+    }
+}
+
+/// Sockets, and peers that have none.
+impl Peers {
+    /// Has the surplus links parked. Returns how many dials may be under way, and how many callers
+    /// may be accepted.
+    pub fn apply_budget(&mut self) -> [usize; 2] {
+        let budget = self.open.budget();
+        while let Some((peer, serial)) = self.open.next_surplus(budget) {
+            self.needs_periodic_passes = true;
+            self.events.push(Event::Surplus(peer, serial));
+        }
+        let is_ours =
+            |it: &&(Call, Awaiting)| matches!(it.1, Awaiting::Accept(_) | Awaiting::Ready(..));
+        let dials = self.handshakes.values().filter(is_ours).count();
+        let room = budget.room(self.open.parkable() + self.handshakes.len() - dials);
+        [room.min(budget.handshakes).saturating_sub(dials), room]
+    }
+
+    /// Whom to call for a check, unless a socket tells of the peer. Without a link it needs `card`.
+    pub fn to_check(
+        &self,
+        peer: ProcessId,
+        card: Option<Card>,
+    ) -> Option<(Callee, Option<LinkSerial>)> {
+        let (link, address) = (self.open.serial(peer), self.open.address_without_socket(peer));
+        let card = self.open.peer(peer).map_or(card, |it| address.map(|_| it.card))?;
+        Some((Callee::peer(peer, &card, &self.card, false).known_at(address), link))
+    }
+
+    /// What a check by the peer is told.
+    pub fn has_link(&self, peer: ProcessId) -> bool {
+        self.open.serial(peer).is_some() || self.has_handshake(peer)
+    }
+
+    pub fn on_checked(&mut self, ((peer, link), finding): (Subject, Finding), dialer: &mut Dialer) {
+        let cause = match (link, finding) {
+            _ if link != self.open.serial(peer) => return,
+            (None, Finding::Unreachable(cause)) => {
+                return self.events.push(Event::Unreachable(peer, cause));
+            }
+            (None, _) => return,
+            (Some(link), Finding::HasLink) => return self.events.push(Event::Alive(peer, link)),
+            (Some(_), Finding::HasNoLink) => "it has closed the connection".to_owned(),
+            (Some(_), Finding::Unreachable(cause)) => cause,
+        };
+        self.open.note_hang_up(peer, cause);
+        self.check_socket(peer, dialer);
+    }
 }
 
 /// The steps of a handshake.
@@ -246,16 +315,7 @@ impl Peers {
                 return self.offer(dial, *stream, &transcript, dialer);
             }
             Outcome::Refused(cause) => (cause, false),
-            Outcome::Unreachable if dial.callee().addresses.is_empty() => {
-                ("its node has no network address; bring an interface up there".to_owned(), false)
-            }
-            Outcome::Unreachable => {
-                let timeout = dial.callee().timeout;
-                let silence = format!("no answer in {timeout:?} (FERRULE_PEER_TIMEOUT)");
-                let causes = dial.describe_failures(silence);
-                let advice = "It has exited, or a firewall is in the way";
-                (format!("cannot connect: {causes}. {advice}"), true)
-            }
+            Outcome::Unreachable => (dial.why_unreachable(), !dial.callee().addresses.is_empty()),
         };
         self.give_up(peer, cause, may_pass, dialer);
     }
@@ -263,7 +323,8 @@ impl Peers {
     fn offer(&mut self, dial: Dial, stream: Stream, transcript: &Transcript, dialer: &mut Dialer) {
         let peer = dial.callee().id;
         let Wanted { card, avoid, reason } = &self.wanted[&peer];
-        let (offer, descriptors) = match self.connector.offer(stream.is_unix(), avoid) {
+        let connector = self.connector_for(peer, reason.is_some());
+        let (offer, descriptors) = match connector.offer(stream.is_unix(), avoid) {
             Ok(offered) => offered,
             Err(cause) => return self.give_up(peer, cause, false, dialer),
         };
@@ -288,7 +349,9 @@ impl Peers {
         dialer: &mut Dialer,
     ) {
         let (old, reason): (Option<Nonce>, _) = replaces.unzip();
-        let called = Input::Called { by_lower_id: peer < self.me };
+        // A dial that waits for its turn has not been heard of, so it can always give way.
+        let wins = peer < self.me || dialer.is_waiting(Purpose::Link(peer));
+        let called = Input::Called { by_lower_id: wins };
         let current = self.open.peer(peer).map(|it| it.name);
         if old.is_some() && current.is_none() && !self.has_handshake(peer) {
             _ = stream.send(&Message::Refuse("it has closed the connection".to_owned()));
@@ -300,7 +363,7 @@ impl Peers {
             return;
         }
         let host = offer.host().to_owned();
-        match self.connector_for(peer).answer(offer, stream.take_descriptors()) {
+        match self.connector_for(peer, old.is_some()).answer(offer, stream.take_descriptors()) {
             Ok((pending, answer, descriptors)) => {
                 let accept = Message::Accept { host: host_name().to_owned(), answer };
                 if stream.send_with(&accept, &descriptors).is_ok() {
@@ -318,8 +381,8 @@ impl Peers {
     }
 
     /// When the peer's call has won over ours, it must not bring a transport that we avoid.
-    fn connector_for(&self, peer: ProcessId) -> Connector {
-        let mut options = self.connector.options().clone();
+    fn connector_for(&self, peer: ProcessId, is_successor: bool) -> Connector {
+        let mut options = Options { is_successor, ..self.connector.options().clone() };
         if let Some(wanted) = self.wanted.get(&peer) {
             options.transports.retain(|transport| !wanted.avoid.contains(transport));
         }
@@ -444,12 +507,21 @@ impl Peers {
         if let Some(cause) = &failure {
             self.connector.report_failover(cause, &connection);
         }
-        let (serial, socket) = self.open.add((peer, introduced), stream, &mut connection);
+        let (card, socket_use) =
+            (introduced.card, self.rules.use_for(peer, connection.capabilities()));
+        let is_promotion = self.open.is_on_datagrams(peer) && connection.rails() > 0;
+        let (serial, socket) =
+            self.open.add((peer, introduced), (stream, socket_use), &mut connection);
+        // The peer may ask to park the link. Its limit is most likely ours.
+        let may_be_parked = socket_use == SocketUse::Parkable
+            && self.rules.job_size as usize > Budget::beside(0).links;
+        self.needs_periodic_passes |= may_be_parked || self.open.is_on_datagrams(peer);
         self.input(peer, Input::Established, dialer);
         self.improve_later(peer);
         self.has_new_successor |= serial.is_successor();
         let is_failover = failure.is_some();
-        let established = Established { peer, host, serial, socket, connection, is_failover };
+        let established =
+            Established { peer, host, serial, card, socket, connection, is_failover, is_promotion };
         self.events.push(Event::Connected(Box::new(established)));
     }
 }

@@ -16,12 +16,13 @@ use socket2::Socket;
 
 use super::acceptor::NEW_CALLERS;
 use super::event::{Event, Events, Reply, signal};
-use super::event_loop::{Callback, Command, EventLoop};
+use super::event_loop::{Callback, Command, EventLoop, Periodic};
 use super::listener::{Listener, listen_locally};
 use super::message::Reason;
 use super::open::LinkSerial;
 use super::poller::Poller;
 use super::port::{Accept, PortAddress, Query, Swapped, UserKey};
+use super::sockets::SocketRules;
 use super::stream::Stream;
 use crate::card::Card;
 
@@ -38,7 +39,7 @@ impl Service {
     /// Each event and each [`Reply`] writes to `wake_engine`.
     pub(crate) fn start(
         listener: Listener,
-        me: ProcessId,
+        rules: SocketRules,
         connector: Connector,
         wake_engine: Arc<EventFd>,
     ) -> io::Result<Self> {
@@ -46,7 +47,8 @@ impl Service {
         let wake_service = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         poller.add(&wake_service, EpollFlags::EPOLLIN | EpollFlags::EPOLLET)?;
         let (commands, events) = (Arc::new(SegQueue::new()), Arc::new(Events::new(wake_engine)));
-        let event_loop = EventLoop::new(listener, me, connector, poller.clone(), events.clone())?;
+        let event_loop =
+            EventLoop::new(listener, rules, connector, poller.clone(), events.clone())?;
         let queue = commands.clone();
         let thread = Mutex::new(Some(spawn_thread("ferrule", move || event_loop.run(&queue))?));
         Ok(Self { card, poller, commands, wake_service, events, thread })
@@ -70,6 +72,16 @@ impl Service {
     /// Stops watching a link's socket. From then on the two processes may connect again.
     pub(crate) fn close(&self, peer: ProcessId, link: LinkSerial) {
         self.command(Command::Close(peer, link));
+    }
+
+    /// Asks whether a peer lives, unless a socket would tell. `card` is for one that has no link.
+    pub(crate) fn check(&self, peer: ProcessId, card: Option<Card>) {
+        self.command(Command::Check(peer, card));
+    }
+
+    /// The service thread calls `run` in a fault-tolerant job, and once links need it.
+    pub(crate) fn periodically(&self, run: Periodic) {
+        self.command(Command::Periodic(run));
     }
 
     /// From now on the service thread calls `run` after it has reported a successor.

@@ -14,6 +14,7 @@ use super::listener::Listener;
 use super::message::Reason;
 use super::port::{PortAddress, PortError, UserKey};
 use super::service::Service;
+use super::sockets::SocketRules;
 use crate::card::Card;
 
 const TIMEOUT_MS: u16 = 30_000;
@@ -33,10 +34,11 @@ impl Process {
             Options { transports: vec![named("shm"), named("tcp")], ..Options::default() };
         let connector = Connector::new().unwrap().with_options(options);
         let (card, wake) = (listener.card(), Arc::new(EventFd::new().unwrap()));
+        let rules = SocketRules { me: id, job_size: 1, tolerates_failures: false };
         Self {
             id,
             card,
-            service: Service::start(listener, id, connector, wake.clone()).unwrap(),
+            service: Service::start(listener, rules, connector, wake.clone()).unwrap(),
             wake,
         }
     }
@@ -59,6 +61,7 @@ impl Process {
 
     fn next_link(&self) -> Established {
         match self.wait_until(|| self.service.next_event()) {
+            Event::Surplus(..) | Event::Alive(..) => panic!("that is only within one job"),
             Event::Connected(established) => *established,
             Event::Unreachable(_, cause) => panic!("{cause}"),
             Event::HungUp(_, _, cause) => panic!("{cause}"),

@@ -80,6 +80,11 @@ impl Closing {
         self.proposed && (self.said_exiting || self.agreed)
     }
 
+    /// Whether either end has said that it may exit.
+    pub fn has_notice_of_exit(&self) -> bool {
+        self.said_exiting || self.heard_exiting
+    }
+
     pub fn is_complete(&self) -> bool {
         self.agreed && self.peer_agreed
     }

@@ -4,6 +4,9 @@
 //! A *resumable* link keeps its frames until they are delivered, so it is cut at once, whether or
 //! not it has failed, and [`Resend`] goes on from there. Any other link still works. Each end sends
 //! `Switch` as its last frame on it, and moves once it has the peer's too.
+//!
+//! A link is *parked* in the same way, with `Park` as the last frame of either end. It then has no
+//! successor until an end has something to send.
 
 use std::collections::VecDeque;
 
@@ -23,6 +26,8 @@ pub struct Handover {
 pub struct Switch {
     pub is_queued: bool,
     pub is_received: bool,
+    /// We want the link parked, or one of the two frames is `Park`.
+    pub parks: bool,
 }
 
 impl Handover {
@@ -32,6 +37,14 @@ impl Handover {
 
     pub fn has_successor(&self) -> bool {
         !self.successors.is_empty()
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.has_successor() || self.switch.parks
+    }
+
+    pub fn parks(&self) -> bool {
+        self.switch.parks
     }
 
     /// Returns the next successor, and the old link's place in the stream.
@@ -53,7 +66,7 @@ impl Handover {
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.has_successor() || !self.resend.is_complete()
+        self.is_ending() || !self.resend.is_complete()
     }
 
     /// How much of the endpoint's queue may be sent.
@@ -61,7 +74,7 @@ impl Handover {
         match self.switch {
             _ if !self.resend.is_complete() => Scope::Nothing,
             Switch { is_queued: true, .. } => Scope::Stalled,
-            _ if self.has_successor() => Scope::Replies,
+            _ if self.is_ending() => Scope::Replies,
             _ => Scope::Everything,
         }
     }

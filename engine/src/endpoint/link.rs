@@ -2,6 +2,7 @@
 
 use std::io;
 
+use ferrule_base::counters::{Counter, Counters};
 use ferrule_transports::{Link, Path, Transports, Unfinished};
 use smallvec::SmallVec;
 
@@ -40,7 +41,7 @@ pub enum Need {
     Resend,
     /// To have `Switch` sent.
     Flush,
-    /// To give way to its successor, as soon as it is flushed.
+    /// To give way to its successor, or to be parked, as soon as it is flushed.
     Switch,
     /// To be drained and closed.
     Drain,
@@ -87,6 +88,21 @@ impl OpenLink {
         self.handover.get_or_insert_default().switch().is_received = true;
     }
 
+    pub fn receive_park(&mut self) {
+        let switch = self.handover.get_or_insert_default().switch();
+        (switch.is_received, switch.parks) = (true, true);
+    }
+
+    /// It does nothing once our last frame is on its way.
+    pub fn ask_to_park(&mut self) {
+        let switch = self.handover.get_or_insert_default().switch();
+        switch.parks |= !switch.is_queued;
+    }
+
+    pub fn is_parking(&self) -> bool {
+        self.handover.as_ref().is_some_and(|it| it.parks())
+    }
+
     /// `None` if it breaks the protocol.
     pub fn receive_resume(&mut self, received: u32) -> Option<()> {
         self.handover.as_mut()?.resend().hear(received)
@@ -130,17 +146,17 @@ impl OpenLink {
         if !handover.resend().is_complete() {
             return Some(Need::Resend);
         }
-        let scope = handover.scope();
+        let (scope, is_ending) = (handover.scope(), handover.is_ending());
         match handover.switch() {
-            _ if !has_successor => None,
+            _ if !is_ending => None,
             _ if !queue.is_empty(scope) => Some(Need::Wait),
-            Switch { is_queued: true, is_received: true } => Some(Need::Switch),
+            Switch { is_queued: true, is_received: true, .. } => Some(Need::Switch),
             Switch { is_queued: true, .. } => Some(Need::Wait),
             // The peer's agreement may be on its way, and would end the link for good.
             Switch { is_received: false, .. } if has_agreed => None,
-            Switch { is_queued, .. } => {
+            Switch { is_queued, parks, .. } => {
                 *is_queued = true;
-                queue.push_urgent(Control::Switch);
+                queue.push_urgent(if *parks { Control::Park } else { Control::Switch });
                 Some(Need::Flush)
             }
         }
@@ -169,14 +185,15 @@ impl OpenLink {
     }
 
     /// Moves to the successor of a link that has been detached. If that was cut, `unfinished` is
-    /// what it has left. Returns whether it had failed.
+    /// what it has left. Counts what kind of change it was.
     pub fn move_on(
         &mut self,
         unfinished: Option<&mut Unfinished>,
         transports: &mut Transports,
-    ) -> io::Result<bool> {
+        counters: &mut Counters,
+    ) -> io::Result<()> {
         let handover = self.handover.as_mut().expect("there is a successor");
-        let (Established { serial, socket, connection, is_failover, .. }, resend) =
+        let (Established { serial, socket, connection, is_failover, is_promotion, .. }, resend) =
             handover.move_on();
         if let Some(Unfinished { sent, received, frames, .. }) = unfinished {
             *handover.resend() = resend.after_cut([*sent, *received], std::mem::take(frames));
@@ -185,7 +202,9 @@ impl OpenLink {
         let trouble = self.trouble.take().filter(|(trouble, _)| *trouble > Trouble::Failed);
         *self =
             Self { handover: self.handover.take(), trouble, ..Self::new(link, serial, transports) };
-        Ok(is_failover)
+        counters[Counter::Failovers] += u64::from(is_failover);
+        counters[Counter::VerbsPromotions] += u64::from(is_promotion);
+        Ok(())
     }
 
     /// Why it has ended, unless that was agreed.

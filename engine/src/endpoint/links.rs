@@ -1,14 +1,16 @@
 //! Which jobs we want links to, and the service thread that makes them.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use ferrule_base::counters::{Counter, Counters};
 use ferrule_base::{JobId, ProcessId};
 use ferrule_transports::Transports;
 
 use super::link::{OpenLink, Trouble};
-use super::state::Endpoint;
+use super::parked::Rounds;
+use super::state::{Endpoint, Exit};
 use super::table::Endpoints;
 use crate::connect::{Established, Event, LinkSerial, Reason, Service};
 use crate::error::{Error, explain};
@@ -38,11 +40,13 @@ pub struct Leaving {
 
 pub struct Links {
     service: Arc<Service>,
-    own_job: JobId,
+    world: Arc<Job>,
+    /// `None` if the launcher ends the job at a death, so that parked peers need no checks.
+    parked: Option<Rounds>,
     /// How many contexts name each other job.
     used_jobs: HashMap<JobId, u32>,
     /// We are finalizing, and want no link any more.
-    is_leaving: bool,
+    exit: Option<Exit>,
     lookups: Vec<Lookup>,
     /// The peers whose links have changed, until what was under way with them is over.
     recovering: Vec<ProcessId>,
@@ -51,9 +55,10 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn new(service: Arc<Service>, own_job: JobId) -> Self {
-        let (used_jobs, is_leaving, lookups, recovering, has_recovery) = Default::default();
-        Self { service, own_job, used_jobs, is_leaving, lookups, recovering, has_recovery }
+    pub fn new(service: Arc<Service>, world: Arc<Job>, checks_parked: bool) -> Self {
+        let (used_jobs, exit, lookups, recovering, has_recovery) = Default::default();
+        let parked = checks_parked.then(Rounds::default);
+        Self { service, world, parked, used_jobs, exit, lookups, recovering, has_recovery }
     }
 
     /// Whether a context names another job.
@@ -63,11 +68,11 @@ impl Links {
 
     /// Whether links to the job's processes stay open when they are idle.
     pub fn uses(&self, job: JobId) -> bool {
-        !self.is_leaving && (job == self.own_job || self.is_named(job))
+        !self.is_leaving() && (job == self.world.id() || self.is_named(job))
     }
 
     pub fn start_using(&mut self, job: JobId, endpoints: &mut Endpoints) {
-        if job != self.own_job {
+        if job != self.world.id() {
             let contexts = self.used_jobs.entry(job).or_default();
             *contexts += 1;
             if *contexts == 1 {
@@ -116,6 +121,31 @@ impl Links {
         }
     }
 
+    /// For a peer that does not answer on its link.
+    pub fn check(&self, peer: ProcessId) {
+        self.service.check(peer, None);
+    }
+
+    /// For a rank that has waited for a while: checks peers whose exit no socket would tell of.
+    /// `awaited` lists those that it may be waiting for, or is `None` for any.
+    pub fn check_awaited(
+        &mut self,
+        endpoints: &Endpoints,
+        awaited: impl FnOnce() -> Option<HashSet<ProcessId>>,
+    ) {
+        let due = self.parked.as_mut().map(|rounds| {
+            rounds.due(|| {
+                let awaited = awaited();
+                let parked = endpoints.iter().filter(|(_, it)| it.is_expected());
+                let parked = parked.map(|(_, it)| it.process());
+                parked.filter(|it| awaited.as_ref().is_none_or(|all| all.contains(it))).collect()
+            })
+        });
+        for peer in due.into_iter().flatten() {
+            self.service.check(peer, self.world.known_card(peer.rank));
+        }
+    }
+
     /// Whether the caller is to start the operation that waits for [`Self::finish_recovery`].
     pub fn start_recovery(&mut self) -> bool {
         !std::mem::replace(&mut self.has_recovery, true)
@@ -140,6 +170,7 @@ impl Links {
         &mut self,
         endpoints: &mut Endpoints,
         transports: &mut Transports,
+        counters: &mut Counters,
     ) -> Option<EndpointId> {
         let service = self.service.clone();
         std::iter::from_fn(|| service.next_event()).find_map(|event| match event {
@@ -153,9 +184,25 @@ impl Links {
                 endpoints.add_to_backlog(id).open_mut()?.add_successor(*successor);
                 Some(id)
             }
-            Event::Connected(established) => self.attach(*established, endpoints, transports),
+            Event::Connected(established) => {
+                let Established { socket, connection, .. } = &*established;
+                let is_spare = socket.is_some() && connection.capabilities().is_resumable;
+                counters[Counter::VerbsSockets] += u64::from(is_spare);
+                self.attach(*established, endpoints, transports)
+            }
+            Event::Surplus(process, serial) => {
+                let id = endpoints.find(process).filter(|&id| endpoints[id].is_on(serial))?;
+                endpoints.add_to_backlog(id).open_mut()?.ask_to_park();
+                Some(id)
+            }
+            Event::Alive(process, serial) => {
+                let open = endpoints[endpoints.find(process)?].open()?;
+                (open.serial() == serial).then(|| transports.note_alive(open.link()));
+                None
+            }
             Event::Unreachable(process, cause) => {
-                let id = endpoints.find(process).filter(|&id| endpoints[id].is_dialing())?;
+                let is_news = |it: &Endpoint| it.is_dialing() || it.is_expected();
+                let id = endpoints.find(process).filter(|&id| is_news(&endpoints[id]))?;
                 let endpoint = endpoints.add_to_backlog(id);
                 endpoint.start_failing(endpoint.loss(cause));
                 Some(id)
@@ -170,7 +217,7 @@ impl Links {
 
     fn attach(
         &self,
-        Established { peer, host, serial, socket, connection, .. }: Established,
+        Established { peer, host, serial, card, socket, connection, .. }: Established,
         endpoints: &mut Endpoints,
         transports: &mut Transports,
     ) -> Option<EndpointId> {
@@ -181,6 +228,11 @@ impl Links {
             return None;
         }
         endpoint.set_host(host);
+        if peer.job == self.world.id() {
+            // If the link is parked, we may be the one to open the next.
+            self.world.remember(peer.rank, card);
+            endpoint.set_job(self.world.clone());
+        }
         match transports.attach(id, connection, socket) {
             Ok(link) => endpoint.open_link(OpenLink::new(link, serial, transports)),
             Err(error) => {
@@ -192,35 +244,39 @@ impl Links {
     }
 
     pub fn is_leaving(&self) -> bool {
-        self.is_leaving
+        self.exit.is_some()
+    }
+
+    pub fn exit(&self) -> Option<Exit> {
+        self.exit
     }
 
     /// Gives up every link. `is_collective` says that all connected processes do so.
     pub fn start_leaving(&mut self, is_collective: bool, endpoints: &mut Endpoints) -> Leaving {
-        self.is_leaving = true;
+        let is_silent = is_collective || self.parked.is_none();
+        self.exit = Some(if is_silent { Exit::Silent } else { Exit::Announced });
         endpoints.update(|_| true, |_| {});
         let connected = self.used_jobs.keys().copied().filter(|_| is_collective).collect();
         Leaving { is_collective, connected }
     }
 
     pub fn resume(&mut self, endpoints: &mut Endpoints) {
-        if std::mem::take(&mut self.is_leaving) {
+        if self.exit.take().is_some() {
             endpoints.update(|_| true, |_| {});
         }
     }
 
-    /// Whether the process may exit, or has resumed.
-    pub fn has_left(
+    /// The peers that the process has to wait for before it may exit. None once it has resumed.
+    pub fn awaited_at_exit(
         &self,
         Leaving { is_collective, connected }: &Leaving,
         endpoints: &Endpoints,
         transports: &mut Transports,
-    ) -> bool {
-        !self.is_leaving
-            || endpoints.iter().all(|(_, endpoint)| {
-                let job = endpoint.process().job;
-                let leaves_with_us = *is_collective && job == self.own_job;
-                endpoint.allows_exit(leaves_with_us, connected.contains(&job), transports)
-            })
+    ) -> impl Iterator<Item = ProcessId> {
+        endpoints.iter().filter_map(move |(_, endpoint)| {
+            let peer = endpoint.process();
+            let exit = (self.exit?, *is_collective && peer.job == self.world.id());
+            (!endpoint.allows_exit(exit, connected.contains(&peer.job), transports)).then_some(peer)
+        })
     }
 }

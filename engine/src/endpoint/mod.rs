@@ -7,6 +7,7 @@ mod closing;
 mod handover;
 mod link;
 mod links;
+mod parked;
 mod queue;
 mod resend;
 mod state;

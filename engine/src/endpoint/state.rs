@@ -58,6 +58,14 @@ pub enum Step {
     Report,
 }
 
+/// What a process that finalizes tells the peers whose links are parked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    /// Nothing: they finalize too, or would not notice.
+    Silent,
+    Announced,
+}
+
 /// What the end of a link means.
 pub enum LinkEnd {
     Orderly,
@@ -86,6 +94,10 @@ pub struct Endpoint {
     needs_link: bool,
     /// Those of our `Flush` frames that the peer has yet to answer.
     flushes: u32,
+    /// Its last link was parked, so the stream of frames goes on with the next.
+    is_parked: bool,
+    /// And neither end had said that it may exit.
+    is_expected: bool,
     /// The peer has asked us to send nothing eagerly.
     is_throttled: bool,
     /// We have asked that of the peer.
@@ -107,6 +119,8 @@ impl Endpoint {
             holds: 0,
             needs_link: false,
             flushes: 0,
+            is_parked: false,
+            is_expected: false,
             is_throttled: false,
             is_throttling: false,
         }
@@ -149,7 +163,13 @@ impl Endpoint {
 
     /// Whether the entry can go.
     pub fn is_unneeded(&self) -> bool {
-        (self.routes, self.holds) == (0, 0) && matches!(self.state, State::Idle | State::Failed(_))
+        (self.routes, self.holds, self.is_parked) == (0, 0, false)
+            && matches!(self.state, State::Idle | State::Failed(_))
+    }
+
+    /// Whether it is parked, and its peer must not have exited.
+    pub fn is_expected(&self) -> bool {
+        self.is_expected && matches!(self.state, State::Idle)
     }
 
     pub fn status(&self) -> Status<'_> {
@@ -240,7 +260,7 @@ impl Endpoint {
 
     /// Tells the peer whether to send nothing eagerly.
     pub fn throttle(&mut self, on: bool) {
-        if self.open().is_some() {
+        if self.open().is_some() || self.is_parked {
             self.is_throttling = on;
             self.reply(Control::Throttle(on), None);
         }
@@ -308,14 +328,16 @@ impl Endpoint {
 
 /// Opening and closing.
 impl Endpoint {
-    /// `is_used` says that a context names the peer's job, and `is_leaving` that we are finalizing.
-    pub fn next_step(&mut self, is_used: bool, is_leaving: bool) -> Step {
+    /// `is_used` says that a context names the peer's job, and `exit` that we are finalizing.
+    pub fn next_step(&mut self, is_used: bool, exit: Option<Exit>) -> Step {
         let is_stalled = !self.queue.is_empty(Scope::Stalled);
+        let resumes = self.is_parked && (self.has_queued() || self.owes_notice(exit));
         let open = match &mut self.state {
             State::Open(open) => open,
             State::Idle if self.job.is_some() && (self.needs_link || self.queue.has_messages()) => {
                 return Step::Dial;
             }
+            State::Idle if resumes => return Step::Dial,
             State::Idle if self.queue.has_messages() => {
                 // It is mail that answers a stranger, whose link has closed.
                 self.queue = SendQueue::default();
@@ -331,7 +353,7 @@ impl Endpoint {
         // A stalled proposal is no reason to withdraw it.
         let is_sending = self.queue.has_messages() || is_stalled && !self.closing.has_proposed();
         let is_wanted = is_used || is_sending || self.holds > 0;
-        let exit = is_leaving.then(|| self.closing.announce_exit()).flatten();
+        let exit = exit.and_then(|_| self.closing.announce_exit());
         if let Some(message) = exit.or_else(|| self.closing.next_message(is_wanted)) {
             self.reply(Control::Close(message), None);
             return Step::Flush;
@@ -345,6 +367,10 @@ impl Endpoint {
         }
         self.direct = (!self.is_throttled && !has_proposed).then_some(link.transport());
         Step::Rest
+    }
+
+    fn owes_notice(&self, exit: Option<Exit>) -> bool {
+        self.is_expected && exit == Some(Exit::Announced)
     }
 
     /// Has a link opened even with nothing to send, if there is none.
@@ -370,7 +396,17 @@ impl Endpoint {
 
     pub fn open_link(&mut self, open: OpenLink) {
         tracing::info!(peer = %self.process, transport = %open.link().transport(), "link open");
-        (self.needs_link, self.state) = (false, State::Open(open));
+        (self.needs_link, self.is_parked, self.is_expected) = Default::default();
+        self.state = State::Open(open);
+    }
+
+    /// For a link that has been detached after both last frames. Returns its serial.
+    pub fn park(&mut self) -> Option<LinkSerial> {
+        tracing::info!(peer = %self.process, "link parked");
+        let serial = self.open().map(OpenLink::serial);
+        self.is_expected = !std::mem::take(&mut self.closing).has_notice_of_exit();
+        (self.is_parked, self.state) = (true, State::Idle);
+        serial
     }
 
     pub fn receive_close(&mut self, message: Close) {
@@ -444,6 +480,7 @@ impl Endpoint {
     /// It must have no link.
     pub fn fail(&mut self, loss: Error) {
         (self.state, self.flushes) = (State::Failed(loss), 0);
+        (self.is_parked, self.is_expected) = Default::default();
         self.queue = SendQueue::default();
     }
 
@@ -451,7 +488,7 @@ impl Endpoint {
     /// may never call MPI again, or go on with a session.
     pub fn allows_exit(
         &self,
-        leaves_with_us: bool,
+        (exit, leaves_with_us): (Exit, bool),
         must_close: bool,
         transports: &mut Transports,
     ) -> bool {
@@ -462,7 +499,7 @@ impl Endpoint {
             Some(open) => {
                 !must_close && self.closing.is_ready_to_exit() && open.is_flushed(transports)
             }
-            None => true,
+            None => !self.owes_notice(Some(exit)),
         }
     }
 }

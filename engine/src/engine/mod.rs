@@ -17,6 +17,7 @@ mod worker;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
 
 use ferrule_base::ProcessId;
 use ferrule_base::counters::{Counter, Counters};
@@ -26,7 +27,7 @@ use ferrule_transports::{Connector, Doorbell, Presence, TransportId, Transports}
 
 use self::recovery::Recovery;
 pub use self::registration::Registration;
-use crate::connect::{Listener, Reason, Service};
+use crate::connect::{Listener, Reason, Service, SocketRules};
 use crate::endpoint::{Endpoints, Leaving, Links, Status};
 use crate::error::{Error, explain};
 use crate::fault::Faults;
@@ -42,6 +43,8 @@ use crate::rma::Registered;
 use crate::stall::{self, StallHook};
 use crate::tag::{Binding, Route, Tags};
 
+const FIRST_CHECK_AT_EXIT: Duration = Duration::from_millis(10);
+
 /// The default follows the user's settings.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -50,6 +53,8 @@ pub struct Options {
     pub second_look: bool,
     /// The job goes on after the failure of a process.
     pub tolerates_failures: bool,
+    /// The launcher ends the job when one of its processes dies.
+    pub launcher_ends_job: bool,
     pub on_stall: StallHook,
     pub observer: Option<Observer>,
 }
@@ -61,6 +66,7 @@ impl Default for Options {
             unexpected_limit,
             second_look,
             tolerates_failures: false,
+            launcher_ends_job: false,
             on_stall: |_| {},
             observer: None,
         }
@@ -95,13 +101,8 @@ struct Worker {
     /// Counts receives that might be direct.
     receives: u8,
     descriptors: Vec<Descriptor>,
-    counts: Counts,
-}
-
-#[derive(Default)]
-struct Counts {
-    failovers: u64,
-    resent_frames: u64,
+    /// Those that belong to none of the parts.
+    counters: Counters,
 }
 
 /// What the transports deliver frames to.
@@ -137,21 +138,27 @@ impl Engine {
             let on_idle = options.observer.map(|observer| observer.on_idle);
             let contention = Contention::new(connector.options().ranks_per_core, on_idle);
             let presence = connector.presence();
+            let Options { tolerates_failures, launcher_ends_job, .. } = options;
+            let rules = SocketRules { me, job_size: world.size(), tolerates_failures };
             let service =
-                Arc::new(Service::start(listener, me, connector, wakeup.event().clone())?);
+                Arc::new(Service::start(listener, rules, connector, wakeup.event().clone())?);
             let (requests, rendezvous, registered) = Default::default();
-            let faults = Faults::new(options.tolerates_failures);
+            let faults = Faults::new(tolerates_failures);
             let (endpoints, tags) = (Endpoints::new(me), Tags::new(options.unexpected_limit));
-            let (scheduler, sleepers, receives, descriptors, counts) = Default::default();
+            let (scheduler, sleepers, receives, descriptors, counters) = Default::default();
             let worker = Lock::new(Worker {
                 transports,
                 protocols: Protocols { endpoints, requests, tags, rendezvous, registered, faults },
-                links: Links::new(service.clone(), me.job),
+                links: Links::new(
+                    service.clone(),
+                    world.clone(),
+                    tolerates_failures || !launcher_ends_job,
+                ),
                 scheduler,
                 sleepers,
                 receives,
                 descriptors,
-                counts,
+                counters,
             });
             Ok(Self {
                 worker,
@@ -199,10 +206,20 @@ impl Engine {
     /// Returns once the process may exit, or another thread has called [`Self::resume`].
     pub fn finish_leaving(&self, leaving: &Leaving) {
         self.pass();
-        let has_left = |Worker { links, protocols, transports, .. }: &mut Worker| {
-            links.has_left(leaving, &protocols.endpoints, transports)
+        let (start, mut patience) = (Instant::now(), FIRST_CHECK_AT_EXIT);
+        let mut has_left = |Worker { links, protocols, transports, .. }: &mut Worker| {
+            let mut awaited =
+                links.awaited_at_exit(leaving, &protocols.endpoints, transports).peekable();
+            let has_left = awaited.peek().is_none();
+            if !has_left && start.elapsed() >= patience {
+                // A peer that has no socket to us may have left without taking our last frames.
+                awaited.for_each(|peer| links.check(peer));
+                patience = 2 * start.elapsed();
+            }
+            (!has_left).then(|| self.look_again_at(start + patience));
+            has_left
         };
-        self.wait_until(|| self.with(has_left).then_some(()));
+        self.wait_until(|| self.with(&mut has_left).then_some(()));
     }
 
     /// Takes [`Self::start_leaving`] back.
@@ -230,12 +247,11 @@ impl Engine {
     }
 
     pub fn counters(&self) -> Counters {
-        let (worker, mut counters) = (self.worker.lock(), Counters::default());
+        let worker = self.worker.lock();
+        let mut counters = worker.counters.clone();
         worker.transports.count(&mut counters);
         worker.protocols.rendezvous.gpu().count(&mut counters);
         counters[Counter::UnexpectedMessages] = worker.protocols.tags.unexpected_total();
-        counters[Counter::Failovers] = worker.counts.failovers;
-        counters[Counter::ResentFrames] = worker.counts.resent_frames;
         counters
     }
 
@@ -354,9 +370,12 @@ impl Engine {
         });
     }
 
-    /// From now on, links are also replaced while the program computes.
-    pub fn recover_in_background(&'static self) {
+    /// From now on, links are also served while the program computes. `work` is called after each of
+    /// the periodic passes that this may take. It says whether it had anything to do, and runs no code
+    /// of the program's.
+    pub fn serve_in_background(&'static self, work: fn() -> bool) {
         Recovery::enable(self);
+        self.serve_periodically(work);
     }
 
     /// Runs `action` once the rank's endpoint is open, has failed, or is our own.

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use ferrule_transports::{Header, Sink};
+use ferrule_transports::{Concern, Header, Sink};
 
 use super::Protocols;
 use crate::endpoint::Trouble;
@@ -66,6 +66,7 @@ impl Protocols {
             Control::Throttle(on) => endpoints.add_to_backlog(from).set_throttled(on),
             Control::Close(message) => endpoints.add_to_backlog(from).receive_close(message),
             Control::Switch => endpoints.add_to_backlog(from).open_mut()?.receive_switch(),
+            Control::Park => endpoints.add_to_backlog(from).open_mut()?.receive_park(),
             Control::Resume(received) => {
                 endpoints.add_to_backlog(from).open_mut()?.receive_resume(received)?;
             }
@@ -146,6 +147,10 @@ impl Sink for Protocols {
             Stage::Rma(_) => rma::transferred(ours, &mut self.requests),
             _ => rendezvous::send_fin(self.endpoints.add_to_backlog(peer), ours, theirs, len),
         }
+    }
+
+    fn concern(&mut self, peer: EndpointId, concern: Concern) {
+        self.requests.defer(Deferred::Concern(peer, concern));
     }
 
     fn failed(&mut self, peer: EndpointId, cause: io::Error) {

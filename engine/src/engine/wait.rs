@@ -195,10 +195,9 @@ impl Engine {
         }
     }
 
-    /// What we wait for may have been lost on a link, unknown to a sender that computes.
     #[cold]
     fn on_stall(&self, idle: Option<Duration>) {
-        self.with(|worker| worker.transports.probe_silent_links());
+        self.with(Worker::look_for_losses);
         (self.options.on_stall)(idle);
     }
 

@@ -3,7 +3,8 @@
 use std::io;
 use std::time::Instant;
 
-use ferrule_transports::{Link, Unfinished};
+use ferrule_base::counters::Counter;
+use ferrule_transports::{Concern, Link, Unfinished};
 
 use super::{Descriptor, Protocols, Worker};
 use crate::connect::Reason;
@@ -13,7 +14,7 @@ use crate::ids::{ContextId, EndpointId};
 use crate::packet::Control;
 use crate::request::Deferred;
 use crate::rma::{self, Token};
-use crate::send;
+use crate::{observer, send};
 
 impl Worker {
     /// Whether anything moved.
@@ -41,6 +42,21 @@ impl Worker {
         }
     }
 
+    /// For a rank that has waited for a while. What it waits for may have been lost on a link,
+    /// unknown to a sender that computes, or the sender may have died.
+    pub(super) fn look_for_losses(&mut self) {
+        self.transports.probe_silent_links(&mut self.protocols);
+        let Protocols { tags, requests, endpoints, .. } = &self.protocols;
+        self.links.check_awaited(endpoints, || {
+            let mut peers = Vec::new();
+            for probing in [false, true] {
+                observer::awaited(probing, (tags, requests, endpoints), |it| peers.push(it.peer));
+            }
+            peers.into_iter().collect()
+        });
+        self.attend_to_deferred();
+    }
+
     /// When a sleeper must make a pass, at the latest.
     pub(super) fn deadline(&self) -> Option<Instant> {
         let Protocols { faults, rendezvous, .. } = &self.protocols;
@@ -55,8 +71,11 @@ impl Worker {
     pub(super) fn attend(&mut self) -> bool {
         let mut moved = self.run_deferred();
         while self.links.has_events()
-            && let Some(id) =
-                self.links.take_event(&mut self.protocols.endpoints, &mut self.transports)
+            && let Some(id) = self.links.take_event(
+                &mut self.protocols.endpoints,
+                &mut self.transports,
+                &mut self.counters,
+            )
         {
             self.advance(id, &mut moved);
             moved = true;
@@ -90,7 +109,7 @@ impl Worker {
                 continue;
             }
             let job = endpoint.process().job;
-            match endpoint.next_step(self.links.uses(job), self.links.is_leaving()) {
+            match endpoint.next_step(self.links.uses(job), self.links.exit()) {
                 Step::Rest => return !is_copying,
                 Step::Wait => return false,
                 Step::Flush => {}
@@ -129,7 +148,7 @@ impl Worker {
             Need::Cut => self.cut(link),
             Need::Resend => {
                 let open = endpoint.open_mut().expect("it has a need");
-                self.counts.resent_frames += open.resend(&mut self.transports) as u64;
+                self.counters[Counter::ResentFrames] += open.resend(&mut self.transports) as u64;
                 return open.has_resumed();
             }
             Need::Switch if !self.transports.is_flushed(link) => return false,
@@ -148,7 +167,13 @@ impl Worker {
 
     fn switch(&mut self, link: Link) {
         self.transports.detach(link);
-        self.move_on(link.id(), None);
+        let endpoint = &mut self.protocols.endpoints[link.id()];
+        if endpoint.open().is_some_and(|open| open.is_parking()) {
+            self.counters[Counter::ParkedLinks] += 1;
+            self.links.hang_up(endpoint.process(), endpoint.park());
+        } else {
+            self.move_on(link.id(), None);
+        }
     }
 
     /// Leaves a resumable link at once, and starts its transfers again by frames.
@@ -175,10 +200,9 @@ impl Worker {
 
     fn move_on(&mut self, id: EndpointId, unfinished: Option<&mut Unfinished>) {
         let endpoint = &mut self.protocols.endpoints[id];
-        match endpoint.open_mut().expect("it is changing").move_on(unfinished, &mut self.transports)
-        {
-            Ok(is_failover) => self.counts.failovers += u64::from(is_failover),
-            Err(error) => endpoint.start_failing(endpoint.loss(explain(&error))),
+        let open = endpoint.open_mut().expect("it is changing");
+        if let Err(error) = open.move_on(unfinished, &mut self.transports, &mut self.counters) {
+            endpoint.start_failing(endpoint.loss(explain(&error)));
         }
     }
 
@@ -243,6 +267,10 @@ impl Worker {
                     endpoints.release(id);
                 }
                 Deferred::FreeContext(id) => self.close_context(id),
+                Deferred::Concern(id, Concern::Silent) => self.links.check(endpoints[id].process()),
+                Deferred::Concern(id, Concern::Busy) => {
+                    self.links.replace(&endpoints[id], Reason::Degraded);
+                }
             }
         }
         any

@@ -2,7 +2,7 @@
 //!
 //! A *protocol* is a short exchange that checks all that it moves. Each runs once for every packet
 //! of it, with the cut falling after that packet. The seed picks the rest: the adapter, the rails,
-//! the direction of the cut, and where a second one falls on the successor.
+//! the direction of the cut, where a second one falls on the successor, and whether links keep sockets.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,10 +10,10 @@ use std::sync::{Barrier, mpsc};
 use std::time::{Duration, Instant};
 
 use ferrule_base::counters::Counter;
-use ferrule_engine::{Error, Key, Pattern, Registration, SendMode, TransportOptions};
+use ferrule_engine::{Connector, Error, Key, Pattern, Registration, SendMode, TransportOptions};
 use ferrule_transports::simulation::{Cut, Model, Network};
 
-use crate::rank::{Rank, data, options, room, run_on, view};
+use crate::rank::{Rank, data, options, room, run_as_job, run_on, view};
 
 /// Longer than any test, so that a rail stays out once it has failed.
 const NEVER: Duration = Duration::from_secs(3600);
@@ -21,14 +21,20 @@ const NEVER: Duration = Duration::from_secs(3600);
 const SHORT_PROOF: Duration = Duration::from_millis(10);
 
 fn run(network: &Network, change: impl Fn(&mut TransportOptions), body: impl Fn(Rank) + Sync) {
-    let connector = |node| {
+    run_on(connectors(network, change), &options(), body);
+}
+
+pub fn connectors(
+    network: &Network,
+    change: impl Fn(&mut TransportOptions),
+) -> impl Iterator<Item = Connector> {
+    (0..2).map(move |node| {
         let connector = network.connector(node);
         let mut transports =
             TransportOptions { retry_period: NEVER, ..connector.options().clone() };
         change(&mut transports);
         connector.with_options(transports)
-    };
-    run_on((0..2).map(connector), &options(), body);
+    })
 }
 
 impl Rank {
@@ -36,13 +42,13 @@ impl Rank {
         1 - self.rank
     }
 
-    fn meet(&self) {
+    pub fn meet(&self) {
         self.send(self.other(), 99, &[]);
         self.expect(self.other(), 99, 0);
     }
 
     /// Both ends send messages of these lengths at once, with one tag, so they must keep their order.
-    fn exchange(&self, lengths: impl Iterator<Item = usize>, mode: SendMode) {
+    pub fn exchange(&self, lengths: impl Iterator<Item = usize>, mode: SendMode) {
         let messages = Vec::from_iter(lengths.map(data));
         let sends = messages.iter().map(|it| self.start_send(self.other(), 0, it, mode));
         let sends = Vec::from_iter(sends);
@@ -129,6 +135,15 @@ fn put_get_and_flush(me: &Rank) {
 /// Every protocol ends by closing the link, and this one does nothing else.
 fn closing(_: &Rank) {}
 
+pub fn every_protocol(me: &Rank) {
+    short_messages(me);
+    eager_fragments(me);
+    rendezvous_by_read(me);
+    rendezvous_by_frames(me);
+    cancelled_and_truncated(me);
+    put_get_and_flush(me);
+}
+
 /// Returns how many packets have crossed, and whether a link has failed over.
 fn run_cut(protocol: fn(&Rank), after: u64, seed: u64) -> (u64, bool) {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -145,19 +160,19 @@ fn run_cut(protocol: fn(&Rank), after: u64, seed: u64) -> (u64, bool) {
         cut(2..3, after / 2 + seed % 8);
     }
     let has_failed_over = AtomicBool::new(false);
-    run(
-        &network,
-        |_| {},
-        |me| {
-            me.meet();
-            protocol(&me);
-            me.meet();
-            let any = Pattern { source: None, tag: None };
-            assert_eq!(me.engine.probe(me.context, any), Ok(None), "a message has come twice");
-            me.engine.finalize();
-            has_failed_over.fetch_or(me.engine.counters()[Counter::Failovers] > 0, Relaxed);
-        },
-    );
+    let body = |me: Rank| {
+        me.meet();
+        protocol(&me);
+        me.meet();
+        let any = Pattern { source: None, tag: None };
+        assert_eq!(me.engine.probe(me.context, any), Ok(None), "a message has come twice");
+        me.engine.finalize();
+        has_failed_over.fetch_or(me.engine.counters()[Counter::Failovers] > 0, Relaxed);
+    };
+    match random.bool() {
+        true => run_as_job(connectors(&network, |_| {}), &options(), body),
+        false => run(&network, |_| {}, body),
+    }
     (network.packets(), has_failed_over.into_inner())
 }
 

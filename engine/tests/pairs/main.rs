@@ -1,5 +1,6 @@
 //! Engines of one process, joined by real rings and sockets or by simulated adapters.
 
+mod datagrams;
 mod failover;
 mod rank;
 

@@ -9,7 +9,7 @@ use ferrule_engine::{
     Request, SendMode, Slots,
 };
 
-/// An engine that is a job of its own, with one context that holds all the others.
+/// An engine with one context that holds all the others.
 pub struct Rank {
     /// It ends with this.
     pub engine: &'static Engine,
@@ -82,6 +82,23 @@ impl Drop for Rank {
     }
 }
 
+/// As [`run_on`], for the ranks of one job. Their resumable links keep no socket.
+pub fn run_as_job(
+    connectors: impl Iterator<Item = Connector>,
+    options: &Options,
+    body: impl Fn(Rank) + Sync,
+) {
+    let parts = Vec::from_iter(connectors.map(|it| (Listener::bind().unwrap(), it)));
+    let cards = HashMap::from_iter((0..).zip(parts.iter().map(|(it, _)| it.card())));
+    let id = JobId::random();
+    let start = |((listener, connector), rank)| {
+        let job = Job::new(id, cards.len() as u32, cards.clone());
+        let engine = Engine::start(listener, connector, job.clone(), rank, options.clone());
+        (&*Box::leak(Box::new(engine.unwrap())), Members::whole(&job))
+    };
+    run_engines(parts.into_iter().zip(0..).map(start), body);
+}
+
 /// Runs `body` with one rank for each connector.
 pub fn run_on(
     connectors: impl Iterator<Item = Connector>,
@@ -96,13 +113,23 @@ pub fn run_on(
     };
     let started = Vec::from_iter(connectors.map(start));
     let everyone = started.iter().fold(Members::empty(), |all, (_, one)| all.concat(one));
-    let bind = |((engine, _), rank): ((&'static Engine, _), _)| {
-        engine.recover_in_background();
-        let members = engine.decode_members(&everyone.encode().unwrap()).unwrap();
+    let everyone = everyone.encode().unwrap();
+    run_engines(
+        started.into_iter().map(|(it, _)| (it, it.decode_members(&everyone).unwrap())),
+        body,
+    );
+}
+
+fn run_engines(
+    started: impl Iterator<Item = (&'static Engine, Members)>,
+    body: impl Fn(Rank) + Sync,
+) {
+    let bind = |((engine, members), rank): ((&'static Engine, _), _)| {
+        engine.serve_in_background(|| false);
         let mut rank = Rank { engine, context: ContextId(0), members, rank };
         rank.bind();
         rank
     };
-    let (ranks, body) = (Vec::from_iter(started.into_iter().zip(0..).map(bind)), &body);
+    let (ranks, body) = (Vec::from_iter(started.zip(0..).map(bind)), &body);
     std::thread::scope(|scope| ranks.into_iter().for_each(|it| _ = scope.spawn(move || body(it))));
 }

@@ -72,11 +72,16 @@ impl Process {
         let ranks_per_core = launcher.ranks_per_core().unwrap_or(1);
         let connector =
             connector.map_err(|cause| error!(Other, "cannot start: {}", explain(&cause)))?;
-        let transports =
-            TransportOptions { ranks_per_core, job: Some(job.id()), ..Default::default() };
+        let transports = TransportOptions {
+            ranks_per_core,
+            ranks_on_node: launcher.ranks_on_node(),
+            job: Some(job.id()),
+            ..Default::default()
+        };
         let connector = connector.with_options(transports);
         let options = Options {
             tolerates_failures,
+            launcher_ends_job: launcher.ends_job_at_failure(),
             on_stall: hang::on_stall,
             observer: profile::observer(),
             ..Options::default()
@@ -88,11 +93,10 @@ impl Process {
         open_lobby(&engine);
         let barrier = barrier::open_context(&engine, everyone, rank);
         let process = PROCESS.get_or_init(|| Self { engine, launcher, world, this, barrier, card });
-        process.engine.recover_in_background();
         process.world.enrol();
         process.this.enrol();
-        crate::ulfm::table::start()
-            .map_err(|cause| error!(Other, "cannot start: {}", explain(&cause)))?;
+        crate::ulfm::table::start();
+        process.engine.serve_in_background(crate::ulfm::table::read_notices);
         Ok(process)
     }
 }

@@ -5,7 +5,6 @@
 //! callback of the program's.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -54,7 +53,7 @@ impl Operation for Reader {
 }
 
 /// It also acts on deadlines. Returns whether there were any notices.
-fn read_notices() -> bool {
+pub fn read_notices() -> bool {
     let mut table = TABLE.lock();
     let had_notices = table.advance();
     let exits = table.aborted.iter().filter_map(|it| table.entries.get(it)?.exit_if_aborted());
@@ -63,9 +62,8 @@ fn read_notices() -> bool {
     had_notices
 }
 
-pub fn start() -> io::Result<()> {
+pub fn start() {
     TABLE.lock().reader = Some(engine().spawn(Reader));
-    if engine().tolerates_failures() { engine().serve_periodically(read_notices) } else { Ok(()) }
 }
 
 /// Keeps the mail for a context that has just been opened.

@@ -90,9 +90,20 @@ static void count_user(struct ibv_qp *qp, int change) {
     if (qp->srq) ((struct srq *)qp->srq)->users += change;
 }
 
+/* The model has only reliable connections. */
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *address) {
+    (void)pd, (void)address;
+    return refuse(EOPNOTSUPP);
+}
+
+int ibv_destroy_ah(struct ibv_ah *handle) {
+    (void)handle;
+    return EINVAL;
+}
+
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish) {
     struct ibv_qp_cap *cap = &wish->cap;
-    if (wish->qp_type != IBV_QPT_RC) misuse("the model has only reliable connections");
+    if (wish->qp_type != IBV_QPT_RC) return refuse(EOPNOTSUPP);
     if (cap->max_send_wr > MAX_QUEUE_DEPTH || cap->max_recv_wr > MAX_QUEUE_DEPTH || cap->max_send_sge > MAX_SCATTER ||
         cap->max_recv_sge > MAX_SCATTER || cap->max_inline_data > MAX_INLINE)
         return REFUSAL_SETS_ERRNO ? refuse(EINVAL) : NULL;

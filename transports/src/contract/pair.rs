@@ -244,7 +244,7 @@ impl Pair {
         let callees = callee.connector.finish(pending, confirmation).unwrap();
         let ends = self.ends.iter_mut().zip([callers, callees]);
         for ((end, connection), socket) in ends.zip(sockets(is_unix)) {
-            let link = end.transports.attach(ID, connection, Arc::new(socket)).unwrap();
+            let link = end.transports.attach(ID, connection, Some(Arc::new(socket))).unwrap();
             assert_eq!(link, Link::new(ID, transport));
             end.link = Some(link);
         }

@@ -104,9 +104,9 @@ impl Transport for Shm {
         &mut self,
         id: LinkId,
         connection: Connection,
-        socket: Arc<OwnedFd>,
+        socket: Option<Arc<OwnedFd>>,
     ) -> io::Result<()> {
-        self.links.insert(id, Link::new(connection, socket));
+        self.links.insert(id, Link::new(connection, socket.expect("the link is not resumable")));
         self.watched.push(id);
         Ok(())
     }

@@ -122,7 +122,8 @@ impl Transport for Tcp {
         !self.ids.is_empty()
     }
 
-    fn attach(&mut self, id: LinkId, (): (), socket: Arc<OwnedFd>) -> io::Result<()> {
+    fn attach(&mut self, id: LinkId, (): (), socket: Option<Arc<OwnedFd>>) -> io::Result<()> {
+        let socket = socket.expect("the link is not resumable");
         self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id.0.into()))?;
         self.scratch.resize(SCRATCH, 0);
         let (written, blocked, partial, expected, has_sent, burst, is_batching) =

@@ -6,23 +6,28 @@
 //! confirm  ->            the caller's queue pairs; then the callee calls `finish`
 //! ```
 //!
+//! Where the budget of either end has no room for them, the link goes by datagrams.
+//!
 //! No device is opened before the first of them, so a job on one node never loads `libibverbs`.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use ferrule_base::JobId;
 use ferrule_base::settings::verbs::{
-    CacheMode, Uncached, VERBS_CACHE, VERBS_CACHE_LIMIT, VERBS_RINGS, VERBS_UNCACHED,
+    CacheMode, Uncached, VERBS_CACHE, VERBS_CACHE_LIMIT, VERBS_RC_BUDGET, VERBS_RINGS,
+    VERBS_UNCACHED,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::adapter::{self, Adapter};
-use super::connection::{
-    Connection, Peer, Pending, Process, Terms, create_queues, decode, encode, random,
-};
+use super::budget::Budget;
+use super::connection::{self, Peer, Process, create_queues, decode, encode, random};
 use super::device::Device;
+use super::end::{Connection, Pending, Service, Terms};
 use super::history::{Identity, RouteId};
 use super::interface::Interface;
 use super::pairing::{Pairing, Standing};
@@ -30,7 +35,7 @@ use super::ports::OpenPorts;
 use super::route::{Port, Route};
 use super::routing::{Offer, Router, why_no_route};
 use super::site::Site;
-use super::{Error, MAX_RAILS, memlock};
+use super::{Error, MAX_RAILS, datagram, memlock};
 use crate::transport::FailedRoutes;
 
 /// The default follows the user's settings.
@@ -48,6 +53,10 @@ pub struct Options {
     pub rails: usize,
     /// After this long, a proof has failed.
     pub proof_time: Duration,
+    /// The most queue pairs of reliable connections. `None` is a share of the node's.
+    pub rc_budget: Option<usize>,
+    /// For how long a peer that runs may leave datagrams unacknowledged. `None` is for ever.
+    pub datagram_patience: Option<Duration>,
 }
 
 impl Default for Options {
@@ -61,6 +70,8 @@ impl Default for Options {
             memlock: memlock::limit,
             rails: Site::get().rails,
             proof_time: Site::get().proof_time(),
+            rc_budget: VERBS_RC_BUDGET.get().map(usize::from),
+            datagram_patience: datagram::patience(Site::get().longest_retrying()),
         }
     }
 }
@@ -76,6 +87,9 @@ struct Shared<D: Device> {
     open: Box<Opener<D>>,
     ports: OnceLock<Result<Arc<OpenPorts<D>>, Error>>,
     router: Router,
+    budget: Budget,
+    /// `confirm` has failed because other links had taken the room that the offer named.
+    was_outrun: AtomicBool,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -90,7 +104,13 @@ impl<D: Device> Clone for Connector<D> {
 
 impl Default for Connector {
     fn default() -> Self {
-        Self::with_opener(Options::default(), Box::new(adapter::open_all))
+        Self::for_adapters(Options::default())
+    }
+}
+
+impl Connector {
+    pub fn for_adapters(options: Options) -> Self {
+        Self::with_opener(options, Box::new(adapter::open_all))
     }
 }
 
@@ -101,6 +121,7 @@ struct Answer {
     /// The callee's end comes first.
     routes: Vec<Route>,
     terms: Terms,
+    is_successor: bool,
 }
 
 impl<D: Device> Connector<D> {
@@ -114,8 +135,9 @@ impl<D: Device> Connector<D> {
     }
 
     fn with_opener(options: Options, open: Box<Opener<D>>) -> Self {
-        let (ports, router, warnings) = Default::default();
-        Self(Arc::new(Shared { options, open, ports, router, warnings }))
+        let (ports, router, was_outrun, warnings) = Default::default();
+        let budget = Budget::new(options.rc_budget);
+        Self(Arc::new(Shared { options, open, ports, router, budget, was_outrun, warnings }))
     }
 
     pub(super) fn options(&self) -> &Options {
@@ -169,13 +191,23 @@ impl<D: Device> Connector<D> {
         self.0.router.join_neighbours(job, retry_period);
     }
 
+    pub fn share_budget_among(&self, ranks: Option<u32>) {
+        self.0.budget.share_among(ranks);
+    }
+
+    /// Whether a link on datagrams might get a reliable connection now.
+    pub(super) fn may_promote(&self) -> bool {
+        self.0.budget.room(true) > 0
+    }
+
     fn process(&self, ports: &Arc<OpenPorts<D>>) -> Process<D> {
         let (history, proof_time) = (self.0.router.history().clone(), self.options().proof_time);
         Process { ports: ports.clone(), history, proof_time }
     }
 
-    pub fn offer(&self) -> Result<Vec<u8>, Error> {
-        Ok(encode(&self.0.router.offer(self.open_ports()?)))
+    pub fn offer(&self, is_successor: bool) -> Result<Vec<u8>, Error> {
+        let room = self.0.budget.room(is_successor);
+        Ok(encode(&self.0.router.offer(self.open_ports()?, is_successor, room)))
     }
 
     /// Why `answer` gave `None`, if one of the ends has a port at all.
@@ -199,15 +231,25 @@ impl<D: Device> Connector<D> {
         router.ask_neighbours([open.identity, offer.identity], &pairing);
 
         let (mut unusable, mut exhausted) = (router.unusable(open), None);
-        let (routes, qps) = loop {
-            let routes = pairing.queue_pairs(&router.rails(&pairing, most, &offer, unusable.ports));
+        let room = offer.room.min(self.0.budget.room(offer.is_successor));
+        let (routes, made) = loop {
+            let mut routes =
+                pairing.queue_pairs(&router.rails(&pairing, most, &offer, unusable.ports));
             if routes.is_empty() {
                 let failed =
                     || Error::AllFailed(router.cause(&offer, &unusable).unwrap_or_default());
                 return Err(exhausted.unwrap_or_else(failed));
             }
-            match create_queues(open, &routes, offer.identity) {
-                Ok(qps) => break (routes, qps),
+            let made = if routes.len() <= room {
+                create_queues(open, &routes, offer.identity).map(Service::Reliable)
+            } else {
+                routes.truncate(1);
+                let pending =
+                    datagram::Pending::new(open, routes[0], (offer.identity, &offer.ports));
+                pending.map(Service::Datagrams).map_err(|error| (routes[0][0].port, error))
+            };
+            match made {
+                Ok(made) => break (routes, made),
                 Err((port, error)) => {
                     unusable.ports |= 1 << port;
                     exhausted.get_or_insert(error);
@@ -216,9 +258,20 @@ impl<D: Device> Connector<D> {
         };
         exhausted.inspect(|error| self.warn(error.left_out()));
         let peer = Peer { identity: offer.identity, has_failures: !offer.reports.is_empty() };
-        let pending = Pending::new(self.process(open), qps, peer, offer.ports)?;
-        let (ports, terms) = (ports.clone(), pending.terms());
-        let answer = Answer { identity: open.identity, ports, routes, terms };
+        let pending = match made {
+            Service::Reliable(qps) => {
+                let qps = (qps, self.0.budget.hold(routes.len()));
+                Service::Reliable(connection::Pending::new(
+                    self.process(open),
+                    qps,
+                    peer,
+                    offer.ports,
+                )?)
+            }
+            Service::Datagrams(pending) => Service::Datagrams(pending),
+        };
+        let (ports, terms, is_successor) = (ports.clone(), pending.terms(), offer.is_successor);
+        let answer = Answer { identity: open.identity, ports, routes, terms, is_successor };
         Ok(Some((pending, encode(&answer))))
     }
 
@@ -247,7 +300,7 @@ impl<D: Device> Connector<D> {
 
     /// The callee must have finished before anything is sent on the connection.
     pub fn confirm(&self, answer: &[u8]) -> Result<WithReply<Connection<D>>, Error> {
-        let Answer { identity, ports, mut routes, terms } = decode(answer)?;
+        let Answer { identity, ports, mut routes, terms, is_successor } = decode(answer)?;
         routes.iter_mut().for_each(|route| route.reverse());
         let open = self.open_ports()?;
         let is_valid = |[here, there]: &Route| {
@@ -257,18 +310,37 @@ impl<D: Device> Connector<D> {
         if !fits || !routes.iter().all(is_valid) {
             return Err(Error::Garbled);
         }
-        let qps = create_queues(open, &routes, identity).map_err(|(port, error)| {
+        let exhausted = |(port, error): (usize, Error)| {
             self.0.router.history().lock().note_exhausted(port, error.to_string(), Instant::now());
             error
-        })?;
+        };
+        let terms = match terms {
+            Service::Reliable(_) if routes.len() > self.0.budget.room(is_successor) => {
+                self.0.was_outrun.store(true, Relaxed);
+                return Err(Error::OverBudget);
+            }
+            Service::Reliable(terms) => terms,
+            Service::Datagrams(theirs) => {
+                let pending = datagram::Pending::new(open, routes[0], (identity, &ports));
+                let pending = pending.map_err(|error| exhausted((routes[0][0].port, error)))?;
+                let confirmation = encode(&pending.terms());
+                return Ok((Service::Datagrams(pending.connect(theirs)?), confirmation));
+            }
+        };
+        let qps = create_queues(open, &routes, identity).map_err(exhausted)?;
         qps.iter().for_each(|qp| self.0.router.history().lock().note_call(qp.id));
         let peer = Peer { identity, has_failures: false };
-        Pending::new(self.process(open), qps, peer, ports)?.confirm(terms)
+        let qps = (qps, self.0.budget.hold(routes.len()));
+        let pending = connection::Pending::new(self.process(open), qps, peer, ports)?;
+        pending.confirm(terms).map(|(it, confirmation)| (Service::Reliable(it), confirmation))
     }
 
-    /// After `confirm` has failed: whether one port was at fault and another may do. It is true
-    /// once for each such fault.
-    pub fn has_other_port(&self) -> bool {
+    /// After `confirm` has failed: whether datagrams or another port may do. It is true once for each
+    /// such failure.
+    pub fn has_other_terms(&self) -> bool {
+        if self.0.was_outrun.swap(false, Relaxed) {
+            return true;
+        }
         let Ok(open) = self.open_ports() else { return false };
         let fault = self.0.router.history().lock().take_new_exhaustion();
         let has_other =

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::adapter::Adapter;
+use super::budget::Hold;
 use super::device::{Device, Queue, RemoteAddress};
 use super::history::{History, Identity, RouteId};
 use super::interface::{Account, Interface, Reservation};
@@ -71,10 +71,11 @@ pub(super) struct Process<D: Device> {
 }
 
 /// Queue pairs that wait for the peer's.
-pub struct Pending<D: Device = Adapter> {
+pub struct Pending<D: Device> {
     pub(super) qps: Vec<PendingQueuePair<D>>,
     /// After the queue pairs, so that it is dropped after them.
     pub(super) account: Account<D>,
+    pub(super) hold: Hold,
     pub(super) interfaces: Vec<Arc<Interface<D>>>,
     pub(super) peer_ports: Vec<Port>,
     peer: Peer,
@@ -83,7 +84,7 @@ pub struct Pending<D: Device = Adapter> {
 }
 
 /// Queue pairs that are ready to be attached.
-pub struct Connection<D: Device = Adapter> {
+pub struct Connection<D: Device> {
     pub(super) ends: Pending<D>,
     pub(super) peer_credit: RemoteAddress,
     pub(super) window: u32,
@@ -126,7 +127,7 @@ pub(super) fn create_queues<D: Device>(
 impl<D: Device> Pending<D> {
     pub(super) fn new(
         process: Process<D>,
-        qps: Vec<PendingQueuePair<D>>,
+        (qps, hold): (Vec<PendingQueuePair<D>>, Hold),
         peer: Peer,
         peer_ports: Vec<Port>,
     ) -> Result<Self, Error> {
@@ -134,7 +135,7 @@ impl<D: Device> Pending<D> {
         let home = &interfaces[qps[0].route[0].port];
         let account =
             Account::open(home).map_err(Error::on(&home.device.port().name, "add a link"))?;
-        Ok(Self { qps, account, interfaces, peer_ports, peer, process })
+        Ok(Self { qps, account, hold, interfaces, peer_ports, peer, process })
     }
 
     /// The caller's last step. It also gives the message for [`Self::finish`].

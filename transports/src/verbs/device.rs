@@ -1,7 +1,7 @@
 //! The little that the transport asks of an RDMA port.
 //!
 //! [`Adapter`](super::Adapter) answers with `libibverbs`; the tests have a simulated device. The
-//! words and rules are those of verbs, for reliable connections.
+//! words and rules are those of verbs.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -198,10 +198,46 @@ pub trait Queue: Send {
     fn halt(&mut self);
 }
 
+/// A queue pair for unreliable datagrams, which is ready to receive and to send. Its completion
+/// queues are its own, but make the device's descriptors readable.
+pub trait DatagramQueue: Send + Sync {
+    /// The way to one port.
+    type Address: Send + Sync;
+
+    fn number(&self) -> u32;
+
+    fn max_inline(&self) -> usize;
+
+    fn resolve(&self, path: &PathRecord) -> io::Result<Self::Address>;
+
+    /// Sends at most one MTU to the queue pair of this number.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Queue::post`]. The address must live as long as the memory.
+    unsafe fn post(&self, work: Work, to: &Self::Address, queue: u32) -> io::Result<()>;
+
+    /// # Safety
+    ///
+    /// As for [`Queue::post_receives`].
+    unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()>;
+
+    /// As [`Device::poll`].
+    fn poll<'a>(
+        &self,
+        side: Side,
+        room: &'a mut [MaybeUninit<Completion>],
+    ) -> io::Result<&'a [Completion]>;
+
+    /// As [`Device::arm`].
+    fn arm(&self) -> io::Result<()>;
+}
+
 /// One port, with a protection domain, two completion queues, and mostly a shared receive queue.
 pub trait Device: Send + Sync + 'static {
     type Region: Region;
     type Queue: Queue;
+    type Datagrams: DatagramQueue;
 
     fn port(&self) -> &Port;
 
@@ -230,6 +266,13 @@ pub trait Device: Send + Sync + 'static {
     fn hides_pinned_pages(&self) -> bool;
 
     fn create_queue(&self) -> io::Result<Self::Queue>;
+
+    /// Takes the index of a partition key, and the depths by [`Side`].
+    fn create_datagram_queue(
+        &self,
+        partition: u16,
+        depths: [u32; 2],
+    ) -> io::Result<Self::Datagrams>;
 
     /// Posts buffers to the shared receive queue, each with the id for its completion.
     ///

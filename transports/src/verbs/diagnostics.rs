@@ -163,7 +163,8 @@ pub fn examine() -> (Facts, Ports) {
     examine_memlock(&mut facts);
     examine_cache(&mut facts);
 
-    let connector = Connector::default();
+    // Both ends of its test count against this budget.
+    let connector = Connector::for_adapters(Options { rc_budget: None, ..Options::default() });
     let all = connector.ports().inspect_err(|error| facts.problem(error)).unwrap_or_default();
     connector.take_warnings().iter().for_each(|warning| facts.problem(warning));
     if let (false, Err(error)) = (all.is_empty(), connect_to_itself(&connector)) {
@@ -210,7 +211,9 @@ fn usable(port: &Port) -> UsablePort {
 }
 
 fn connect_to_itself(connector: &Connector) -> Result<(), Error> {
-    let Some((pending, answer)) = connector.answer(&connector.offer()?)? else { return Ok(()) };
+    let Some((pending, answer)) = connector.answer(&connector.offer(false)?)? else {
+        return Ok(());
+    };
     pending.finish(&connector.confirm(&answer)?.1).map(drop)
 }
 

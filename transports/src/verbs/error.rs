@@ -55,6 +55,8 @@ pub enum Error {
     NoPartition { ours: String, theirs: String },
     #[error("no RDMA route to the peer is left: {0}")]
     AllFailed(String),
+    #[error("the budget of queue pairs has run out during the handshake")]
+    OverBudget,
     #[error("the peer's description of its RDMA ports is garbled")]
     Garbled,
 }

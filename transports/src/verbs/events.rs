@@ -7,25 +7,30 @@ use ferrule_base::host_name;
 
 use super::Verbs;
 use super::device::{Device, Event};
-use crate::{Armed, Sink};
+use crate::{Armed, LinkId, Sink};
 
 /// Polls between two looks at what no completion announces. A look is a system call.
 pub const EVENT_PERIOD: u32 = 1 << 14;
 
 /// A link is probed once nothing has come from it between two scans that are this far apart.
-pub const SCAN_PERIOD: Duration = Duration::from_secs(1);
+pub const SCAN_PERIOD: Duration = Duration::from_millis(250);
 
 /// Probes must leave room for other work, so with more silent links than this they take turns.
-pub const PROBES_PER_SCAN: usize = 256;
+pub const PROBES_PER_SCAN: usize = 64;
 
 impl<D: Device> Verbs<D> {
     /// Only a sender learns that a link is cut, so this sends something on those that are silent.
     /// The probe is a write of the credit, which also lets the peer drop the last frames it keeps.
-    pub fn probe_silent_links(&mut self, now: Instant) {
+    ///
+    /// Returns links whose work has gone unanswered for a while, ever less often. A device takes
+    /// seconds to give up on a peer that has died.
+    pub fn probe_silent_links(&mut self, now: Instant) -> Vec<LinkId> {
+        let mut unanswered = Vec::new();
         if now < self.next_scan {
-            return;
+            return unanswered;
         }
         self.next_scan = now + SCAN_PERIOD;
+        self.datagrams.probe_silent_links(now);
         let (first, mut probes) = (std::mem::take(&mut self.next_to_probe), 0);
         for (id, link) in self.links.iter_mut() {
             let rail = &mut self.rails[link.qps[0].rail];
@@ -36,6 +41,10 @@ impl<D: Device> Verbs<D> {
                 link.kept.shrink();
                 link.outbound.measure_room(&link.kept);
             }
+            let (home, (progress, scans)) = (&link.qps[0], link.standstill);
+            let is_stuck = home.awaits_completion() && home.progress() == progress;
+            link.standstill = (home.progress(), if is_stuck { scans + 1 } else { 0 });
+            unanswered.extend(link.standstill.1.is_power_of_two().then_some(id));
             // One at a time, since Soft-RoCE may restart its time for retries at each post.
             let is_due = delivered == counts[0] && !link.qps[0].awaits_completion();
             if is_due && id.index() >= first && probes < PROBES_PER_SCAN {
@@ -43,6 +52,7 @@ impl<D: Device> Verbs<D> {
                 self.next_to_probe = if probes == PROBES_PER_SCAN { id.index() + 1 } else { 0 };
             }
         }
+        unanswered
     }
 
     /// Prepares to sleep: what one more poll does not find makes a descriptor readable.
@@ -57,7 +67,7 @@ impl<D: Device> Verbs<D> {
         }
         self.reap_all();
         self.pause_rings(armed);
-        self.rails.iter().all(|rail| rail.faults.is_empty())
+        self.datagrams.arm(armed) && self.rails.iter().all(|rail| rail.faults.is_empty())
     }
 
     pub fn disarm(&mut self) {

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use parking_lot::Mutex;
 use slab::Slab;
 
+use super::datagram::DatagramPort;
 use super::device::{Access, Device, Local, Queue, RemoteAddress};
 use super::packet::{BUFFER, Credit};
 use super::pinned::Pinned;
@@ -37,6 +38,9 @@ pub struct Interface<D: Device> {
     most_accounts: usize,
     /// Queue pairs that can receive already, but whose link the engine has not attached yet.
     unattached: Mutex<HashSet<u32>>,
+    datagram_ports: Mutex<Vec<Arc<DatagramPort<D>>>>,
+    /// What one of those may pin.
+    datagram_budget: usize,
     pub device: D,
 }
 
@@ -56,8 +60,22 @@ impl<D: Device> Interface<D> {
             accounts: Mutex::default(),
             most_accounts,
             unattached: Mutex::default(),
+            datagram_ports: Mutex::default(),
+            datagram_budget: budget / ports / 2,
             device,
         })
+    }
+
+    /// It is made for the first link that needs it.
+    pub fn datagram_port(&self, partition: u16) -> io::Result<Arc<DatagramPort<D>>> {
+        let mut ports = self.datagram_ports.lock();
+        ports.retain(|port| !port.has_failed.load(Relaxed));
+        if let Some(port) = ports.iter().find(|port| port.partition == partition) {
+            return Ok(port.clone());
+        }
+        let port = Arc::new(DatagramPort::new(&self.device, partition, self.datagram_budget)?);
+        ports.push(port.clone());
+        Ok(port)
     }
 
     /// A send buffer.

@@ -1,4 +1,4 @@
-//! InfiniBand and RoCE, by reliable connections.
+//! InfiniBand and RoCE: by reliable connections as far as the `budget` goes, and else by `datagram`s.
 //!
 //! A *rail* is one of our ports, and a link has a queue pair on each rail that reaches its peer.
 //! Frames take the first of them; reads and writes are spread over all. Buffers belong to the rail,
@@ -7,12 +7,15 @@
 //! Nothing here knows `libibverbs`, except `adapter`, which is behind the seam in [`device`].
 
 mod adapter;
+mod budget;
 mod cache;
 mod connect;
 mod connection;
 mod credits;
+mod datagram;
 mod device;
 pub mod diagnostics;
+mod end;
 mod error;
 mod events;
 mod grants;
@@ -48,11 +51,14 @@ use std::io;
 use std::time::Instant;
 
 pub use self::adapter::{Adapter, installed_ports};
+use self::budget::Hold;
 use self::cache::Cache;
 pub use self::connect::{Connector, Options};
-pub use self::connection::{Connection, Pending};
 use self::credits::{Control, Inbound, Outbound};
+use self::datagram::Datagrams;
 use self::device::{Device, Queue, RemoteAddress};
+use self::end::Service;
+pub use self::end::{Connection, Pending};
 pub use self::error::Error;
 use self::grants::{Grant, Streak};
 use self::history::RouteId;
@@ -76,6 +82,7 @@ struct Link<D: Device> {
     qps: Box<[QueuePair<D>]>,
     /// After the queue pairs, so that it is dropped after them.
     account: Account<D>,
+    _hold: Hold,
     kept: Kept,
     outbound: Outbound,
     inbound: Inbound,
@@ -85,6 +92,8 @@ struct Link<D: Device> {
     peer_credit: RemoteAddress,
     /// The frames that had been delivered and sent at the last scan for silent links.
     counts_at_scan: [u32; 2],
+    /// The send queue's progress at the last scan, and for how many scans it has stood there.
+    standstill: (u32, u32),
     /// Those with fragments left to post, oldest first.
     transfers: VecDeque<usize>,
     failed: bool,
@@ -98,11 +107,14 @@ struct Counts {
     frames: Traffic,
     direct: Traffic,
     ring_packets: u64,
+    queue_pairs: u64,
 }
 
 pub struct Verbs<D: Device = Adapter> {
     /// First, so that queue pairs are dropped before the memory that they use.
     links: LinkMap<Link<D>>,
+    /// The links that are not among those.
+    datagrams: Datagrams<D>,
     /// Empty until the first link is attached.
     rails: Vec<Rail<D>>,
     grants: Vec<Grant<D>>,
@@ -126,6 +138,7 @@ impl<D: Device> Verbs<D> {
     pub fn new(connector: Connector<D>) -> Self {
         Self {
             links: LinkMap::new(),
+            datagrams: Datagrams::new(connector.clone()),
             rails: Vec::new(),
             grants: Vec::new(),
             unposted: Vec::new(),
@@ -155,12 +168,17 @@ impl<D: Device> Verbs<D> {
 
     /// The connection must come from this transport's connector, or a clone of it.
     pub fn attach(&mut self, id: LinkId, connection: Connection<D>) {
-        let Connection { ends, peer_credit, window, .. } = connection;
-        let Pending { qps, account, interfaces, peer_ports, .. } = ends;
-        let routes = qps.iter().map(|qp| qp.id).collect();
         if self.rails.is_empty() {
-            self.rails = interfaces.into_iter().map(Rail::new).collect();
+            let interfaces = self.connector.interfaces().expect("the connection has opened them");
+            self.rails = interfaces.iter().cloned().map(Rail::new).collect();
         }
+        let connection::Connection { ends, peer_credit, window, .. } = match connection {
+            Service::Reliable(connection) => connection,
+            Service::Datagrams(connection) => return self.datagrams.attach(id, connection),
+        };
+        let connection::Pending { qps, account, hold, peer_ports, .. } = ends;
+        let routes = qps.iter().map(|qp| qp.id).collect();
+        self.counts.queue_pairs += qps.len() as u64;
         let qps = qps.into_iter().zip(0..).map(|(qp, index)| {
             let ports = qp.route.map(|end| end.port);
             let rail = &mut self.rails[ports[0]];
@@ -171,6 +189,8 @@ impl<D: Device> Verbs<D> {
         });
         let link = Link {
             qps: qps.collect(),
+            _hold: hold,
+            standstill: (0, 0),
             kept: Kept::default(),
             outbound: Outbound::new(window),
             inbound: Inbound::new(account.share.window()),
@@ -188,7 +208,7 @@ impl<D: Device> Verbs<D> {
 
     /// Stops a link, delivers what has arrived, and detaches it.
     pub fn suspend(&mut self, id: LinkId, sink: &mut impl Sink) -> Unfinished {
-        let link = &mut self.links[id];
+        let Some(link) = self.links.get_mut(id) else { return self.datagrams.suspend(id, sink) };
         link.failed = true;
         link.qps.iter_mut().for_each(QueuePair::halt);
         self.handle_events();
@@ -209,6 +229,9 @@ impl<D: Device> Verbs<D> {
 
     /// From now on, the link's transfers touch no memory.
     pub fn detach(&mut self, id: LinkId) {
+        if self.datagrams.has(id) {
+            return self.datagrams.detach(id);
+        }
         let Link { qps, account, kept, failed, routes, .. } = *self.links.remove(id);
         // Work also fails because the peer has left, or has moved to the successor. A failure that
         // the successor's handshake has confirmed stays.

@@ -261,6 +261,11 @@ impl<D: Device> QueuePair<D> {
         self.awaited != 0
     }
 
+    /// The last position that has completed.
+    pub fn progress(&self) -> u32 {
+        self.completed
+    }
+
     /// To be called for each fragment of a transfer that changes the peer's memory.
     pub fn note_write(&mut self) {
         self.writes = Writes::Unknown;

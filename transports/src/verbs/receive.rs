@@ -15,6 +15,9 @@ impl<D: Device> Verbs<D> {
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut moved = self.poll_sends(sink);
+        if self.datagrams.is_active() {
+            moved |= self.datagrams.poll(sink);
+        }
         for rail in 0..self.rails.len() {
             moved |= self.poll_queue(rail, sink);
         }
@@ -94,7 +97,11 @@ impl<D: Device> Verbs<D> {
 
     /// Delivers all that a peer sent before it left.
     pub fn drain(&mut self, id: LinkId, sink: &mut impl Sink) {
-        let rail = self.links[id].qps[0].rail;
+        let Some(link) = self.links.get(id) else {
+            self.datagrams.drain(sink);
+            return;
+        };
+        let rail = link.qps[0].rail;
         self.rails[rail].hold_arrivals();
         self.deliver_held(rail, sink);
         while self.grant_of(id).is_some_and(|index| self.poll_ring(index, sink)) {}

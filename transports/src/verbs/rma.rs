@@ -23,8 +23,8 @@ pub const CAPABILITIES: PathCapabilities = PathCapabilities {
 };
 
 impl<D: Device> Rma for Verbs<D> {
-    fn has_path(&self, _: LinkId) -> bool {
-        true
+    fn has_path(&self, id: LinkId) -> bool {
+        !self.datagrams.has(id)
     }
 
     fn expose(

@@ -29,6 +29,9 @@ pub struct Offer {
     inactive: Option<String>,
     unusable: Unusable,
     pub reports: Reports,
+    pub is_successor: bool,
+    /// How many queue pairs the caller's budget has for the link.
+    pub room: usize,
 }
 
 /// A process's ports that are open, but left out for all peers.
@@ -64,12 +67,12 @@ impl Router {
         &self.history
     }
 
-    pub fn offer<D: Device>(&self, open: &OpenPorts<D>) -> Offer {
+    pub fn offer<D: Device>(&self, open: &OpenPorts<D>, is_successor: bool, room: usize) -> Offer {
         let (ports, unusable) = (open.descriptions.clone(), self.unusable(open));
         let reports = self.history.lock().reports(Instant::now());
         let inactive = ports.is_empty().then(adapter::why_none_is_active).flatten();
         let inactive = inactive.map(|error| error.to_string());
-        Offer { identity: open.identity, ports, inactive, unusable, reports }
+        Offer { identity: open.identity, ports, inactive, unusable, reports, is_successor, room }
     }
 
     /// From now on, failures are shared with the other ranks of `job` on this node.

@@ -85,7 +85,8 @@ impl<D: Device> Verbs<D> {
         header: Header,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Retry> {
-        let (len, link) = (header.payload_len(), &mut self.links[id]);
+        let Some(link) = self.links.get_mut(id) else { return self.send_any(id, header, fill) };
+        let len = header.payload_len();
         let (qp, kept) = (&link.qps[0], link.kept.count());
         let rail = &mut self.rails[qp.rail];
         let is_ready = |way: Way| qp.has_room(rail) && qp.takes_inline(way.packet_len(len));
@@ -104,7 +105,7 @@ impl<D: Device> Verbs<D> {
         self.send_any(id, header, fill)
     }
 
-    /// For a frame that is not inline, or for which no room is known of.
+    /// For a frame that is not inline, goes by datagrams, or for which no room is known of.
     #[inline(never)]
     fn send_any(
         &mut self,
@@ -112,6 +113,9 @@ impl<D: Device> Verbs<D> {
         header: Header,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Retry> {
+        if self.datagrams.has(id) {
+            return self.datagrams.send(id, header, fill);
+        }
         let len = header.payload_len();
         let way = self.make_room(id, len)?;
         let link = &mut self.links[id];
@@ -201,7 +205,7 @@ impl<D: Device> Verbs<D> {
 
     /// Whether the peer will find every frame that we sent, however it learns that we have left.
     pub fn is_flushed(&mut self, id: LinkId) -> bool {
-        let link = &mut self.links[id];
+        let Some(link) = self.links.get_mut(id) else { return self.datagrams.is_flushed(id) };
         let (home, others) = link.qps.split_first_mut().expect("a link has a qp");
         !link.failed
             && home.flush_all(&mut self.rails[home.rail], link.peer_credit)

@@ -11,10 +11,11 @@ use ferrule_base::host_name;
 use ferrule_datatype::{Buffer, memory};
 
 use super::device::Device;
+use super::end::Service;
 use super::{Connection, Connector, Counts, Error, MAX_PAYLOAD, Pending, Verbs};
 use crate::transport::{Connect, FailedRoutes, PollCost, Properties, SocketKind, Terms, Transport};
 use crate::{
-    Armed, Capabilities, Header, Limits, LinkId, Options, Proof, Retry, Sink, TransportId,
+    Armed, Capabilities, Concern, Header, Limits, LinkId, Options, Proof, Retry, Sink, TransportId,
     Unfinished,
 };
 
@@ -31,6 +32,7 @@ fn terms(bytes: Vec<u8>) -> Terms {
 
 impl<D: Device> Connector<D> {
     fn begin_handshake(&self, options: &Options) {
+        self.share_budget_among(options.ranks_on_node);
         self.expire_failures(Instant::now(), options.retry_period);
         if let Some(job) = options.job {
             self.join_neighbours(job, options.retry_period);
@@ -51,7 +53,7 @@ where
 
     fn offer(&self, options: &Options) -> Result<Terms, String> {
         self.begin_handshake(options);
-        self.offer().map(terms).map_err(here)
+        self.offer(options.is_successor).map(terms).map_err(here)
     }
 
     fn answer(
@@ -87,8 +89,8 @@ where
         self.learn(failed);
     }
 
-    fn has_other_port(&self) -> bool {
-        self.has_other_port()
+    fn has_other_terms(&self) -> bool {
+        self.has_other_terms()
     }
 
     fn take_warnings(&self) -> Vec<String> {
@@ -97,6 +99,10 @@ where
 
     fn ports(connection: &Connection<D>) -> Vec<String> {
         connection.ports()
+    }
+
+    fn rails(connection: &Connection<D>) -> usize {
+        if let Service::Reliable(it) = connection { it.ports().len() } else { 0 }
     }
 
     fn prove(connection: &mut Connection<D>) -> Option<Proof> {
@@ -125,7 +131,12 @@ where
         Ok(Self::new(connector.clone()))
     }
 
-    fn attach(&mut self, id: LinkId, end: Connection<D>, _: Arc<OwnedFd>) -> io::Result<()> {
+    fn attach(
+        &mut self,
+        id: LinkId,
+        end: Connection<D>,
+        _: Option<Arc<OwnedFd>>,
+    ) -> io::Result<()> {
         self.attach(id, end);
         Ok(())
     }
@@ -149,7 +160,8 @@ where
     }
 
     fn rails(&self, id: LinkId) -> Vec<[usize; 2]> {
-        let rails = self.links[id].qps.iter().map(|qp| [qp.rail, qp.peer_rail]);
+        let Some(link) = self.links.get(id) else { return vec![self.datagrams.rails(id)] };
+        let rails = link.qps.iter().map(|qp| [qp.rail, qp.peer_rail]);
         BTreeSet::from_iter(rails).into_iter().collect()
     }
 
@@ -202,13 +214,16 @@ where
         self.poll(sink)
     }
 
-    fn sweep(&mut self) {
-        Transport::probe_silent_links(self);
+    fn probe_silent_links(&mut self, sink: &mut impl Sink) {
+        if self.is_active() {
+            let unanswered = self.probe_silent_links(Instant::now());
+            unanswered.into_iter().for_each(|id| sink.concern(id, Concern::Silent));
+        }
     }
 
-    fn probe_silent_links(&mut self) {
-        if self.is_active() {
-            self.probe_silent_links(Instant::now());
+    fn note_alive(&mut self, id: LinkId) {
+        if self.datagrams.has(id) {
+            self.datagrams.note_alive(id);
         }
     }
 
@@ -238,6 +253,8 @@ where
             counters[Counter::VerbsSendCompletions] += rail.send_completions;
         }
         counters[Counter::VerbsRingMessages] += self.counts.ring_packets;
+        counters[Counter::VerbsQueuePairs] += self.counts.queue_pairs;
+        self.datagrams.count(counters);
         let cache = self.cache.counts();
         counters[Counter::CacheRegistrations] += cache.registrations;
         counters[Counter::CacheHits] += cache.hits;

@@ -50,6 +50,7 @@ impl PortAddress {
         Callee {
             id: self.id(),
             secret: self.token,
+            known: None,
             addresses: [self.local_address()].into_iter().chain(elsewhere).collect(),
             is_own_user: !self.any_user,
             timeout: DEAD_AFTER,

@@ -62,6 +62,8 @@ library! {
         ibv_create_qp: unsafe extern "C" fn(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp,
         ibv_modify_qp: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int,
         ibv_destroy_qp: Destroy<ibv_qp>,
+        ibv_create_ah: unsafe extern "C" fn(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah,
+        ibv_destroy_ah: Destroy<ibv_ah>,
         ibv_get_async_event: unsafe extern "C" fn(*mut ibv_context, *mut ibv_async_event) -> c_int,
         ibv_ack_async_event: unsafe extern "C" fn(*mut ibv_async_event),
         ibv_event_type_str: unsafe extern "C" fn(c_uint) -> *const c_char,
@@ -165,4 +167,11 @@ macro_rules! blank {
     )*};
 }
 blank!(ibv_device_attr, ibv_port_attr, ibv_gid_entry, ibv_qp_attr, ibv_qp_init_attr);
-blank!(ibv_send_wr, ibv_recv_wr, ibv_sge, ibv_td_init_attr, ibv_parent_domain_init_attr);
+blank!(
+    ibv_ah_attr,
+    ibv_send_wr,
+    ibv_recv_wr,
+    ibv_sge,
+    ibv_td_init_attr,
+    ibv_parent_domain_init_attr
+);

@@ -1,5 +1,6 @@
 //! The real [`Device`]: one port, driven by `libibverbs`.
 
+mod datagram;
 mod discover;
 mod installed;
 mod library;
@@ -16,12 +17,13 @@ use std::sync::Arc;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rdma_mummy_sys::*;
 
+use self::datagram::UdQueue;
 pub use self::discover::open_all;
 pub use self::installed::{InstalledPort, installed_ports, why_none_is_active};
 use self::library::{Blank, Library, Owned, check, string};
 use self::queue::RcQueue;
 use super::device::{Access, Completion, Depths, Device, Event, Keys, Local, Region, Side};
-use super::route::{Gid, Port};
+use super::route::{Gid, PathRecord, Port};
 use super::site::Site;
 
 /// In the order in which they must be destroyed.
@@ -57,6 +59,61 @@ impl Objects {
             |&it: &u8| discover::gid_at(self.library, &self.context, self.number, it) == wanted;
         [index].into_iter().chain(0..=u8::MAX).find(holds_it).unwrap_or(index)
     }
+
+    fn address(&self, path: &PathRecord) -> ibv_ah_attr {
+        let (site, mut address) = (Site::get(), ibv_ah_attr::blank());
+        (address.port_num, address.dlid, address.sl) = (self.number, path.lid, site.service_level);
+        if let Some((gid_index, peer)) = path.global {
+            address.is_global = 1;
+            address.grh = ibv_global_route {
+                dgid: ibv_gid { raw: peer.octets() },
+                // The kernel then derives RoCE's UDP source port from the two queue numbers.
+                flow_label: 0,
+                sgid_index: self.locate_gid(gid_index),
+                hop_limit: site.hop_limit,
+                traffic_class: self.tuning.traffic_class,
+            };
+        }
+        address
+    }
+}
+
+/// # Safety
+///
+/// The channel is of that context, and both must outlive the queue.
+unsafe fn create_completions(
+    library: &Library,
+    context: &Owned<ibv_context>,
+    channel: &Owned<ibv_comp_channel>,
+    depth: usize,
+) -> io::Result<Owned<ibv_cq>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Spreads the interrupts of a node's ranks.
+        let vector = (std::process::id() % (*context.raw).num_comp_vectors.max(1) as u32) as i32;
+        let queue =
+            (library.ibv_create_cq)(context.raw, depth as i32, null_mut(), channel.raw, vector);
+        Owned::new(queue, library.ibv_destroy_cq)
+    }
+}
+
+#[inline(always)]
+fn poll<'a>(
+    queue: &Owned<ibv_cq>,
+    room: &'a mut [MaybeUninit<Completion>],
+) -> io::Result<&'a [Completion]> {
+    // SAFETY: a `Completion` is an `ibv_wc`, and the call fills as many as it returns.
+    unsafe {
+        match usize::try_from(ibv_poll_cq(queue.raw, room.len() as i32, room.as_mut_ptr().cast())) {
+            Ok(count) => Ok(std::slice::from_raw_parts(room.as_ptr().cast(), count)),
+            Err(_) => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+}
+
+fn arm(queue: &Owned<ibv_cq>) -> io::Result<()> {
+    // SAFETY: the queue is alive.
+    check(unsafe { ibv_req_notify_cq(queue.raw, 0) })
 }
 
 /// What peers may do to shared memory.
@@ -144,13 +201,7 @@ impl Adapter {
             let domain = Owned::new((library.ibv_alloc_pd)(raw), library.ibv_dealloc_pd)?;
             let channel = (library.ibv_create_comp_channel)(raw);
             let channel = Owned::new(channel, library.ibv_destroy_comp_channel)?;
-            // Spreads the interrupts of a node's ranks.
-            let vector = (std::process::id() % (*raw).num_comp_vectors.max(1) as u32) as i32;
-            let queue = |depth: usize| {
-                let queue =
-                    (library.ibv_create_cq)(raw, depth as i32, null_mut(), channel.raw, vector);
-                Owned::new(queue, library.ibv_destroy_cq)
-            };
+            let queue = |depth| create_completions(library, &context, &channel, depth);
             let completions = [queue(depths.send_completions)?, queue(depths.receives)?];
             let receives = is_shared.then(|| (library.ibv_create_srq)(domain.raw, &mut shared));
             let receives =
@@ -206,6 +257,7 @@ impl Adapter {
 impl Device for Adapter {
     type Region = MemoryRegion;
     type Queue = RcQueue;
+    type Datagrams = UdQueue;
 
     fn port(&self) -> &Port {
         &self.port
@@ -267,6 +319,10 @@ impl Device for Adapter {
         RcQueue::new(&self.objects, self.depths)
     }
 
+    fn create_datagram_queue(&self, partition: u16, depths: [u32; 2]) -> io::Result<UdQueue> {
+        UdQueue::new(&self.objects, partition, depths)
+    }
+
     unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {
         let shared = self.objects.receives.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         // SAFETY: each chain lives during the call, and the caller gives up the buffers.
@@ -281,19 +337,10 @@ impl Device for Adapter {
         side: Side,
         room: &'a mut [MaybeUninit<Completion>],
     ) -> io::Result<&'a [Completion]> {
-        let queue = self.objects.completions[side as usize].raw;
-        // SAFETY: a `Completion` is an `ibv_wc`, and the call fills as many as it returns.
-        unsafe {
-            match usize::try_from(ibv_poll_cq(queue, room.len() as i32, room.as_mut_ptr().cast())) {
-                Ok(count) => Ok(std::slice::from_raw_parts(room.as_ptr().cast(), count)),
-                Err(_) => Err(io::ErrorKind::InvalidData.into()),
-            }
-        }
+        poll(&self.objects.completions[side as usize], room)
     }
 
     fn arm(&self) -> io::Result<()> {
-        // SAFETY: the queues are alive.
-        let arm = |queue: &Owned<ibv_cq>| check(unsafe { ibv_req_notify_cq(queue.raw, 0) });
         self.objects.completions.iter().try_for_each(arm)
     }
 

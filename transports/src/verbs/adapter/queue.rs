@@ -1,4 +1,4 @@
-//! A reliable connection's queue pair.
+//! A reliable connection's queue pair, and what it has in common with one for datagrams.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -35,7 +35,7 @@ pub struct RcQueue {
 }
 
 #[inline(always)]
-fn scatter(local: Local) -> ibv_sge {
+pub fn scatter(local: Local) -> ibv_sge {
     ibv_sge { addr: local.address as u64, length: local.len, lkey: local.key }
 }
 
@@ -58,46 +58,83 @@ pub fn in_chains(
     Ok(())
 }
 
+/// `part` is the work's memory, and must outlive the request.
+#[inline(always)]
+pub fn send_request(work: Work, part: &mut ibv_sge) -> ibv_send_wr {
+    let flag = |on: bool, flag: ibv_send_flags| if on { flag.0 } else { 0 };
+    ibv_send_wr {
+        wr_id: work.id,
+        sg_list: part,
+        // On mlx5 a part of length zero means 2 GiB.
+        num_sge: (work.local.len != 0).into(),
+        opcode: ibv_wr_opcode::IBV_WR_SEND,
+        send_flags: flag(work.inline, ibv_send_flags::IBV_SEND_INLINE)
+            | flag(work.signalled, ibv_send_flags::IBV_SEND_SIGNALED),
+        ..Blank::blank()
+    }
+}
+
+/// Makes a queue pair of these depths, and says how much it takes inline.
+///
+/// # Safety
+///
+/// The domain and all that the wish names must outlive it.
+pub(super) unsafe fn create_pair(
+    Objects { library, .. }: &Objects,
+    domain: *mut ibv_pd,
+    wish: impl Fn() -> ibv_qp_init_attr,
+    [max_send_wr, max_recv_wr]: [u32; 2],
+) -> io::Result<(Owned<ibv_qp>, usize)> {
+    let create = |max_inline_data| {
+        let max_recv_sge = (max_recv_wr != 0).into();
+        let cap =
+            ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge, max_inline_data };
+        let mut wish = ibv_qp_init_attr { cap, ..wish() };
+        // bnxt_re refuses without setting it, and an old error would mislead the user.
+        Errno::clear();
+        // SAFETY: the caller's promise.
+        let pair = unsafe {
+            Owned::new((library.ibv_create_qp)(domain, &mut wish), library.ibv_destroy_qp)?
+        };
+        Ok((pair, wish.cap.max_inline_data.min(max_inline_data) as usize))
+    };
+    let [first, rest @ ..] = INLINE_WISHES;
+    rest.into_iter().fold(create(first), |made, less| made.or_else(|_| create(less)))
+}
+
+pub(super) fn enter(
+    objects: &Objects,
+    pair: &Owned<ibv_qp>,
+    state: u32,
+    attributes: ibv_qp_attr,
+    mask: Mask,
+) -> io::Result<()> {
+    let mut attributes = ibv_qp_attr { qp_state: state, ..attributes };
+    let mask = (mask | Mask::IBV_QP_STATE).0 as i32;
+    // SAFETY: the pair is alive.
+    check(unsafe { (objects.library.ibv_modify_qp)(pair.raw, &mut attributes, mask) })
+}
+
 impl RcQueue {
     pub(super) fn new(objects: &Arc<Objects>, depths: Depths) -> io::Result<Self> {
         let thread_domain = ThreadDomain::new(objects);
         let domain =
             thread_domain.as_ref().map_or(objects.domain.raw, ThreadDomain::protection_domain);
-        let create = |max_inline_data| {
-            let mut wish = ibv_qp_init_attr {
-                send_cq: objects.completions[Side::Send as usize].raw,
-                recv_cq: objects.completions[Side::Receive as usize].raw,
-                srq: objects.receives.as_ref().map_or(null_mut(), |shared| shared.raw),
-                qp_type: ibv_qp_type::IBV_QPT_RC,
-                ..Blank::blank()
-            };
-            wish.cap = ibv_qp_cap {
-                max_send_wr: depths.sends,
-                max_recv_wr: depths.own_receives as u32,
-                max_send_sge: 1,
-                max_recv_sge: (depths.own_receives != 0).into(),
-                max_inline_data,
-            };
-            let library = objects.library;
-            // bnxt_re refuses without setting it, and an old error would mislead the user.
-            Errno::clear();
-            // SAFETY: the pair keeps `objects` alive.
-            let pair = unsafe {
-                Owned::new((library.ibv_create_qp)(domain, &mut wish), library.ibv_destroy_qp)?
-            };
-            io::Result::Ok((pair, wish.cap.max_inline_data.min(max_inline_data) as usize))
+        let wish = || ibv_qp_init_attr {
+            send_cq: objects.completions[Side::Send as usize].raw,
+            recv_cq: objects.completions[Side::Receive as usize].raw,
+            srq: objects.receives.as_ref().map_or(null_mut(), |shared| shared.raw),
+            qp_type: ibv_qp_type::IBV_QPT_RC,
+            ..Blank::blank()
         };
-        let [first, rest @ ..] = INLINE_WISHES;
-        let (pair, max_inline) =
-            rest.into_iter().fold(create(first), |made, less| made.or_else(|_| create(less)))?;
+        let depths = [depths.sends, depths.own_receives as u32];
+        // SAFETY: `self` keeps the domain and `objects` alive for longer.
+        let (pair, max_inline) = unsafe { create_pair(objects, domain, wish, depths)? };
         Ok(Self { pair, _thread_domain: thread_domain, objects: objects.clone(), max_inline })
     }
 
     fn enter(&mut self, state: u32, attributes: ibv_qp_attr, mask: Mask) -> io::Result<()> {
-        let mut attributes = ibv_qp_attr { qp_state: state, ..attributes };
-        let mask = (mask | Mask::IBV_QP_STATE).0 as i32;
-        // SAFETY: the pair is alive.
-        check(unsafe { (self.objects.library.ibv_modify_qp)(self.pair.raw, &mut attributes, mask) })
+        enter(&self.objects, &self.pair, state, attributes, mask)
     }
 }
 
@@ -113,7 +150,8 @@ impl Queue for RcQueue {
 
     fn connect(&mut self, path: &PathRecord) -> io::Result<()> {
         let (site, tuning) = (Site::get(), &self.objects.tuning);
-        let mut attributes = ibv_qp_attr {
+        let attributes = ibv_qp_attr {
+            ah_attr: self.objects.address(path),
             port_num: self.objects.number,
             pkey_index: path.partition,
             qp_access_flags: REMOTE_ACCESS.0,
@@ -129,20 +167,6 @@ impl Queue for RcQueue {
             rnr_retry: RETRY_FOR_EVER,
             ..Blank::blank()
         };
-        let address = &mut attributes.ah_attr;
-        (address.port_num, address.dlid) = (self.objects.number, path.lid);
-        address.sl = site.service_level;
-        if let Some((gid_index, peer)) = path.global {
-            address.is_global = 1;
-            address.grh = ibv_global_route {
-                dgid: ibv_gid { raw: peer.octets() },
-                // The kernel then derives RoCE's UDP source port from the two queue numbers.
-                flow_label: 0,
-                sgid_index: self.objects.locate_gid(gid_index),
-                hop_limit: site.hop_limit,
-                traffic_class: tuning.traffic_class,
-            };
-        }
         // Each step must name exactly these, as `ibv_modify_qp(3)` lists them.
         let init = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         let receiving = (Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN)
@@ -165,17 +189,7 @@ impl Queue for RcQueue {
     unsafe fn post(&mut self, work: Work) -> io::Result<()> {
         use ibv_wr_opcode::*;
         let mut part = scatter(work.local);
-        let flag = |on: bool, flag: ibv_send_flags| if on { flag.0 } else { 0 };
-        let mut request = ibv_send_wr {
-            wr_id: work.id,
-            sg_list: &mut part,
-            // On mlx5 a part of length zero means 2 GiB.
-            num_sge: (work.local.len != 0).into(),
-            opcode: IBV_WR_SEND,
-            send_flags: flag(work.inline, ibv_send_flags::IBV_SEND_INLINE)
-                | flag(work.signalled, ibv_send_flags::IBV_SEND_SIGNALED),
-            ..Blank::blank()
-        };
+        let mut request = send_request(work, &mut part);
         if let Verb::Remote(op, remote) = work.verb {
             request.wr = wr_t { rdma: rdma_t { remote_addr: remote.address, rkey: remote.key } };
             request.opcode = match op {

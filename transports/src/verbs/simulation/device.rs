@@ -18,6 +18,7 @@ use crate::verbs::device::{
 };
 use crate::verbs::route::{Gid, Network, PathRecord, Port};
 
+use super::datagram;
 use super::fabric::{Fabric, Model, Nic, Pair, Posted};
 #[cfg(test)]
 use crate::verbs::tests::heap::uncounted;
@@ -64,6 +65,11 @@ impl Shared {
                 MutexGuard::bump(&mut fabric);
             }
         }
+    }
+
+    /// Tells the thread that delivers of new work.
+    pub fn notify(&self) {
+        self.has_work.notify_one();
     }
 
     pub fn stop_delivering(&self) {
@@ -264,7 +270,7 @@ impl Queue for Handle {
                 fabric.busy.push(self.number);
             }
         });
-        self.fabric.has_work.notify_one();
+        self.fabric.notify();
         Ok(())
     }
 
@@ -294,6 +300,7 @@ impl Queue for Handle {
 impl Device for Simulated {
     type Region = Handle;
     type Queue = Handle;
+    type Datagrams = datagram::Handle;
 
     fn port(&self) -> &Port {
         &self.port
@@ -327,6 +334,13 @@ impl Device for Simulated {
         let (handle, pair) = (self.handle(), Pair { nic: self.nic, ..Pair::default() });
         self.fabric.with(|fabric| fabric.pairs.insert(handle.number, pair));
         Ok(handle)
+    }
+
+    fn create_datagram_queue(&self, _: u16, depths: [u32; 2]) -> io::Result<datagram::Handle> {
+        if self.with_nic(|nic| nic.refuses_queues) {
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+        }
+        Ok(datagram::Handle::new(&self.fabric, self.nic, depths))
     }
 
     unsafe fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {

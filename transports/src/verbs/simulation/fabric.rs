@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::Release;
 use fastrand::Rng;
 use nix::sys::eventfd::EventFd;
 
+use super::datagram::Wire;
 pub use super::model::Model;
 use crate::verbs::device::{
     Access, Completion, Depths, Event, Local, RemoteAddress, RemoteOp, Side, Verb, Work,
@@ -119,6 +120,7 @@ pub struct Fabric {
     pub pairs: BTreeMap<u32, Pair>,
     /// The pairs that have work.
     pub busy: Vec<u32>,
+    pub wire: Wire,
     pub last_number: u32,
     pub not_ready: usize,
     pub rng: Rng,
@@ -147,7 +149,7 @@ impl Nic {
         (range.start <= address && address + len <= range.end).then_some(*access)
     }
 
-    fn local(&self, local: Local, writing: bool) -> *mut u8 {
+    pub(super) fn local(&self, local: Local, writing: bool) -> *mut u8 {
         let access = self.access(local.key, local.address, local.len as usize);
         assert!(access.is_some_and(|it| !writing || it != Access::Source), "bad key: {local:x?}");
         pointer(local.address)
@@ -207,13 +209,13 @@ impl Nic {
         self.wake();
     }
 
-    fn wake(&mut self) {
+    pub(super) fn wake(&mut self) {
         self.woken = true;
         self.channel.iter().for_each(|channel| _ = channel.write(1));
     }
 
     /// Whether `path` leads here.
-    fn is_addressed_by(&self, path: &PathRecord) -> bool {
+    pub(super) fn is_addressed_by(&self, path: &PathRecord) -> bool {
         match self.port.network {
             Network::InfiniBand { lid, .. } => lid == path.lid,
             Network::Roce => path.global.is_some_and(|it| it.1 == self.port.gids[0].address),
@@ -227,6 +229,7 @@ impl Fabric {
             nics: Vec::new(),
             pairs: BTreeMap::new(),
             busy: Vec::new(),
+            wire: Wire::default(),
             last_number: 0,
             not_ready: 0,
             rng: Rng::with_seed(seed),
@@ -236,7 +239,9 @@ impl Fabric {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.busy.is_empty() && self.nics.iter().all(|nic| nic.bus.is_empty())
+        self.busy.is_empty()
+            && self.wire.in_flight.is_empty()
+            && self.nics.iter().all(|nic| nic.bus.is_empty())
     }
 
     /// `senders` stands for the cut's `from`, as indices of ports.
@@ -261,7 +266,7 @@ impl Fabric {
     }
 
     /// Counts a packet that has arrived. Whether its answer gets back.
-    fn count_packet(&mut self, from: usize, to: usize) -> bool {
+    pub(super) fn count_packet(&mut self, from: usize, to: usize) -> bool {
         self.nics[from].packets_sent += 1;
         let rail = self.nics[from].rail;
         for (cut, _) in &mut self.cuts {
@@ -275,6 +280,7 @@ impl Fabric {
 
     /// Lets one queue pair do a little, and now and then a bus.
     pub fn step(&mut self) {
+        self.step_datagrams();
         let nic = self.rng.usize(..self.nics.len());
         if !self.nics[nic].bus.is_empty() && self.rng.u8(..BUS_DELAY) == 0 {
             self.nics[nic].land_one();

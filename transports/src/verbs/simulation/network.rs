@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::datagram::Impairment;
 use super::device::{Shared, Simulated};
 use super::fabric::Cut;
 use super::model::Model;
@@ -17,7 +18,7 @@ pub struct Network {
     fabric: Shared,
     /// By node and rail.
     ports: Vec<Vec<Simulated>>,
-    proof_time: Duration,
+    options: verbs::Options,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -37,14 +38,36 @@ impl Network {
         Self {
             fabric,
             ports,
-            proof_time: verbs::Options::default().proof_time,
+            options: verbs::Options { memlock: || None, ..verbs::Options::default() },
             thread: Some(thread),
         }
     }
 
     /// Has later connectors give up a proof this soon. On a busy machine, good routes then fail too.
     pub fn shorten_proofs(&mut self, time: Duration) {
-        self.proof_time = time;
+        self.options.proof_time = time;
+    }
+
+    /// Gives later connectors so many queue pairs for reliable connections.
+    pub fn limit_queue_pairs(&mut self, budget: usize) {
+        self.options.rc_budget = Some(budget);
+    }
+
+    pub fn impair_datagrams(&self, impairment: Impairment) {
+        self.fabric.with(|fabric| fabric.wire.impairment = impairment);
+    }
+
+    pub fn has_packets_in_flight(&self) -> bool {
+        self.fabric.with(|fabric| !fabric.is_idle())
+    }
+
+    /// The queue pairs that a node has now, and the bytes that it has registered.
+    pub fn resources_of(&self, node: usize) -> [usize; 2] {
+        self.fabric.with(|fabric| {
+            let nics = self.ports[node].iter().map(|port| port.nic);
+            let regions = nics.clone().flat_map(|nic| fabric.nics[nic].regions.values());
+            [nics.map(|nic| fabric.queue_pairs_of(nic)).sum(), regions.map(|it| it.0.len()).sum()]
+        })
     }
 
     /// Allows the transport `simulated`, which is verbs on this network, and `tcp`. Ask once for
@@ -53,14 +76,9 @@ impl Network {
         let transports = vec![TransportId(Kind::simulated), TransportId::FALLBACK];
         let connector = Connector::new().expect("the transports start");
         let mut connector = connector.with_options(Options { transports, ..Options::default() });
-        let options = verbs::Options {
-            memlock: || None,
-            proof_time: self.proof_time,
-            ..verbs::Options::default()
-        };
         let ports = self.ports[node].clone();
         Arc::get_mut(&mut connector.all).expect("it has no clone yet").simulated =
-            verbs::Connector::new(options, move || Ok(ports.clone()));
+            verbs::Connector::new(self.options, move || Ok(ports.clone()));
         connector
     }
 

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use crate::list::Kind;
 use crate::transport::{Rma, Transport};
 use crate::verbs::{Connection, Connector, Options, Verbs};
-use crate::{Access, Armed, Exposure, Header, LinkId, Sink, TransportId};
+use crate::{Access, Armed, Concern, Exposure, Header, LinkId, Sink, TransportId};
 use fastrand::Rng;
 use ferrule_base::counters::{Counter, Counters};
 use ferrule_base::settings::verbs::{CacheMode, Uncached};
@@ -26,6 +26,8 @@ pub const OPTIONS: Options = Options {
     memlock: || None,
     rails: 8,
     proof_time: std::time::Duration::from_secs(3),
+    rc_budget: Some(usize::MAX),
+    datagram_patience: Some(std::time::Duration::from_secs(2)),
 };
 
 pub fn link(index: usize) -> LinkId {
@@ -43,6 +45,7 @@ pub struct Inbox {
     pub frames: HashMap<LinkId, u32>,
     pub transfers: Vec<u64>,
     pub failures: Vec<(LinkId, String)>,
+    pub concerns: Vec<(LinkId, Concern)>,
 }
 
 impl Sink for Inbox {
@@ -68,6 +71,10 @@ impl Sink for Inbox {
 
     fn transferred(&mut self, _: LinkId, token: u64, _: usize) {
         self.transfers.push(token);
+    }
+
+    fn concern(&mut self, link: LinkId, concern: Concern) {
+        self.concerns.push((link, concern));
     }
 
     fn failed(&mut self, link: LinkId, cause: io::Error) {
@@ -167,7 +174,7 @@ impl Cluster {
 
     pub fn handshake(&self, caller: usize, callee: usize) -> [Connection<Simulated>; 2] {
         let [caller, callee] = [caller, callee].map(|end| self.processes[end].verbs.connector());
-        let (pending, answer) = callee.answer(&caller.offer().unwrap()).unwrap().unwrap();
+        let (pending, answer) = callee.answer(&caller.offer(false).unwrap()).unwrap().unwrap();
         let (connection, confirmation) = caller.confirm(&answer).unwrap();
         [connection, pending.finish(&confirmation).unwrap()]
     }

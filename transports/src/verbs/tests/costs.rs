@@ -45,7 +45,7 @@ fn a_further_peer_costs_little_memory() {
         // Idle ends report the last frames to each other, and then drop them.
         for scan in 1..=6 {
             let now = Instant::now() + 2 * scan * SCAN_PERIOD;
-            cluster.processes.iter_mut().for_each(|it| it.verbs.probe_silent_links(now));
+            cluster.processes.iter_mut().for_each(|it| _ = it.verbs.probe_silent_links(now));
             cluster.settle();
         }
         let hub = cluster.processes.swap_remove(0);

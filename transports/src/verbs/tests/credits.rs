@@ -206,7 +206,7 @@ fn a_port_with_no_shared_queue_refuses_links_while_it_is_out_of_receives() {
     let depths = Depths { receives: 64, own_receives: 255, ..Depths::WANTED };
     let cluster = Cluster::new(7, 2, 1, Model { depths, ..Model::default() }, OPTIONS);
     let [caller, callee] = [0, 1].map(|end| cluster.processes[end].verbs.connector());
-    let answer = || callee.answer(&caller.offer().unwrap());
+    let answer = || callee.answer(&caller.offer(false).unwrap());
     let pending = Vec::from_iter((0..64).map_while(|_| answer().ok()));
     let refusal = answer().err().unwrap().to_string();
     assert!(pending.len() >= 8 && refusal.contains("no receive buffers are left"), "{refusal}");

@@ -274,7 +274,7 @@ fn a_fatal_event_fails_every_link() {
 fn a_garbled_handshake_is_refused() {
     let cluster = Cluster::new(11, 2, 2, Model::default(), OPTIONS);
     let [caller, callee] = [0, 1].map(|end| cluster.processes[end].verbs.connector());
-    let (_, answer) = callee.answer(&caller.offer().unwrap()).unwrap().unwrap();
+    let (_, answer) = callee.answer(&caller.offer(false).unwrap()).unwrap().unwrap();
     for index in 0..answer.len() {
         assert!(caller.confirm(&answer[..index]).is_err());
         let mut changed = answer.clone();

@@ -4,6 +4,7 @@ mod cache;
 mod cluster;
 mod costs;
 mod credits;
+mod datagrams;
 mod frames;
 pub mod heap;
 mod models;

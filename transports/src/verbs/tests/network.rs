@@ -1,7 +1,5 @@
 //! The simulated network cuts where it is told to, which the tests of failover rely on.
 
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cluster::{Cluster, Inbox, OPTIONS, link};
@@ -59,11 +57,9 @@ fn a_network_delivers_while_nobody_polls() {
         let callees = callee.finish(pending, confirmation).unwrap();
         assert_eq!(callers.transport().name(), "simulated");
 
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let socket = Arc::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap().into());
         let [mut sender, mut receiver] = [caller, callee].map(|it| Transports::new(&it).unwrap());
-        let to = sender.attach(link(1), callers, Arc::clone(&socket)).unwrap();
-        receiver.attach(link(0), callees, socket).unwrap();
+        let to = sender.attach(link(1), callers, None).unwrap();
+        receiver.attach(link(0), callees, None).unwrap();
 
         let (before, start) = (network.packets(), Instant::now());
         assert!(sender.try_send_short(to, Header::new(0, [0; 3], 0), &[]).is_ok());

@@ -156,7 +156,7 @@ fn a_process_that_only_waits_finds_a_cut_by_probing_its_silent_links() {
         let process = &mut cluster.processes[0];
         let before = process.counter(Counter::VerbsWorkRequests);
         now += SCAN_PERIOD;
-        (0..3).for_each(|_| process.verbs.probe_silent_links(now));
+        (0..3).for_each(|_| _ = process.verbs.probe_silent_links(now));
         process.counter(Counter::VerbsWorkRequests) - before
     };
     assert_eq!(scan(&mut cluster), 0, "both links are new");
