@@ -29,6 +29,38 @@ fn a_look_at_a_long_list_of_requests_takes_all_that_has_arrived() {
     mpiexec(2, compile("scale/long_list.c")).succeeds();
 }
 
+/// Forty ranks that talk over TCP, with descriptors for less than half of their peers.
+fn short_of_descriptors(launcher: &str, program: &str) -> Job {
+    let script = format!(r#"{launcher} -n 40 sh -c 'ulimit -n 48; exec "$@"' - "$@""#);
+    Job::shell(&script).arg(compile(program)).env("FERRULE_TRANSPORTS", "tcp").timeout(120)
+}
+
+#[test]
+fn all_pairs_talk_within_a_low_limit_on_descriptors() {
+    let job = short_of_descriptors("mpiexec", "scale/all_pairs.c").env("FERRULE_STATS", "1");
+    let outcome = job.args(["8", "300000", "window"]).succeeds();
+    assert!(!outcome.prints("40 ranks").stderr.contains("parked_links=0"));
+}
+
+mod lab {
+    use super::*;
+
+    /// `srun` does not end a step when one of its tasks dies.
+    fn under_srun(case: &[&str]) -> Job {
+        let job = short_of_descriptors("srun --overcommit --mpi=pmi2", "scale/absent.c");
+        job.args(case).in_slurm_lab(1)
+    }
+
+    #[test]
+    fn the_death_of_a_peer_whose_link_is_parked_is_noticed_and_its_exit_is_none() {
+        needs_root!();
+        for source in ["named", "any"] {
+            under_srun(&["death", source]).fails().complains("lost rank 1");
+        }
+        under_srun(&["session"]).succeeds().prints("session: done");
+    }
+}
+
 mod slow {
     use super::*;
 

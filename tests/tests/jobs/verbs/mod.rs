@@ -2,6 +2,7 @@
 
 mod boot;
 mod check;
+mod datagrams;
 mod failover;
 mod lab;
 mod models;
