@@ -1,6 +1,7 @@
 //! What Ferrule's library and its `mpiexec` add to PMI-1.
 
-/// A field in the answer to `init`, by which the library knows that it may use the rest.
+/// A field in the answer to `init`, by which the library knows that it may use the rest. That
+/// answer also has the fields `kvsname`, `appnum` and the universe's `size`, which saves three requests.
 pub const VERSION_FIELD: &str = "ferrule";
 /// A field of `abort`: the message for the user, in hexadecimal.
 pub const REASON: &str = "reason";
@@ -8,6 +9,8 @@ pub const REASON: &str = "reason";
 pub const PEER_LOST: &str = "ferrule_peer_lost";
 /// A command without an answer: the job is to go on if this rank fails.
 pub const TOLERANT: &str = "ferrule_tolerant";
+/// A command without an answer: this rank is about to end, since one of its communicators is aborted.
+pub const ABORTING: &str = "ferrule_aborting";
 /// A command without an answer: this rank, of the job in [`OWN`], has become connected to the job in
 /// [`OTHER`], or has ceased to be, as [`IS_CONNECTED`] says.
 pub const CONNECTION: &str = "ferrule_connection";

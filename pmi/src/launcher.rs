@@ -11,7 +11,9 @@ use ferrule_base::{JobId, log};
 
 use crate::client::socket::PmiSocket;
 use crate::client::{self, Client, RankInfo};
-use crate::extension::{CONNECTION, Channel, IS_CONNECTED, OTHER, OWN, PEER_LOST, TOLERANT};
+use crate::extension::{
+    ABORTING, CONNECTION, Channel, IS_CONNECTED, OTHER, OWN, PEER_LOST, TOLERANT,
+};
 use crate::wire::Command;
 use crate::{Error, Result, environment, mapping};
 
@@ -179,20 +181,23 @@ impl Launcher {
 
     /// Tells Ferrule's `mpiexec` that a peer has died, so that it reports the peer's failure.
     pub fn note_lost_peer(&self) {
-        if let Some(socket) = self.client.extended() {
-            // The send fails only if the launcher is gone.
-            let _ = socket.send(&Command::new(PEER_LOST));
-        }
+        self.tell(&Command::new(PEER_LOST));
+    }
+
+    /// Tells Ferrule's `mpiexec` that this rank ends for an abort that the job may outlive.
+    pub fn note_abort(&self) {
+        self.tell(&Command::new(ABORTING));
+    }
+
+    fn tell(&self, command: &Command) {
+        // The send fails only if the launcher is gone.
+        _ = self.client.extended().map(|socket| socket.send(command));
     }
 
     /// Tells Ferrule's `mpiexec` whether this rank's failure is to end `job` too.
     pub fn note_connection(&self, job: JobId, is_connected: bool) {
-        if let Some(socket) = self.client.extended() {
-            let command = Command::new(CONNECTION).with(OWN, hex::encode(self.job().0));
-            // The send fails only if the launcher is gone.
-            let _ = socket
-                .send(&command.with(OTHER, hex::encode(job.0)).with(IS_CONNECTED, is_connected));
-        }
+        let command = Command::new(CONNECTION).with(OWN, hex::encode(self.job().0));
+        self.tell(&command.with(OTHER, hex::encode(job.0)).with(IS_CONNECTED, is_connected));
     }
 
     /// Has the job go on after the failure of a rank, or says why this launcher cannot.

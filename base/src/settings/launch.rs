@@ -1,5 +1,6 @@
 //! Settings for launching and dynamic processes.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::Value;
@@ -31,8 +32,13 @@ settings! {
 
 /// [`ULFM`], or else the other MPIs' variables for it.
 pub fn wants_ulfm() -> bool {
-    let is_on = |name| std::env::var(name).is_ok_and(|text| bool::parse(text.trim()) == Ok(true));
-    let is_unset = std::env::var_os(ULFM.name).is_none();
-    *ULFM.get()
-        || is_unset && ["OMPI_MCA_mpi_ft_enable", "MPIR_CVAR_ENABLE_FT"].into_iter().any(is_on)
+    *ULFM.get() || asks_for_ulfm(|name| std::env::var_os(name))
+}
+
+/// Whether an environment with these values turns it on.
+pub fn asks_for_ulfm(value: impl Fn(&str) -> Option<OsString>) -> bool {
+    let is_on = |name| Some(bool::parse(value(name)?.to_string_lossy().trim()) == Ok(true));
+    let by_others =
+        || ["OMPI_MCA_mpi_ft_enable", "MPIR_CVAR_ENABLE_FT"].map(is_on).contains(&Some(true));
+    is_on(ULFM.name).unwrap_or_else(by_others)
 }

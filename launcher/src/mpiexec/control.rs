@@ -1,4 +1,4 @@
-//! The control connection between the head and a remote agent: the streams of `ssh` or `srun`.
+//! The control connection between a remote agent and its parent.
 //!
 //! An end that has nothing to say sends heartbeats. It counts as lost only if they cease and its
 //! node fails the [keep-alive](super::keepalive) too, so either end may be stopped for any time.
@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -35,8 +36,16 @@ pub fn let_keepalive_decide() {
     KEEPALIVE_DECIDES.store(true, Relaxed);
 }
 
+/// A relay goes by the head's, which `ssh` may not have put in its environment.
+static PARENTS_TIMEOUT: OnceLock<Duration> = OnceLock::new();
+
+pub fn inherit_peer_timeout(timeout: Duration) {
+    PARENTS_TIMEOUT.get_or_init(|| timeout);
+}
+
 pub fn peer_timeout() -> Duration {
-    Duration::from_secs((*PEER_TIMEOUT.get()).max(1).into())
+    let own = || Duration::from_secs((*PEER_TIMEOUT.get()).max(1).into());
+    PARENTS_TIMEOUT.get().copied().unwrap_or_else(own)
 }
 
 fn heartbeat(peer_timeout: Duration) -> Duration {
@@ -49,9 +58,20 @@ pub fn sender<T: Serialize + Send + 'static>(
     fd: impl Into<OwnedFd>,
     peer_timeout: Duration,
 ) -> io::Result<mpsc::Sender<T>> {
-    let (fd, (messages, queue)) = (fd.into(), mpsc::channel());
+    let (messages, queue) = mpsc::channel();
+    send_all(fd.into(), peer_timeout, None, queue).map(|()| messages)
+}
+
+/// As [`sender`], for `first` and then all of `queue`.
+pub fn send_all<T: Serialize + Send + 'static>(
+    fd: OwnedFd,
+    peer_timeout: Duration,
+    mut first: Option<T>,
+    queue: mpsc::Receiver<T>,
+) -> io::Result<()> {
     let run = move || loop {
-        let message = match queue.recv_timeout(heartbeat(peer_timeout)) {
+        let next = first.take().map_or_else(|| queue.recv_timeout(heartbeat(peer_timeout)), Ok);
+        let message = match next {
             Err(RecvTimeoutError::Disconnected) => return io::Result::Ok(()),
             message => message.ok(),
         };
@@ -60,7 +80,7 @@ pub fn sender<T: Serialize + Send + 'static>(
         frame.push(b'\n');
         stdio::write_all(fd.as_fd(), &frame)?;
     };
-    std::thread::Builder::new().spawn(run).map(|_| messages)
+    std::thread::Builder::new().spawn(run).map(drop)
 }
 
 pub struct Receiver<T> {

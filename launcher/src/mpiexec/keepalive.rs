@@ -1,21 +1,19 @@
 //! Telling a node that has vanished from a process that is only stopped.
 //!
 //! Both are silent. But a kernel answers TCP keep-alive probes even for a process that is stopped
-//! or frozen, so the head and each remote agent keep an idle connection for that purpose alone.
+//! or frozen, so each remote agent and its parent keep an idle connection for that purpose alone.
 //! Where none can be made, only the end of `ssh` or `srun` shows that a node is gone.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::net::{IpAddr, TcpStream};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use ferrule_base::Nonce;
-use nix::ifaddrs::getifaddrs;
-use nix::net::if_::InterfaceFlags;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use socket2::{SockRef, TcpKeepalive};
+
+use super::network::{first_to_connect, foreign_addresses, listen_anywhere, own_addresses};
 
 /// How long all addresses are tried at once.
 const RACE_TIMEOUT: Duration = Duration::from_millis(250);
@@ -52,9 +50,7 @@ impl Keepalive {
 
     /// The agent's side. It listens until the head has connected.
     pub fn listen(&self) -> io::Result<KeepaliveAddress> {
-        let anywhere: [SocketAddr; 2] =
-            [(Ipv6Addr::UNSPECIFIED, 0).into(), (Ipv4Addr::UNSPECIFIED, 0).into()];
-        let listener = TcpListener::bind(&anywhere[..])?;
+        let listener = listen_anywhere()?;
         let (addresses, port) = (own_addresses()?, listener.local_addr()?.port());
         let (head_token, agent_token) = (Nonce::random(), Nonce::random());
         let admit = move |mut caller: TcpStream| {
@@ -69,22 +65,16 @@ impl Keepalive {
         Ok(KeepaliveAddress { addresses, port, head_token, agent_token })
     }
 
-    /// The head's side.
+    /// The parent's side.
     pub fn connect(&self, address: KeepaliveAddress) -> io::Result<()> {
-        let KeepaliveAddress { mut addresses, port, head_token, agent_token } = address;
-        // An address that both nodes have, as loopback's or Docker's, leads to this one.
-        let own = own_addresses()?;
-        if !addresses.iter().all(|address| own.contains(address)) {
-            addresses.retain(|address| !own.contains(address));
-        }
-        let mut addresses = Vec::from_iter(addresses.into_iter().map(|it| (it, port).into()));
+        let KeepaliveAddress { addresses, port, head_token, agent_token } = address;
+        let mut addresses = foreign_addresses(addresses, port)?;
         let greet = move |mut socket: TcpStream| {
-            socket.set_nonblocking(false)?;
             socket.write_all(&head_token.0)?;
             expect(&socket, agent_token).map(|()| socket)
         };
         self.watch(move || {
-            while let Some((index, socket)) = first_to_connect(&addresses) {
+            while let Some((index, socket)) = first_to_connect(&addresses, RACE_TIMEOUT) {
                 match greet(socket) {
                     Ok(socket) => return Some(socket),
                     Err(_) => _ = addresses.remove(index),
@@ -113,34 +103,6 @@ impl Keepalive {
     }
 }
 
-/// Calls all addresses at once, so that dead ones cost no time. Returns the winner's index too.
-fn first_to_connect(addresses: &[SocketAddr]) -> Option<(usize, TcpStream)> {
-    // A race for each of many nodes at the same time could take all of the head's descriptors.
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
-    let mut calls = Vec::from_iter(addresses.iter().enumerate().filter_map(|(index, &address)| {
-        let socket =
-            Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None).ok()?;
-        match socket.connect(&address.into()) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => None,
-            _ => Some((index, socket)),
-        }
-    }));
-    let deadline = Instant::now() + RACE_TIMEOUT;
-    while !calls.is_empty() {
-        let left = PollTimeout::try_from(deadline.checked_duration_since(Instant::now())?).ok()?;
-        let ends = calls.iter().map(|(_, socket)| PollFd::new(socket.as_fd(), PollFlags::POLLOUT));
-        let mut ends = Vec::from_iter(ends);
-        _ = poll(&mut ends, left);
-        let Some(ended) = ends.iter().position(|end| end.any() == Some(true)) else { continue };
-        let (index, socket) = calls.remove(ended);
-        if socket.peer_addr().is_ok() {
-            return Some((index, socket.into()));
-        }
-    }
-    None
-}
-
 fn probe(socket: &TcpStream, timeout: Duration) -> io::Result<()> {
     // The kernel takes 1 to 32,767 s.
     let interval = (timeout / 12).clamp(Duration::from_secs(1), Duration::from_secs(3600));
@@ -153,14 +115,4 @@ fn expect(mut socket: &TcpStream, token: Nonce) -> io::Result<()> {
     let mut sent = Nonce([0; 16]);
     socket.read_exact(&mut sent.0)?;
     if sent == token { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
-}
-
-fn own_addresses() -> io::Result<Vec<IpAddr>> {
-    let up = getifaddrs()?.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
-    let addresses = up.filter_map(|interface| interface.address).filter_map(|address| {
-        let v6 = address.as_sockaddr_in6().map(|v6| v6.ip());
-        let v6 = v6.filter(|v6| !v6.is_unicast_link_local()).map(IpAddr::from);
-        address.as_sockaddr_in().map(|v4| v4.ip().into()).or(v6)
-    });
-    Ok(addresses.collect())
 }

@@ -2,23 +2,27 @@
 //!
 //! The *head* decides: where ranks go, when a fence is complete, what is printed and which failure
 //! is reported. One *agent* per node acts: it starts that node's ranks and watches them. The local agent
-//! is a thread. A remote one is this same program, started by `ssh` or `srun`, and it speaks to the
-//! head through its standard input and output. No order or report crosses any other connection.
+//! is a thread. A remote one is this same program, started by `ssh` or `srun`. It speaks to its parent in
+//! the launch `tree` through its standard input and output, or else through a socket that it dials.
 
 mod agent;
 mod binding;
 mod clock;
 mod control;
+mod gate;
 mod head;
 pub mod hosts;
 mod keepalive;
+mod network;
 pub mod options;
 mod pattern;
 mod placement;
 mod protocol;
+mod shell;
 mod signals;
 mod stack;
 mod stdio;
+mod tree;
 
 use std::ffi::OsString;
 use std::io;
@@ -37,6 +41,8 @@ pub use self::stdio::keep_closed_streams_closed;
 
 /// Makes this program a remote agent.
 const AGENT_FLAG: &str = "--internal-agent";
+/// Makes it one of the agents of a shared Slurm step.
+const DIALING_AGENT_FLAG: &str = "--internal-dialing-agent";
 /// Makes it an agent's witness of signals.
 const WITNESS_FLAG: &str = "--internal-witness";
 
@@ -59,7 +65,8 @@ fn run(args: Vec<OsString>) -> Result<u8> {
     clock::since_start();
     LazyLock::force(&OWN_PATH);
     match args.first().and_then(|arg| arg.to_str()) {
-        Some(AGENT_FLAG) => return agent::serve_head().map(|()| 0),
+        Some(AGENT_FLAG) => return agent::serve_on_streams().map(|()| 0),
+        Some(DIALING_AGENT_FLAG) => return agent::dial_and_serve().map(|()| 0),
         Some(STACK_FLAG) => return stack::serve(&args[1..]).map(|()| 0),
         Some(WITNESS_FLAG) => return agent::report_signals().map(|()| 0),
         Some(SERVE_FLAG) => return head::serve_spawn(),

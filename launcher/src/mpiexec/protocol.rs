@@ -2,15 +2,17 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
-use ferrule_base::JobId;
 use ferrule_base::hang::{Question, Wait};
+use ferrule_base::{JobId, Secret};
 use ferrule_pmi::spawn::SpawnMessage;
 use ferrule_stack::{Crash, Stack};
 use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;
+use super::gate::GateAddress;
 use super::keepalive::KeepaliveAddress;
 
 /// An agent stops reading a stream while it has sent this much of it that is not yet printed.
@@ -21,6 +23,7 @@ pub fn output_cost(bytes: &[u8]) -> usize {
     bytes.len() + 64
 }
 
+pub type NodeIndex = u32;
 /// Jobs are numbered as they start: the command line's, then each spawned one.
 pub type JobNumber = u32;
 /// What the library calls a job, whichever launcher has started it.
@@ -29,6 +32,8 @@ pub type JobName = String;
 pub type SpawnId = u32;
 /// Keys and values of a job's PMI store.
 pub type Entries = Vec<(String, String)>;
+/// By rank.
+pub type Processes = Vec<(u32, ProcessInfo)>;
 pub type Variables = Vec<(OsString, OsString)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,12 +49,27 @@ pub enum Order {
     Hello {
         peer_timeout: Duration,
     },
+    /// Become the relay of these nodes, and answer with `Adopted`.
+    Adopt(Vec<(NodeIndex, String)>, Adoption),
+    /// Answer now.
+    StopAdopting,
+    /// For a relay's children.
+    Forward(Vec<(Vec<NodeIndex>, Order)>),
     Start(Box<Launch>),
+    /// The job is over.
+    Forget(JobNumber),
     /// Every node is `Ready` for the job.
     Proceed(JobNumber),
     /// Every rank has reached the fence.
     FenceComplete {
         job: JobNumber,
+        /// What each node has put. A relay keeps it, for its children to `Fetch`.
+        blocks: Option<Vec<Entries>>,
+    },
+    /// The answer to `Fetch`: the block that has the key, if any has.
+    Fetched {
+        job: JobNumber,
+        key: String,
         entries: Entries,
     },
     /// The answer to `LookUp`.
@@ -87,11 +107,73 @@ pub enum Order {
     },
 }
 
+/// How a relay gets its children.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Adoption {
+    /// It starts each by its command.
+    Run(Vec<CommandLine>),
+    /// They dial it, and prove this secret.
+    Await(Secret),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommandLine {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+}
+
+impl CommandLine {
+    pub fn command(self) -> Command {
+        let mut command = Command::new(self.program);
+        command.args(self.args);
+        command
+    }
+}
+
+/// What all agents of a shared Slurm step read from their standard input.
+#[derive(Serialize, Deserialize)]
+pub enum Invitation {
+    /// It comes first, and keeps its place and form in every version.
+    Version(String),
+    Plan {
+        secret: Secret,
+        head: GateAddress,
+        places: Vec<Place>,
+    },
+    /// Where that relay listens.
+    Parent(NodeIndex, GateAddress),
+}
+
+/// A node of a shared step.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Place {
+    pub node: NodeIndex,
+    /// As Slurm knows it.
+    pub name: String,
+    /// `None` for the head.
+    pub parent: Option<NodeIndex>,
+}
+
 /// A message from an agent to the head.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
     /// A remote agent waits for the keep-alive connection.
     Listening(KeepaliveAddress),
+    /// The agent runs, in our version. The thread that reads its reports says this for it.
+    Answering,
+    /// A relay listens for its children.
+    Gate(GateAddress),
+    /// Those of a relay's children that have turned up.
+    Adopted(Vec<NodeIndex>),
+    /// From a relay's children.
+    Relayed(Vec<(NodeIndex, Report)>),
+    /// From a relay, for a child that has exited or is lost: the cause.
+    Ended(String),
+    /// For the relay: a rank wants this key.
+    Fetch {
+        job: JobNumber,
+        key: String,
+    },
     /// Empty at the stream's end.
     Output {
         rank: RankId,
@@ -124,6 +206,8 @@ pub enum Report {
     Fence {
         job: JobNumber,
         entries: Entries,
+        /// Those that have started MPI, and have not been reported as such.
+        processes: Processes,
     },
     Publish {
         job: JobNumber,
@@ -154,8 +238,12 @@ pub enum Report {
     Stack(RankId, Option<Stack>),
     /// The rank is about to die.
     Crashed(RankId, Crash, Stack),
-    /// It comes when the rank is started, and again when one of its processes starts MPI.
-    Process(RankId, ProcessInfo),
+    /// The node's ranks have been started.
+    Started(JobNumber, Processes),
+    /// These have started MPI, and may not be about to enter a fence.
+    Initialized(JobNumber, Processes),
+    /// The rank is about to end, since a communicator of a fault-tolerant job is aborted.
+    Aborting,
     Spawn {
         spawn_id: SpawnId,
         message: Box<SpawnMessage>,
@@ -269,6 +357,13 @@ pub struct Program {
     pub wdir: Option<PathBuf>,
     /// Searched before `PATH`.
     pub path: Option<OsString>,
+}
+
+impl Program {
+    pub fn wants_ulfm(&self) -> bool {
+        let value = |name: &str| self.env.iter().rfind(|(it, _)| it == name).map(|it| it.1.clone());
+        ferrule_base::settings::launch::asks_for_ulfm(value)
+    }
 }
 
 /// Names of variables. One that ends in `*` stands for all that start so.

@@ -113,8 +113,9 @@ pub fn abort(code: i32, message: &str) -> ! {
     }
 }
 
-/// Ends this process of a job that goes on. No exit handler runs, since one might call MPI.
+/// Ends this process for an abort that the job may outlive. No exit handler runs, since one might call MPI.
 pub fn exit_alone(code: i32) -> ! {
+    LAUNCHER.get().into_iter().for_each(Launcher::note_abort);
     profile::save_at_end(false);
     // SAFETY: a null stream asks for all to be flushed, and `_exit` has no precondition.
     unsafe {

@@ -48,11 +48,16 @@ pub(super) fn connect_to(address: &str) -> Result<Connected> {
 
 fn connect(socket: PmiSocket, rank: u32, size: u32) -> Result<Connected> {
     let init = Command::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
-    let is_ferrule = socket.ask(init, |answer| Some(answer.text(VERSION_FIELD).is_some()))?;
-    let store: String = socket.ask_field(Command::new("get_my_kvsname"), "kvsname")?;
+    let greeting = socket.ask(init, |answer| Some(answer.clone()))?;
+    let is_ferrule = greeting.text(VERSION_FIELD).is_some();
+    let fact = |request, key| -> Result<String> {
+        greeting.field(key).map_or_else(|| socket.ask_field(Command::new(request), key), Ok)
+    };
+    let store = fact("get_my_kvsname", "kvsname")?;
     // Launchers answer -1 for what they do not know.
-    let app_num = socket.ask_field(Command::new("get_appnum"), "appnum").unwrap_or(0);
-    let universe_size = socket.ask_field(Command::new("get_universe_size"), "size").ok();
+    let number = |request, key| fact(request, key).ok()?.parse().ok();
+    let (app_num, universe_size) =
+        (number("get_appnum", "appnum").unwrap_or(0), number("get_universe_size", "size"));
     // Our name for the store is random, and so is MPICH's. Intel's is only a process id.
     let job = job_id(&store, if is_ferrule { &[] } else { &["I_MPI_HYDRA_UUID"] });
     let info = RankInfo { job, rank, size, app_num, universe_size };

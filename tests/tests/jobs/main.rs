@@ -24,6 +24,7 @@ mod soak;
 mod stress;
 mod supervision;
 mod tools;
+mod tree;
 mod ulfm;
 mod verbs;
 mod window;

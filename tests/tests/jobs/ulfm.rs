@@ -81,6 +81,12 @@ fn an_abort_ends_only_its_communicator() {
 }
 
 #[test]
+fn a_spare_that_ends_well_does_not_hide_an_abort() {
+    let outcome = tolerant(2, compile("ulfm/spare.c")).fails();
+    assert_eq!(outcome.status.code(), Some(9), "{outcome}");
+}
+
+#[test]
 fn every_call_returns_wherever_a_rank_dies() {
     for (seed, transports) in (0..6).zip(TRANSPORTS.iter().cycle()) {
         let job = tolerant(6, compile("ulfm/anywhere.c")).arg(seed.to_string());

@@ -1,12 +1,12 @@
 //! One job's ranks on this node, and the PMI service that they share.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::time::Duration;
 
 use ferrule_pmi::extension::{
-    CONNECTION, Channel, IS_CONNECTED, OTHER, OWN, PEER_LOST, REASON, RESUME, TOLERANT,
+    ABORTING, CONNECTION, Channel, IS_CONNECTED, OTHER, OWN, PEER_LOST, REASON, RESUME, TOLERANT,
     VERSION_FIELD,
 };
 use ferrule_pmi::mapping;
@@ -18,9 +18,10 @@ use super::names::NameService;
 use super::process::{self, EXEC_FAILED, Starter};
 use super::rank::{Descriptor, Rank};
 use super::spawn::SpawnRequests;
+use super::store::{Get, Store};
 use super::{Outbox, report_unstarted, stacks};
 use crate::mpiexec::clock::Time;
-use crate::mpiexec::protocol::{Entries, JobNumber, Launch, RankId, Report, Stage};
+use crate::mpiexec::protocol::{Entries, JobNumber, Launch, Processes, RankId, Report, Stage};
 
 /// PMI-1's customary limits.
 const MAX_KEY_LEN: usize = 256;
@@ -31,9 +32,9 @@ pub struct Job {
     number: JobNumber,
     program_names: Vec<OsString>,
     universe_size: u32,
-    store: HashMap<String, String>,
-    /// What was put here since the last fence.
-    fresh: Entries,
+    store: Store,
+    /// Those that have started MPI since the last report. Most go along with the fence.
+    initialized: Processes,
     names: NameService,
     local_size: usize,
     in_fence: usize,
@@ -50,12 +51,12 @@ impl Job {
         event_sender: EventSender,
         outbox: &mut Outbox,
     ) -> Self {
-        let mut ranks = BTreeMap::new();
+        let (mut ranks, mut processes) = (BTreeMap::new(), Vec::new());
         for (index, id) in launch.rank_ids().enumerate() {
             match starter.start(index) {
                 Ok(process) => {
                     let rank = Rank::new(id, launch.ranks[index].1, process);
-                    outbox.push(rank.describe_process(starter.executable(index).into()));
+                    processes.push(rank.describe_process(starter.executable(index).into()));
                     ranks.insert(id.rank, rank);
                 }
                 Err(exit) => {
@@ -65,13 +66,14 @@ impl Job {
                 }
             }
         }
+        outbox.push(Report::Started(launch.job, processes));
         Self {
             ranks,
             number: launch.job,
             program_names: launch.programs.iter().map(|program| program.name.clone()).collect(),
             universe_size: launch.universe_size,
-            store: HashMap::from([(mapping::KEY.to_owned(), launch.mapping.clone())]),
-            fresh: Vec::new(),
+            store: Store::with(mapping::KEY, &launch.mapping),
+            initialized: Vec::new(),
             names: NameService::new(launch.id),
             local_size: launch.ranks.len(),
             in_fence: 0,
@@ -132,11 +134,18 @@ impl Job {
         }
     }
 
-    pub fn complete_fence(&mut self, entries: Entries) {
-        self.store.extend(entries);
+    pub fn complete_fence(&mut self, blocks: Option<Vec<Entries>>) {
+        self.store.complete_fence(blocks);
         self.in_fence = 0;
         self.names.fence_has_ended();
         self.ranks.values_mut().for_each(|rank| rank.pmi.answer(&Command::new("barrier_out")));
+    }
+
+    pub fn add_fetched(&mut self, key: &str, entries: Entries) {
+        let (ranks, value) = self.store.add_fetched(key, entries);
+        for rank in ranks {
+            self.ranks.entry(rank).and_modify(|rank| rank.pmi.answer(&get_result(value)));
+        }
     }
 
     /// Serves one command of PMI-1.
@@ -149,20 +158,29 @@ impl Job {
     ) {
         let id = RankId { job: self.number, rank };
         let rank = self.ranks.get_mut(&rank).expect("it has just spoken");
-        let result =
-            |name, success: bool| Command::new(name).with("rc", if success { 0 } else { -1 });
+        // A debugger holds the job before the fence, and a session has none.
+        let mut report_initialized = |processes: &mut Processes| {
+            let processes = Some(std::mem::take(processes)).filter(|it| !it.is_empty());
+            outbox.extend(processes.map(|it| Report::Initialized(id.job, it)));
+        };
         let answer = match command.name() {
             "init" => {
                 rank.restart();
                 self.names.program_has_started(id.rank);
                 let executable = std::fs::read_link(format!("/proc/{}/exe", rank.pid()));
-                outbox.push(rank.describe_process(executable.unwrap_or_default()));
+                self.initialized.push(rank.describe_process(executable.unwrap_or_default()));
                 let answer = result("response_to_init", command.text("pmi_version") == Some("1"))
                     .with("pmi_version", 1)
                     .with("pmi_subversion", 1)
-                    .with(VERSION_FIELD, ferrule_base::VERSION);
+                    .with(VERSION_FIELD, ferrule_base::VERSION)
+                    .with("kvsname", self.names.store())
+                    .with("appnum", rank.app)
+                    .with("size", self.universe_size);
                 match &mut self.held {
-                    Some(held) => return held.push((id.rank, answer)),
+                    Some(held) => {
+                        report_initialized(&mut self.initialized);
+                        return held.push((id.rank, answer));
+                    }
                     None => answer,
                 }
             }
@@ -175,15 +193,21 @@ impl Job {
             "get_universe_size" => result("universe_size", true).with("size", self.universe_size),
             "put" => {
                 let entry = command.field("key").zip(command.field("value"));
-                self.fresh.extend(entry.clone());
-                self.store.extend(entry.clone());
-                result("put_result", entry.is_some())
+                result("put_result", entry.map(|entry| self.store.put(entry)).is_some())
             }
-            "get" => match command.text("key").and_then(|key| self.store.get(key)) {
-                Some(value) => result("get_result", true).with("value", value),
-                None => result("get_result", false).with("msg", "key_not_found"),
-            },
+            "get" => {
+                let key = command.text("key").unwrap_or_default();
+                match self.store.get(id.rank, key) {
+                    Get::Known(value) => get_result(value),
+                    Get::Awaited { is_first } => {
+                        return outbox.extend(
+                            is_first.then(|| Report::Fetch { job: id.job, key: key.into() }),
+                        );
+                    }
+                }
+            }
             "publish_name" => {
+                report_initialized(&mut self.initialized);
                 let report = self.names.publish(id, command);
                 result("publish_result", report.map(|report| outbox.push(report)).is_some())
             }
@@ -197,8 +221,9 @@ impl Job {
                 }
                 self.in_fence += 1;
                 if self.in_fence == self.local_size {
-                    let entries = std::mem::take(&mut self.fresh);
-                    outbox.push(Report::Fence { job: self.number, entries });
+                    let (entries, processes) =
+                        (self.store.take_fresh(), std::mem::take(&mut self.initialized));
+                    outbox.push(Report::Fence { job: self.number, entries, processes });
                 }
                 return;
             }
@@ -223,6 +248,7 @@ impl Job {
                 let name = &self.program_names[rank.app as usize];
                 return rank.exec_failure = Some(process::failure(name, &error));
             }
+            ABORTING => return outbox.push(Report::Aborting),
             TOLERANT => return outbox.push(Report::Tolerant(id)),
             CONNECTION => {
                 let jobs = [OWN, OTHER].map(|key| command.field(key).unwrap_or_default());
@@ -240,5 +266,16 @@ impl Job {
             },
         };
         rank.pmi.answer(&answer);
+    }
+}
+
+fn result(name: &str, success: bool) -> Command {
+    Command::new(name).with("rc", if success { 0 } else { -1 })
+}
+
+fn get_result(value: Option<&str>) -> Command {
+    match value {
+        Some(value) => result("get_result", true).with("value", value),
+        None => result("get_result", false).with("msg", "key_not_found"),
     }
 }

@@ -4,6 +4,7 @@
 //! agent, however that dies. What a rank that ended well leaves running does, unless a job fails.
 
 pub mod binding;
+mod branch;
 mod events;
 mod group;
 mod incoming;
@@ -14,9 +15,11 @@ mod process;
 mod program;
 mod rank;
 mod reclaim;
+mod relay;
 mod remote;
 mod spawn;
 mod stacks;
+mod store;
 mod witness;
 
 use std::collections::BTreeMap;
@@ -35,14 +38,15 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 
 use self::binding::Machine;
-use self::events::{Event, EventSender};
+use self::events::Event;
+pub use self::events::EventSender;
 use self::group::ProcessGroup;
 use self::job::Job;
 use self::process::{Prepared, Starter};
 use self::program::Executables;
 use self::rank::{Descriptor, Rank};
 use self::reclaim::ReclaimServer;
-pub use self::remote::serve_head;
+pub use self::remote::{dial_and_serve, serve_on_streams};
 use self::spawn::SpawnRequests;
 use self::witness::Witness;
 pub use self::witness::report_signals;
@@ -234,14 +238,20 @@ impl Agent {
 
     fn handle_order(&mut self, order: Order) {
         match order {
-            Order::Hello { .. } => {}
+            Order::Hello { .. } | Order::Adopt(..) | Order::StopAdopting | Order::Forward(_) => {
+                unreachable!("the thread that receives it deals with it")
+            }
+            Order::Forget(_) => {}
+            Order::Fetched { job, key, entries } => {
+                self.jobs.entry(job).and_modify(|job| job.add_fetched(&key, entries));
+            }
             Order::Start(launch) => self.search(launch.into()),
             Order::Proceed(job) => {
                 self.pending.get_mut(&job).into_iter().for_each(|job| job.may_start = true)
             }
-            Order::FenceComplete { job, entries } => {
+            Order::FenceComplete { job, blocks } => {
                 if let Some(job) = self.jobs.get_mut(&job) {
-                    job.complete_fence(entries);
+                    job.complete_fence(blocks);
                 }
             }
             Order::LookedUp(id, lookup) => {

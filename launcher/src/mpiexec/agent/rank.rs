@@ -120,9 +120,9 @@ impl Rank {
         user.unwrap_or(self.group.leader().as_raw())
     }
 
-    pub fn describe_process(&self, executable: PathBuf) -> Report {
+    pub fn describe_process(&self, executable: PathBuf) -> (u32, ProcessInfo) {
         let (executable, has_started_mpi) = (executable.into(), self.stage == Stage::Running);
-        Report::Process(self.id, ProcessInfo { pid: self.pid(), executable, has_started_mpi })
+        (self.id.rank, ProcessInfo { pid: self.pid(), executable, has_started_mpi })
     }
 
     /// Signals the rank and whatever it has started.

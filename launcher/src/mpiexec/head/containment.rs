@@ -60,7 +60,10 @@ pub struct Deaths {
     are_failures: bool,
     first_status: Option<u8>,
     /// When a rank last ended well, unless the job went on after that and lost more.
-    survived: Option<Time>,
+    /// The first is for any rank, and the second for those of the command line's job.
+    survived: [Option<Time>; 2],
+    /// A communicator has been aborted. A spawned rank that ends well may be only a spare then.
+    has_abort: bool,
 }
 
 impl Deaths {
@@ -68,12 +71,17 @@ impl Deaths {
         Self { are_failures, ..Self::default() }
     }
 
-    fn note_survivor(&mut self) {
-        self.survived = Some(clock::now());
+    fn note_survivor(&mut self, job: JobNumber) {
+        self.survived[..=usize::from(job == 0)].fill(Some(clock::now()));
+    }
+
+    pub fn note_abort(&mut self) {
+        self.has_abort = true;
     }
 
     pub fn status(&self) -> u8 {
-        self.first_status.filter(|_| self.are_failures || self.survived.is_none()).unwrap_or(0)
+        let survived = self.survived[usize::from(self.has_abort)];
+        self.first_status.filter(|_| self.are_failures || survived.is_none()).unwrap_or(0)
     }
 }
 
@@ -100,7 +108,7 @@ impl Head {
         let (failure, severity) = Failure::of_exit(&job.name(rank.rank, host), exit);
         let has_died = matches!(severity, Severity::Primary | Severity::Secondary);
         if matches!(severity, Severity::Success | Severity::NoInit) {
-            self.deaths.note_survivor();
+            self.deaths.note_survivor(rank.job);
         }
         let is_quiet = self.deaths.are_failures && !is_killed;
         // A rank may as well be killed just after `MPI_Finalize` as just before.
@@ -170,7 +178,9 @@ impl Head {
 
     pub(super) fn tolerate(&mut self, death: Failure) {
         self.deaths.first_status.get_or_insert(death.status);
-        self.deaths.survived.take_if(|time| *time + LAST_EXITS < clock::now());
+        for survived in &mut self.deaths.survived {
+            survived.take_if(|time| *time + LAST_EXITS < clock::now());
+        }
         if let Some(message) = death.message {
             self.print_crashes();
             self.printer.say(format_args!("{message}; the job goes on"));

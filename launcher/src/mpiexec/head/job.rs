@@ -19,7 +19,8 @@ pub struct Job {
     open: BTreeMap<u32, NodeIndex>,
     nodes: Vec<NodeIndex>,
     nodes_ready: usize,
-    fence: Entries,
+    /// What each node has put.
+    fence: Vec<Entries>,
     nodes_in_fence: usize,
     pub names: HashMap<String, String>,
     uses_mpi: bool,
@@ -118,8 +119,8 @@ impl Job {
     }
 
     /// Counts one node in. After the last, returns what all have put.
-    pub fn enter_fence(&mut self, entries: Entries) -> Option<Entries> {
-        self.fence.extend(entries);
+    pub fn enter_fence(&mut self, entries: Entries) -> Option<Vec<Entries>> {
+        self.fence.extend(Some(entries).filter(|it| !it.is_empty()));
         self.nodes_in_fence = (self.nodes_in_fence + 1) % self.nodes.len();
         if self.nodes_in_fence > 0 {
             return None;

@@ -7,6 +7,8 @@
 //! reads the first cause, and not the errors that follow from it.
 
 mod arrivals;
+mod bootstrap;
+mod connecting;
 mod containment;
 mod crash;
 mod deadlock;
@@ -23,12 +25,14 @@ mod output;
 mod places;
 mod plan;
 mod profile;
-mod remote;
+mod reports;
 mod spawning;
+mod step;
 mod suspension;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
+use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -40,7 +44,7 @@ use nix::sys::signal::Signal;
 use self::arrivals::Arrivals;
 use self::containment::{Connections, Deaths};
 use self::crash::Crashes;
-use self::failure::{Failure, Severity};
+use self::failure::Failure;
 use self::hang::HangReport;
 use self::input::Forwarder;
 use self::job::Job;
@@ -54,8 +58,8 @@ use self::suspension::Suspension;
 use super::clock::{self, Time};
 use super::options::Options;
 use super::pattern::Source;
-use super::protocol::{Input, JobNumber, Launch, Order, RankId, Report, Stream};
-use super::{control, signals};
+use super::protocol::{Input, JobNumber, Launch, Order, Program, RankId, Report, Stream};
+use super::signals;
 
 /// How long ranks get to end by themselves after a failure.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -74,6 +78,10 @@ enum Event {
     Report(NodeIndex, Report),
     /// The agent has exited or is lost. The text is the cause, if it had no order to finish.
     AgentExited(NodeIndex, String),
+    /// An agent of a shared Slurm step has proved its secret.
+    Dialed(NodeIndex, TcpStream),
+    /// The `srun` of that step has printed an error, or has exited.
+    StepComplained(usize),
     Signal(Signal),
     /// `SIGTSTP` has come. The sender tells when the ranks have stopped.
     Suspend(mpsc::Sender<()>),
@@ -191,6 +199,7 @@ impl Head {
         });
         self.nodes.finish(self.is_ending);
         self.work_until(|head| head.nodes.all_exited());
+        self.nodes.finish_steps(self.is_ending);
         // A job that has ended well in time keeps its output, however slow the reader.
         self.timeout.take_if(|_| !self.is_ending);
         std::mem::take(&mut self.profiles).report().into_iter().for_each(|it| self.printer.say(it));
@@ -231,6 +240,7 @@ impl Head {
                 self.timeout.map(|(end, _)| end),
                 self.exit_deadline,
                 self.step_due,
+                self.nodes.deadline(),
             ];
             let deadline = self.jobs.values().map(Job::deadline).chain(deadlines).flatten().min();
             match self.events.recv_timeout(clock::sleep_before(deadline)) {
@@ -245,7 +255,8 @@ impl Head {
     fn start(&mut self, mut plan: Plan) -> JobNumber {
         let number = self.next_job;
         self.next_job += 1;
-        let nodes = Vec::from_iter(plan.places.iter().map(|(host, _)| self.nodes.agent_for(host)));
+        let hosts = plan.places.iter().map(|(host, _)| &**host);
+        let nodes = self.nodes.agents_for(hosts, plan.programs.iter().any(Program::wants_ulfm));
         let readers = (0..).zip(&nodes).filter(|&(rank, _)| plan.readers.contains(rank));
         let input = self.route_input(readers.map(|(_, &node)| node).collect());
         let sources = (0..).zip(&nodes).map(|(rank, &node)| Source {
@@ -281,13 +292,13 @@ impl Head {
             is_held: self.process_table.holds_ranks(),
         };
         self.profiles.note(&mut common);
-        for (node, ranks) in shares {
+        self.nodes.order_many(shares.into_iter().map(|(node, ranks)| {
             let readers =
                 ranks.iter().map(|&(rank, _)| rank).filter(|&it| plan.readers.contains(it));
             let (readers, binding) = (readers.collect(), plan.binding(&ranks));
             let launch = Launch { ranks, binding, readers, ..common.clone() };
-            self.nodes.order(node, Order::Start(launch.into()));
-        }
+            (node, Order::Start(launch.into()))
+        }));
         self.jobs.insert(number, Job::new(nodes));
         number
     }
@@ -308,8 +319,12 @@ impl Head {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Report(node, report) => self.handle_report(node, report),
+            Event::Dialed(node, socket) => self.nodes.note_dialed(node, socket),
+            Event::StepComplained(step) => self.nodes.note_complaint(step),
             Event::AgentExited(node, cause) => {
-                self.nodes.note_exit(node);
+                if !self.nodes.note_exit(node, &cause) {
+                    return;
+                }
                 self.suspension.iter_mut().for_each(|suspension| suspension.note(node));
                 self.lose_node(node, &cause);
                 if self.awaits_spawn_request() && self.nodes.is_local(node) {
@@ -349,86 +364,6 @@ impl Head {
             }
             (Stream::Out, _) | (_, Some(libc::EPIPE)) => self.fail(failure),
             (Stream::Err, _) => {}
-        }
-    }
-
-    fn handle_report(&mut self, node: NodeIndex, report: Report) {
-        let host = &self.nodes.name(node).clone();
-        match report {
-            Report::Output { .. }
-            | Report::Notice(_)
-            | Report::Listening(_)
-            | Report::KeepsStepOpen => {
-                unreachable!("the thread that receives it deals with it")
-            }
-            Report::Suspended => {
-                self.suspension.iter_mut().for_each(|suspension| suspension.note(node))
-            }
-            Report::Signalled(signal) => Signal::try_from(signal)
-                .into_iter()
-                .for_each(|it| self.handle_signal(it, Some(node))),
-            Report::Ready(number) => self.note_ready(number),
-            Report::InputWanted => self.input.iter_mut().for_each(|input| input.wanted(node)),
-            Report::InputClosed => self.input.iter_mut().for_each(|input| input.closed(node)),
-            Report::UsesMpi(job) => self.jobs.get_mut(&job).into_iter().for_each(Job::uses_mpi),
-            Report::Tolerant(RankId { job, rank }) => {
-                self.jobs.entry(job).and_modify(|job| _ = job.tolerant.insert(rank));
-                control::let_keepalive_decide();
-            }
-            Report::Connection { rank, jobs, is_connected } => {
-                self.connections.note(rank, jobs, is_connected);
-            }
-            Report::Fence { job: number, entries } => {
-                let Some(job) = self.jobs.get_mut(&number) else { return };
-                if let Some(entries) = job.enter_fence(entries) {
-                    self.nodes
-                        .order_each(job.nodes(), &Order::FenceComplete { job: number, entries });
-                }
-            }
-            Report::Publish { job, name, port } => {
-                self.jobs.get_mut(&job).map(|job| job.names.insert(name, port));
-            }
-            Report::LookUp { rank, name, owner } => {
-                if let Some(job) = self.jobs.get(&rank.job) {
-                    self.nodes.order(node, Order::LookedUp(rank, job.look_up(&name, owner)));
-                }
-            }
-            Report::Aborted { rank, code, reason, lost_peer } => {
-                if let Some(job) = self.jobs.get_mut(&rank.job) {
-                    let failure = Failure::of_abort(&job.name(rank.rank, host), code, reason);
-                    job.note_failure(failure, Severity::of_failure(lost_peer));
-                }
-            }
-            Report::Exited { rank, exit } => self.note_exit(rank, host, exit),
-            Report::Closed(RankId { job, rank }) => {
-                self.jobs.get_mut(&job).into_iter().for_each(|job| job.close_rank(rank))
-            }
-            Report::Activity(rank, activity) => {
-                if let Some(hang_report) = &mut self.hang_report {
-                    hang_report.note(rank, activity);
-                }
-            }
-            Report::Stack(rank, stack) => {
-                if let Some(hang_report) = &mut self.hang_report {
-                    hang_report.note_stack(rank, stack);
-                }
-            }
-            // One that follows another kind of failure is no cause.
-            Report::Crashed(..) if self.is_ending && self.crashes.deadline().is_none() => {}
-            Report::Crashed(rank, crash, stack) => self.crashes.note(rank, host, crash, stack),
-            Report::Process(rank, process) => self.process_table.note_process(rank, host, process),
-            Report::Spawn { spawn_id, message } => self.spawn((node, spawn_id), *message),
-            Report::SpawnJoined(spawn_id) => self.spawn_joined((node, spawn_id)),
-            Report::SpawnClosed(spawn_id) => self.spawn_closed((node, spawn_id)),
-        }
-    }
-
-    fn note_ready(&mut self, number: JobNumber) {
-        let Some(job) = self.jobs.get_mut(&number) else { return };
-        match job.note_ready() {
-            true if self.is_dry_run => self.end_all(None, Duration::ZERO),
-            true => self.nodes.order_each(job.nodes(), &Order::Proceed(number)),
-            false => {}
         }
     }
 
@@ -477,8 +412,10 @@ impl Head {
             }
         }
         self.spread_failures();
+        self.nodes.advance();
         for (number, job) in Vec::from_iter(self.jobs.extract_if(.., |_, job| job.is_over())) {
             self.connections.forget_job(number);
+            self.nodes.order_each(job.nodes(), &Order::Forget(number));
             if job.has_failed && !self.is_ending {
                 self.say_failure();
             }

@@ -6,7 +6,7 @@
 use std::ffi::{CString, c_char, c_int};
 use std::os::unix::ffi::OsStringExt;
 
-use crate::mpiexec::protocol::{ProcessInfo, RankId};
+use crate::mpiexec::protocol::{JobNumber, ProcessInfo, Processes, RankId};
 
 /// `MPIR_PROCDESC`
 #[derive(Clone, Copy)]
@@ -51,8 +51,16 @@ impl ProcessTable {
         self.holds_ranks && self.missing.is_some()
     }
 
-    pub fn note_process(&mut self, id: RankId, host: &str, process: ProcessInfo) {
-        let Some(index) = self.index(id) else { return };
+    pub fn note_processes(&mut self, job: JobNumber, host: &str, processes: Processes) {
+        processes
+            .into_iter()
+            .for_each(|(rank, it)| self.note_process(RankId { job, rank }, host, it));
+    }
+
+    fn note_process(&mut self, id: RankId, host: &str, process: ProcessInfo) {
+        // A relay may have held the report of the start back.
+        let is_news = |&index: &usize| process.has_started_mpi || self.entries[index].pid == 0;
+        let Some(index) = self.index(id).filter(is_news) else { return };
         let texts = [host.into(), process.executable.into_vec()];
         let texts = texts.map(|bytes: Vec<u8>| CString::new(bytes).unwrap_or_default());
         let [host_name, executable_name] = texts.each_ref().map(|text| text.as_ptr());

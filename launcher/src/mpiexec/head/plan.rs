@@ -9,9 +9,9 @@ use ferrule_base::host_name;
 use ferrule_pmi::environment::{self, PARENT_PORT};
 use ferrule_pmi::spawn::{App, SpawnMessage};
 
+use super::bootstrap::Bootstrap;
 use super::gpus;
 use super::places::{self, Places, own_hosts};
-use super::remote::Bootstrap;
 use crate::mpiexec::binding::{BindTo, Binding, Selection};
 use crate::mpiexec::hosts::{self, Host, MAX_RANKS, scheduler};
 use crate::mpiexec::options::{Options, Readers, Section};

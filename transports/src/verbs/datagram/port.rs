@@ -1,6 +1,7 @@
 //! The queue pair that all datagram links of one port and partition share, with its buffers.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
@@ -63,11 +64,10 @@ impl<D: Device> DatagramPort<D> {
     }
 
     pub fn resolve(&self, path: &PathRecord) -> io::Result<Arc<Address<D>>> {
-        let (addresses, destination) = (&mut self.addresses.lock(), (path.lid, path.global));
-        if !addresses.contains_key(&destination) {
-            addresses.insert(destination, Arc::new(self.queue.resolve(path)?));
-        }
-        Ok(addresses[&destination].clone())
+        Ok(match self.addresses.lock().entry((path.lid, path.global)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(Arc::new(self.queue.resolve(path)?)).clone(),
+        })
     }
 
     /// # Safety
