@@ -21,7 +21,7 @@ help:
 	@echo 'make dist                 build tarballs, wheels and conda packages in dist/ (ARCHES=$(ARCHES))'
 	@echo 'make dist-test            run those on glibc 2.28, on arm64 under QEMU, and in conda'
 	@echo 'make gpu                  run tests, mpi4py with CuPy, and benchmarks on a real GPU (ARGS=bench)'
-	@echo 'make scale                run jobs of up to 2,048 ranks in the Slurm lab'
+	@echo 'make scale                run 2,048 ranks in the Slurm lab, and model 131,072'
 	@echo 'make soak                 run random traffic and kills (SOAK_SECONDS=$(SOAK_SECONDS) each)'
 	@echo 'make fuzz                 fuzz the parsers (FUZZ_SECONDS=$(FUZZ_SECONDS) each)'
 

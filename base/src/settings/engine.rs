@@ -19,7 +19,7 @@ settings! {
     PORT_RANGE: Option<RangeInclusive<u16>> = "";
     /// Seconds until a node that does not answer counts as lost. A stopped process is waited for.
     PEER_TIMEOUT: u32 = "60";
-    /// Memory for messages that arrive before their receive. Beyond it, senders wait.
+    /// Memory for messages that arrive before their receive. Beyond it, senders wait. If it is not set, the ranks of a node also keep to a quarter of its memory.
     UNEXPECTED_LIMIT: Bytes = "256M";
     /// Let the kernel copy large messages between processes on one node.
     KERNEL_COPY: bool = "1";

@@ -17,8 +17,10 @@ pub struct Scenario {
     /// The other group of an intercommunicator.
     pub remote: Option<Placement>,
     pub root: u32,
-    /// Of one block, where there are blocks. Those of a `v` form have 0 to 2 times as many.
+    /// Of one block, where there are blocks.
     pub bytes: usize,
+    /// The blocks of a `v` form have 0 to 2 times as many.
+    pub varies: bool,
     pub in_place: bool,
     pub commutative: bool,
 }
@@ -32,7 +34,16 @@ pub struct Expected {
 
 impl Scenario {
     pub fn new(collective: Collective, group: Placement, bytes: usize) -> Self {
-        Self { collective, group, remote: None, root: 0, bytes, in_place: false, commutative: true }
+        Self {
+            collective,
+            group,
+            remote: None,
+            root: 0,
+            bytes,
+            varies: true,
+            in_place: false,
+            commutative: true,
+        }
     }
 
     pub fn processes(&self) -> u32 {
@@ -65,6 +76,7 @@ impl Scenario {
     /// The bytes that go from one process to another.
     fn block(&self, from: u32, to: u32) -> usize {
         let times = match self.collective {
+            _ if !self.varies => 1,
             Gatherv | Allgatherv => (from + 1) % 3,
             Scatterv => (to + 1) % 3,
             Alltoallv => (from + to + 1) % 3,

@@ -88,7 +88,7 @@ impl Collectives {
                     true => self.run_beside_gpus(plan, steps, call, tag),
                 };
             }
-            Cursor::run(&self.channel(tag), plan.schedule(self.seat(), self.site.tuning), call)
+            Cursor::run(&self.channel(tag), &plan.schedule(self.seat(), self.site.tuning), call)
         })
     }
 
@@ -207,7 +207,7 @@ impl Collectives {
         call: &Call,
     ) -> (Channel, Arc<Schedule>) {
         let (seat, tuning) = (self.seat(), self.site.tuning);
-        let schedule = state.plans.find(call, || seat, tuning).schedule(seat, tuning).clone();
+        let schedule = state.plans.find(call, || seat, tuning).schedule(seat, tuning).into_owned();
         (self.channel(state.tags.next(class)), schedule)
     }
 

@@ -1,5 +1,6 @@
 //! What a communicator remembers of its calls, so that a repeated one selects and builds nothing.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::gpu;
@@ -8,6 +9,9 @@ use crate::schedule::Schedule;
 use crate::{Call, Family, Query, Seat, Shape, Table, Tuning, algorithms, shared};
 
 const MOST_PLANS: usize = 32;
+
+/// For all but the latest. The plan of a `v` form grows with the communicator.
+const MOST_BYTES: usize = 4 << 20;
 
 /// Plans this near the front are found soon enough, and calls that alternate leave them in place.
 const FRONT: usize = 4;
@@ -47,8 +51,24 @@ impl Plan {
     }
 
     #[inline]
-    pub fn schedule(&mut self, seat: Seat, tuning: &Tuning) -> &Arc<Schedule> {
-        self.schedule.get_or_insert_with(|| algorithms::schedule(seat, &self.shape, tuning).into())
+    pub fn schedule(&mut self, seat: Seat, tuning: &Tuning) -> Cow<'_, Arc<Schedule>> {
+        match self.schedule {
+            Some(ref kept) => Cow::Borrowed(kept),
+            None => Cow::Owned(self.build(seat, tuning)),
+        }
+    }
+
+    #[cold]
+    fn build(&mut self, seat: Seat, tuning: &Tuning) -> Arc<Schedule> {
+        let schedule = Arc::new(algorithms::schedule(seat, &self.shape, tuning));
+        self.schedule = schedule.is_worth_keeping().then(|| schedule.clone());
+        schedule
+    }
+
+    fn bytes(&self) -> usize {
+        let Shape { input, output, .. } = &self.shape;
+        let steps = self.schedule.as_ref().map_or(0, |it| size_of_val(&*it.steps));
+        steps + size_of_val(&*input.ends) + size_of_val(&*output.ends)
     }
 }
 
@@ -74,7 +94,12 @@ impl Plans {
 
     #[cold]
     fn add(&mut self, shape: Shape, seat: Seat, tuning: &Tuning) {
-        self.0.truncate(MOST_PLANS - 1);
+        let mut bytes = 0;
+        let fit = self.0.iter().take(MOST_PLANS - 1).take_while(|plan| {
+            bytes += plan.bytes();
+            bytes <= MOST_BYTES
+        });
+        self.0.truncate(fit.count());
         let shortcut = shortcut(seat, &shape, tuning);
         self.0.insert(0, Plan { shortcut, shape, schedule: None, between_gpus: None });
     }

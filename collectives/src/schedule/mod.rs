@@ -69,3 +69,12 @@ pub struct Schedule {
     pub scratch: usize,
     pub slots: usize,
 }
+
+impl Schedule {
+    /// An all-to-all has a few steps for each rank. In a very large job it is built anew for each
+    /// call, which takes about as long as running it.
+    pub fn is_worth_keeping(&self) -> bool {
+        const MOST_BYTES: usize = 2 << 20;
+        size_of_val(&*self.steps) <= MOST_BYTES
+    }
+}

@@ -49,6 +49,12 @@ impl Tuning {
         TUNING.as_ref().map_err(|cause| Error::Tuning(cause))
     }
 
+    /// Fails as [`Self::get`] would. A program that calls no collective need not parse the built-in table.
+    pub fn check() -> Result<(), Error> {
+        let is_default = ALGORITHMS.get().is_empty() && COLLECTIVE_TABLE.get().is_none();
+        if is_default { Ok(()) } else { Self::get().map(drop) }
+    }
+
     fn from_settings() -> Result<Self, String> {
         let forced = Table::parse_choices(ALGORITHMS.get())
             .map_err(|cause| format!("FERRULE_ALGORITHMS is not valid: {cause}"))?;

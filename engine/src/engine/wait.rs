@@ -313,11 +313,19 @@ impl Engine {
         moved
     }
 
-    /// As [`Self::wait_until`], for a condition that holds once `descriptor` is readable.
-    pub fn wait_on<T>(&self, descriptor: BorrowedFd, ready: impl FnMut() -> Option<T>) -> T {
+    /// As [`Self::wait_until`], for a condition that holds once `descriptor` is readable. Each look is
+    /// a system call, so a rank that shares its core sleeps at once.
+    pub fn wait_on<T>(&self, descriptor: BorrowedFd, mut ready: impl FnMut() -> Option<T>) -> T {
         self.wakeup.including(descriptor, || {
             self.notify();
-            self.wait_until(ready)
+            let mut result = None;
+            if !self.has_own_core() {
+                self.sleep(Instant::now(), &mut || {
+                    result = ready();
+                    result.is_some()
+                });
+            }
+            result.unwrap_or_else(|| self.wait_until(ready))
         })
     }
 

@@ -54,7 +54,7 @@ impl Process {
         log::start(rank);
         crash::watch(launcher);
         ferrule_transports::check_settings().map_err(|invalid| error!(Other, "{invalid}"))?;
-        ferrule_collectives::Tuning::get()?;
+        ferrule_collectives::Tuning::check()?;
         if rank == 0 {
             settings::misspelt().for_each(log::tell);
         }
@@ -82,6 +82,7 @@ impl Process {
         let options = Options {
             tolerates_failures,
             launcher_ends_job: launcher.ends_job_at_failure(),
+            unexpected_limit: unexpected_limit(launcher.ranks_on_node().unwrap_or(1)),
             on_stall: hang::on_stall,
             observer: profile::observer(),
             ..Options::default()
@@ -99,6 +100,16 @@ impl Process {
         process.engine.serve_in_background(crate::ulfm::table::read_notices);
         Ok(process)
     }
+}
+
+/// Unless the user has set it, the early messages of a node's ranks take a quarter of its memory at most.
+fn unexpected_limit(ranks_on_node: u32) -> usize {
+    let limit = settings::engine::UNEXPECTED_LIMIT.get().0;
+    // SAFETY: it only reads a number.
+    let [pages, page] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|it| unsafe { libc::sysconf(it) } as usize);
+    let share = pages.saturating_mul(page) / 4 / ranks_on_node.max(1) as usize;
+    if std::env::var_os("FERRULE_UNEXPECTED_LIMIT").is_some() { limit } else { limit.min(share) }
 }
 
 /// Ends the whole job with `code`, and shows `message` to the user. It works at any time.

@@ -1,8 +1,9 @@
 //! Active messages, at the target. One operation serves a window, inside any call that waits or
 //! tests and on the service thread. So it never waits, and calls nothing of the program's.
 //!
-//! Invariant: each origin's messages take effect in the order sent, and no origin holds up another.
-//! Only the operands of later messages are fetched ahead, up to [`MOST_STAGED`].
+//! Invariant: each origin's messages take effect in the order sent, and no origin holds up another
+//! for longer than its operands take to arrive. Only those of later messages are fetched ahead, and
+//! never past a lock, so the room that they take always comes free.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -24,6 +25,8 @@ use crate::staging::Staging;
 
 /// Of one origin. With so many bytes waiting for their turn, its further operands stay with it.
 const MOST_STAGED: usize = 1 << 20;
+/// The same, of all origins together.
+const MOST_STAGED_IN_ALL: usize = 8 << 20;
 
 /// A window's hold on its [`Serving`], which shares the `Arc` until it has been dropped.
 #[derive(Default)]
@@ -35,6 +38,8 @@ struct Serving {
     origins: Vec<Origin>,
     /// The origins that have work left.
     busy: Vec<u32>,
+    /// The sum of theirs.
+    staged: usize,
     is_listening: bool,
     is_aborted: bool,
     /// After `window`, so that the service thread never drops the last clone of that.
@@ -56,6 +61,11 @@ struct Origin {
 impl Origin {
     fn is_idle(&self) -> bool {
         self.arriving.is_empty() && self.steps.is_empty() && self.replies.is_empty()
+    }
+
+    fn may_fetch(&self) -> bool {
+        let is_lock = |step: &Step| matches!(step.header, ActiveMessage::Lock(_));
+        self.staged < MOST_STAGED && !self.steps.back().is_some_and(is_lock)
     }
 }
 
@@ -84,15 +94,20 @@ impl Operation for Serving {
         if !self.is_aborted {
             self.take_messages(waker);
         }
-        let Self { window, origins, busy, is_aborted, .. } = self;
+        let Self { window, origins, busy, staged, is_aborted, .. } = self;
+        let mut has_been_full = false;
         busy.retain(|&rank| {
             let origin = &mut origins[rank as usize];
             match is_aborted {
                 true => window.discard(origin, waker),
-                false => window.advance(rank, origin, waker),
+                false => window.advance((rank, origin), staged, waker),
             }
+            has_been_full |= *staged >= MOST_STAGED_IN_ALL;
             !origin.is_idle()
         });
+        if has_been_full && *staged < MOST_STAGED_IN_ALL {
+            waker.inspect(|&waker| engine().wake(waker));
+        }
         (*is_aborted && busy.is_empty()).then_some(())
     }
 
@@ -109,7 +124,7 @@ impl Operation for Serving {
 
 impl Serving {
     fn take_messages(&mut self, waker: Option<Waker>) {
-        let Self { window, origins, busy, is_listening, .. } = self;
+        let Self { window, origins, busy, staged, is_listening, .. } = self;
         let (engine, context) = (engine(), window.0.comm.context());
         if !std::mem::replace(is_listening, true) {
             engine.wake_on_arrival(context, waker);
@@ -125,7 +140,7 @@ impl Serving {
             origin.arriving.push_back((Request::of_receive(receive), staging));
             // An origin that is busy already advances once, after this loop.
             if was_idle {
-                window.advance(rank, origin, waker);
+                window.advance((rank, origin), staged, waker);
                 busy.extend((!origin.is_idle()).then_some(rank));
             }
         }
@@ -136,10 +151,17 @@ impl Window {
     /// The engine then keeps the window alive.
     pub(super) fn start_serving(&self) {
         SERVED_WINDOWS.fetch_add(1, Relaxed);
-        let (origins, busy, is_listening, is_aborted) = Default::default();
+        let (origins, busy, staged, is_listening, is_aborted) = Default::default();
         let (window, alive) = (self.clone(), Arc::new(()));
-        let serving =
-            Serving { window, origins, busy, is_listening, is_aborted, _alive: alive.clone() };
+        let serving = Serving {
+            window,
+            origins,
+            busy,
+            staged,
+            is_listening,
+            is_aborted,
+            _alive: alive.clone(),
+        };
         let waker = engine().spawn_in_background(serving);
         self.0.server.lock().0 = Some((waker, alive));
     }
@@ -153,15 +175,22 @@ impl Window {
     }
 
     /// A receive fails only if the origin is lost, and its active message with it.
-    fn advance(&self, rank: u32, origin: &mut Origin, waker: Option<Waker>) {
+    fn advance(
+        &self,
+        (rank, origin): (u32, &mut Origin),
+        staged: &mut usize,
+        waker: Option<Waker>,
+    ) {
         loop {
-            while origin.staged < MOST_STAGED
+            while origin.may_fetch()
+                && *staged < MOST_STAGED_IN_ALL
                 && let Some((receive, staging)) =
                     origin.arriving.pop_front_if(|it| it.0.poll(waker))
             {
                 if receive.finish().error.is_none() {
                     let step = or_abort(self.decode(rank, staging));
                     origin.staged += step.staging.len();
+                    *staged += step.staging.len();
                     origin.steps.push_back(step);
                 }
             }
@@ -171,6 +200,7 @@ impl Window {
                 break;
             }
             origin.staged -= step.staging.len();
+            *staged -= step.staging.len();
         }
         retire(&mut origin.replies, waker);
     }

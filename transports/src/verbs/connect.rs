@@ -28,6 +28,7 @@ use super::budget::Budget;
 use super::connection::{self, Peer, Process, create_queues, decode, encode, random};
 use super::device::Device;
 use super::end::{Connection, Pending, Service, Terms};
+use super::events::SCAN_PERIOD;
 use super::history::{Identity, RouteId};
 use super::interface::Interface;
 use super::pairing::{Pairing, Standing};
@@ -57,6 +58,8 @@ pub struct Options {
     pub rc_budget: Option<usize>,
     /// For how long a peer that runs may leave datagrams unacknowledged. `None` is for ever.
     pub datagram_patience: Option<Duration>,
+    /// Between two scans for silent links.
+    pub scan_period: Duration,
 }
 
 impl Default for Options {
@@ -70,6 +73,7 @@ impl Default for Options {
             memlock: memlock::limit,
             rails: Site::get().rails,
             proof_time: Site::get().proof_time(),
+            scan_period: SCAN_PERIOD,
             rc_budget: VERBS_RC_BUDGET.get().map(usize::from),
             datagram_patience: datagram::patience(Site::get().longest_retrying()),
         }

@@ -29,7 +29,7 @@ impl<D: Device> Verbs<D> {
         if now < self.next_scan {
             return unanswered;
         }
-        self.next_scan = now + SCAN_PERIOD;
+        self.next_scan = now + self.connector.options().scan_period;
         self.datagrams.probe_silent_links(now);
         let (first, mut probes) = (std::mem::take(&mut self.next_to_probe), 0);
         for (id, link) in self.links.iter_mut() {

@@ -53,6 +53,11 @@ impl Network {
         self.options.rc_budget = Some(budget);
     }
 
+    /// Has the links of later connectors outlast their peers, unless they send.
+    pub fn stop_probes(&mut self) {
+        self.options.scan_period = Duration::from_secs(u32::MAX.into());
+    }
+
     pub fn impair_datagrams(&self, impairment: Impairment) {
         self.fabric.with(|fabric| fabric.wire.impairment = impairment);
     }

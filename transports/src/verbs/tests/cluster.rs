@@ -27,6 +27,7 @@ pub const OPTIONS: Options = Options {
     rails: 8,
     proof_time: std::time::Duration::from_secs(3),
     rc_budget: Some(usize::MAX),
+    scan_period: crate::verbs::events::SCAN_PERIOD,
     datagram_patience: Some(std::time::Duration::from_secs(2)),
 };
 
