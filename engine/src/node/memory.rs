@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 
 use ferrule_datatype::Buffer;
@@ -82,6 +82,19 @@ pub struct SegmentPath {
     identity: (u64, u64),
 }
 
+impl SegmentPath {
+    /// It is valid while this process keeps the descriptor open.
+    pub fn of(descriptor: RawFd) -> Option<Self> {
+        let path = format!("/proc/{}/fd/{descriptor}", std::process::id());
+        Some(Self { identity: identity(&path)?, path })
+    }
+
+    pub fn open(&self) -> Option<File> {
+        let open = || File::options().read(true).write(true).open(&self.path).ok();
+        (identity(&self.path) == Some(self.identity)).then(open).flatten()
+    }
+}
+
 fn identity(path: &str) -> Option<(u64, u64)> {
     std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
@@ -149,20 +162,16 @@ impl NodeMemory {
 
     /// For a segment from [`Self::create`]. It is valid until [`Self::close_descriptor`].
     pub fn path(&self) -> Option<SegmentPath> {
-        let descriptor = self.mapping.segment().descriptor()?.as_raw_fd();
-        let path = format!("/proc/{}/fd/{descriptor}", std::process::id());
-        Some(SegmentPath { identity: identity(&path)?, path })
+        SegmentPath::of(self.mapping.segment().descriptor()?.as_raw_fd())
     }
 
     /// `None` if this process cannot open the path.
     pub fn open(
         group: &NodeGroup,
         layout: &Layout,
-        SegmentPath { path, identity: expected }: &SegmentPath,
+        path: &SegmentPath,
     ) -> Result<Option<Self>, NodeError> {
-        let open = || File::options().read(true).write(true).open(path).ok();
-        let file = (identity(path) == Some(*expected)).then(open).flatten();
-        let segment = file.and_then(|file| Segment::open(file.into()).ok());
+        let segment = path.open().and_then(|file| Segment::open(file.into()).ok());
         segment.map(|segment| Self::join(group, layout, segment)).transpose()
     }
 

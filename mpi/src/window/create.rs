@@ -10,6 +10,7 @@ use ferrule_engine::{Key, Lock, Registration};
 use serde::{Deserialize, Serialize};
 
 use super::epoch::Epochs;
+use super::neighbours::NeighbourParts;
 use super::segment::{Need, WindowSegment};
 use super::{Flavor, Inner, PartAddresses, Target, Window};
 use crate::agreement;
@@ -17,17 +18,20 @@ use crate::attribute::Attributes;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
+use crate::memory::Location;
 use crate::object::Alias;
 use crate::runtime::engine;
 use crate::{bail, error, memory};
 
 /// What a rank asks for.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct PartSpec {
     size: usize,
     unit: usize,
     need: Need,
     shares_memory: bool,
+    /// Of the program's own memory, if neighbours can map that.
+    location: Option<Box<Location>>,
 }
 
 /// How the others can reach a rank's part.
@@ -45,6 +49,7 @@ struct Memory {
     segment: WindowSegment,
     /// The program's own memory. In a dynamic window it begins at address 0.
     given: Option<usize>,
+    neighbour_parts: NeighbourParts,
     shares: bool,
     /// No load, store or adapter may reach it, so every access from elsewhere is an active message.
     is_on_gpu: bool,
@@ -123,8 +128,15 @@ impl Window {
         info: &Info,
     ) -> Result<Self> {
         let shares_memory = ferrule_transports::Options::default().may_share_memory();
-        let spec =
-            need(flavor, size, info).map(|need| PartSpec { size, unit, need, shares_memory });
+        let location = given.filter(|_| size > 0).and_then(|base| Location::of(base, size));
+        let location = location.map(Box::new);
+        let spec = need(flavor, size, info).map(|need| PartSpec {
+            size,
+            unit,
+            need,
+            shares_memory,
+            location,
+        });
         let specs = agreement::gather(&comm, spec)?;
         let leaders = leaders(&comm, flavor, &specs)?;
 
@@ -159,6 +171,7 @@ impl Window {
             comm,
             _registration: memory.registration,
             segment: memory.segment,
+            _neighbour_parts: memory.neighbour_parts,
         })))
     }
 }
@@ -191,6 +204,27 @@ fn keys(leaders: &[u32], ours: u32, reachabilities: &[Reachability]) -> Vec<Opti
     if keys.clone().any(|key| key.is_some()) { keys.collect() } else { Vec::new() }
 }
 
+/// Shares a segment of controls among the neighbours whose own parts are empty or can be mapped, and
+/// maps those parts. It is collective over them.
+fn share_given(
+    comm: &Comm,
+    specs: &[PartSpec],
+    mut members: Vec<(u32, Need)>,
+) -> Result<Option<(WindowSegment, NeighbourParts)>> {
+    let spec = |rank: u32| &specs[rank as usize];
+    members.retain(|&(rank, _)| spec(rank).size == 0 || spec(rank).location.is_some());
+    let ranks = members.iter().map(|&(rank, _)| rank);
+    let parts = ranks
+        .clone()
+        .filter_map(|rank| Some((rank, spec(rank).location.as_deref()?, spec(rank).size)));
+    let me = comm.rank();
+    if members.len() < 2 || parts.clone().next().is_none() || ranks.clone().all(|rank| rank != me) {
+        return Ok(None);
+    }
+    let segment = WindowSegment::share(comm, &members)?;
+    Ok(segment.zip(NeighbourParts::map(parts.filter(|&(rank, ..)| rank != me))))
+}
+
 impl Memory {
     fn obtain(
         comm: &Comm,
@@ -210,12 +244,17 @@ impl Memory {
                 "the ranks are on several nodes; split them with MPI_COMM_TYPE_SHARED"
             );
         }
+        let mut neighbour_parts = NeighbourParts::default();
         let shared = match flavor {
             Flavor::Shared if specs.iter().any(|spec| !spec.shares_memory) => {
                 WindowSegment::share_by_path(comm, &neighbours)?
             }
             Flavor::Shared | Flavor::Allocate => WindowSegment::share(comm, &neighbours)?,
-            Flavor::Create | Flavor::Dynamic => None,
+            Flavor::Create => share_given(comm, specs, neighbours)?.map(|(segment, parts)| {
+                neighbour_parts = parts;
+                segment
+            }),
+            Flavor::Dynamic => None,
         };
         let shares = shared.is_some();
         if flavor == Flavor::Shared && !shares {
@@ -225,11 +264,11 @@ impl Memory {
         let has_bytes = |_: &usize| specs[me as usize].size > 0;
         let is_on_gpu =
             given.filter(has_bytes).map(Allocation::at).transpose()?.flatten().is_some();
-        Ok(Self { registration: None, segment, given, shares, is_on_gpu })
+        Ok(Self { registration: None, segment, given, neighbour_parts, shares, is_on_gpu })
     }
 
     fn register(&mut self, me: u32, size: usize) {
-        let Some(part) = self.mapped(me).filter(|_| size > 0) else { return };
+        let Some(part) = self.mapped(me, me).filter(|_| size > 0) else { return };
         let base = std::ptr::with_exposed_provenance_mut(part.data);
         // SAFETY: the registration is dropped with the window, and before the segment.
         self.registration = unsafe { Registration::new(engine(), base, size) };
@@ -240,9 +279,10 @@ impl Memory {
     }
 
     /// For a member of the segment.
-    fn mapped(&self, rank: u32) -> Option<PartAddresses> {
+    fn mapped(&self, me: u32, rank: u32) -> Option<PartAddresses> {
         let part = self.segment.part(rank)?;
-        Some(PartAddresses { data: self.given.unwrap_or(part.data), ..part })
+        let given = if rank == me { self.given } else { self.neighbour_parts.address(rank) };
+        Some(PartAddresses { data: given.unwrap_or(part.data), ..part })
     }
 
     fn targets(
@@ -255,7 +295,9 @@ impl Memory {
             u32,
             (&PartSpec, &Reachability),
         )| {
-            let mapped = self.mapped(rank).filter(|_| rank == comm.rank() || reachability.shares);
+            let mapped = self
+                .mapped(comm.rank(), rank)
+                .filter(|_| rank == comm.rank() || reachability.shares);
             Target { size, unit, mapped, host_size: if self.is_on_gpu { 0 } else { size } }
         };
         (0..).zip(specs.iter().zip(reachabilities)).map(target).collect()

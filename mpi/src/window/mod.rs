@@ -14,6 +14,7 @@ mod dynamic;
 mod epoch;
 mod fast_path;
 mod lock;
+mod neighbours;
 mod outstanding;
 mod passive;
 mod progress;
@@ -35,6 +36,7 @@ use self::control::Control;
 pub use self::control::LockKind;
 use self::dynamic::Attached;
 use self::epoch::Epochs;
+use self::neighbours::NeighbourParts;
 use self::outstanding::Outstanding;
 pub use self::progress::serve_origins;
 pub use self::properties::Part;
@@ -98,6 +100,7 @@ struct Inner {
     /// Before the segment, so that the memory is deregistered before it is unmapped.
     _registration: Option<Registration>,
     segment: WindowSegment,
+    _neighbour_parts: NeighbourParts,
 }
 
 /// One rank's part of a window, as this process reaches it.

@@ -32,6 +32,15 @@ fn neighbours_and_distant_ranks_share_a_lock_and_a_counter() {
 }
 
 #[test]
+fn neighbours_map_what_alloc_mem_has_given() {
+    let program = compile("window/alloc_mem.c");
+    mpiexec(3, &program).arg("mapped").succeeds().prints("ok");
+    mpiexec(3, &program).arg("unmapped").env("FERRULE_TRANSPORTS", "tcp").succeeds().prints("ok");
+    let limited = Job::shell(r#"ulimit -v 8000000; mpiexec -n 3 "$program" unmapped"#);
+    limited.env("program", &program).succeeds().prints("ok");
+}
+
+#[test]
 fn a_window_spans_merged_jobs() {
     on_both_transports(2, "window/merged.c");
 }

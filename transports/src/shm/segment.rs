@@ -21,13 +21,18 @@ impl Segment {
         getrlimit(Resource::RLIMIT_FSIZE).map_or(usize::MAX, |(limit, _)| limit as usize)
     }
 
+    /// The registration cache knows our own memory by this name.
+    pub fn empty_file() -> io::Result<File> {
+        Ok(memfd_create(c"ferrule", MFdFlags::MFD_CLOEXEC)?.into())
+    }
+
     pub fn create(len: usize) -> io::Result<Self> {
         if len > Self::longest() {
             let (limit, needed) = (Self::longest() >> 10, len.div_ceil(1 << 10));
             let advice = format!("`ulimit -f` is {limit} KiB, and this needs {needed}; raise it");
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, advice));
         }
-        let file = File::from(memfd_create(c"ferrule", MFdFlags::MFD_CLOEXEC)?);
+        let file = Self::empty_file()?;
         file.set_len(len as u64)?;
         Ok(Self { map: MmapRaw::map_raw(&file)?, file: Some(file) })
     }

@@ -1,19 +1,26 @@
 //! Memory that MPI allocates for the program.
 
+mod shareable;
+
 use std::alloc::Layout;
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
+use std::sync::LazyLock;
 
+use ferrule_base::checkers;
 use ferrule_engine::Lock;
+use ferrule_engine::node::page_size;
 
+pub(crate) use self::shareable::Location;
 use crate::error::Result;
 use crate::info::Info;
+use crate::runtime::{has_started, launcher};
 use crate::{bail, error};
 
 /// A cache line, so that two allocations never share one.
 const DEFAULT_ALIGNMENT: usize = 64;
 
-/// By address. It is what makes freeing a stranger's pointer an error and not a crash.
+/// Those on the heap, by address. It is what makes freeing a stranger's pointer an error and not a crash.
 static ALLOCATIONS: Lock<BTreeMap<usize, Layout>> = Lock::new(BTreeMap::new());
 
 /// Whether buffers may be in CUDA's memory. It may be asked at any time, and does not start CUDA.
@@ -35,10 +42,21 @@ pub fn alignment(info: &Info) -> Result<usize> {
 pub fn allocate(len: usize, info: &Info) -> Result<NonNull<u8>> {
     let refused = || error!(NoMem, "size is {len} bytes, which the system cannot provide");
     let layout = Layout::from_size_align(len.max(1), alignment(info)?).map_err(|_| refused())?;
+    if may_be_shared(layout)
+        && let Some(base) = shareable::allocate(layout.size())
+    {
+        return Ok(base);
+    }
     // SAFETY: the layout is not empty.
     let base = NonNull::new(unsafe { std::alloc::alloc(layout) }).ok_or_else(refused)?;
     ALLOCATIONS.lock().insert(base.addr().get(), layout);
     Ok(base)
+}
+
+/// A memory checker sees overruns only on the heap.
+fn may_be_shared(layout: Layout) -> bool {
+    static IS_ALONE: LazyLock<bool> = LazyLock::new(|| launcher().ranks_on_node() == Some(1));
+    has_started() && !*IS_ALONE && layout.align() <= page_size() && !checkers::are_present()
 }
 
 /// Gives back what [`allocate`] returned.
@@ -46,6 +64,10 @@ pub fn allocate(len: usize, info: &Info) -> Result<NonNull<u8>> {
 /// # Safety
 /// Nothing may use the memory afterwards.
 pub unsafe fn free(base: NonNull<u8>) -> Result<()> {
+    // SAFETY: the caller's promise.
+    if unsafe { shareable::free(base) } {
+        return Ok(());
+    }
     let Some(layout) = ALLOCATIONS.lock().remove(&base.addr().get()) else {
         bail!(Base, "base is {base:p}, which is not from MPI_Alloc_mem, or was freed already");
     };
