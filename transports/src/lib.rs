@@ -36,7 +36,7 @@ pub use path::{
     UnfinishedTransfer,
 };
 pub use settings::{change_setting, check_settings};
-pub use shm::{Doorbell, Presence, Segment, Stores, barrier, passing};
+pub use shm::{Doorbell, Presence, Segment, SegmentPath, Stores, arena, barrier, passing};
 pub use tcp::silence;
 pub use transport::{Armed, Capabilities, DIRECT, Limits, Proof, SHORT, Unfinished, Verdict};
 pub use transports::{Link, Path, Transports};

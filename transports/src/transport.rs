@@ -336,6 +336,10 @@ pub(crate) trait Rma {
         Transfer::Done
     }
 
+    fn maps(&mut self, _: LinkId, _: &Key, _len: usize) -> bool {
+        false
+    }
+
     fn peer_is_polling(&self, _: LinkId) -> bool {
         false
     }

@@ -345,6 +345,11 @@ impl Transports {
         dispatch!(&mut self.all, link.transport, |it| it.flush(link.id, key, token))
     }
 
+    /// Whether `len` bytes at `key` are mapped here, so that a transfer is a plain copy.
+    pub fn maps(&mut self, Path(link): Path, key: &Key, len: usize) -> bool {
+        dispatch!(&mut self.all, link.transport, |it| it.maps(link.id, key, len))
+    }
+
     /// Whether the peer is known to spin in the library, and so would answer at once.
     pub fn peer_is_polling(&self, Path(link): Path) -> bool {
         dispatch!(&self.all, link.transport, |it| it.peer_is_polling(link.id))

@@ -1,13 +1,9 @@
 //! Creates a segment, and passes it to the other members.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::MetadataExt;
 
 use ferrule_datatype::Buffer;
-use ferrule_transports::Segment;
-use serde::{Deserialize, Serialize};
+use ferrule_transports::{Segment, SegmentPath};
 
 use super::layout::Layout;
 use super::mapping::Mapping;
@@ -74,31 +70,6 @@ impl NodeGroup<'_> {
     }
 }
 
-/// How to open a segment through `/proc`, where no link can carry its descriptor.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct SegmentPath {
-    path: String,
-    /// The device and inode. In another pid namespace the path may name some other file.
-    identity: (u64, u64),
-}
-
-impl SegmentPath {
-    /// It is valid while this process keeps the descriptor open.
-    pub fn of(descriptor: RawFd) -> Option<Self> {
-        let path = format!("/proc/{}/fd/{descriptor}", std::process::id());
-        Some(Self { identity: identity(&path)?, path })
-    }
-
-    pub fn open(&self) -> Option<File> {
-        let open = || File::options().read(true).write(true).open(&self.path).ok();
-        (identity(&self.path) == Some(self.identity)).then(open).flatten()
-    }
-}
-
-fn identity(path: &str) -> Option<(u64, u64)> {
-    std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
-}
-
 /// One member's mapping of a segment, which is all zeros at first.
 pub struct NodeMemory {
     waits: WaitTable,
@@ -162,7 +133,7 @@ impl NodeMemory {
 
     /// For a segment from [`Self::create`]. It is valid until [`Self::close_descriptor`].
     pub fn path(&self) -> Option<SegmentPath> {
-        SegmentPath::of(self.mapping.segment().descriptor()?.as_raw_fd())
+        SegmentPath::of(self.mapping.segment().descriptor()?)
     }
 
     /// `None` if this process cannot open the path.

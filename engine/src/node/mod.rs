@@ -10,5 +10,5 @@ mod memory;
 mod wait;
 
 pub use self::layout::{Layout, page_size};
-pub use self::memory::{NodeError, NodeGroup, NodeMemory, SegmentPath};
+pub use self::memory::{NodeError, NodeGroup, NodeMemory};
 pub use self::wait::WaitTable;

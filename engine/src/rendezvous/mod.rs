@@ -30,6 +30,9 @@ use crate::rma::{self, Token};
 /// Where two processes share a copy, they divide it at a multiple of this.
 const HALF_ALIGNMENT: usize = 4096;
 
+/// A shorter message that the receiver maps is copied before the sender could join in.
+const WORTH_HALVING: usize = 128 << 10;
+
 /// The memory of one request that its peer may touch.
 #[derive(Default)]
 struct Exposed {
@@ -131,7 +134,7 @@ impl Steps<'_> {
         let Some(path) = rma::path_to(self.endpoint, &key, self.transports) else {
             return self.send_cts(whole, None);
         };
-        let ours = if path.capabilities().uses_cpu { self.share(path, whole) } else { whole };
+        let ours = if path.capabilities().uses_cpu { self.share(path, key, whole) } else { whole };
         let size = path.capabilities().segment;
         let segment = |offset| Part { offset, len: size.min(ours.len - offset), ..ours };
         for offset in (size..ours.len).step_by(size) {
@@ -146,16 +149,21 @@ impl Steps<'_> {
 
     /// Receiver: asks the sender for its share of a copy by the CPU, and returns our own. A sender
     /// that is busy elsewhere gets none.
-    fn share(&mut self, path: Path, whole: Part) -> Part {
+    fn share(&mut self, path: Path, key: Key, whole: Part) -> Part {
         let is_worthwhile = whole.len >= path.capabilities().min_len
             && self.requests.buffer(whole.receive).as_contiguous().is_some();
-        if is_worthwhile && !self.transports.peer_is_polling(path) {
+        let is_mapped = is_worthwhile && self.transports.maps(path, &key, whole.len);
+        // In an exchange, the sender has a copy of its own to make.
+        let needs_no_help = is_mapped && (whole.len < WORTH_HALVING || self.endpoint.holds() > 1);
+        if needs_no_help || is_worthwhile && !self.transports.peer_is_polling(path) {
             return whole;
         }
         // In an exchange, one rendezvous each way is as alone as it gets.
         let is_alone = self.endpoint.holds() <= 2;
         let timings = entry(&mut self.state.timings, self.id.index());
-        if !(is_worthwhile && timings.get_or_insert_default().prefers_path(whole, is_alone)) {
+        if !(is_mapped
+            || is_worthwhile && timings.get_or_insert_default().prefers_path(whole, is_alone))
+        {
             self.send_cts(whole, None);
             return Part { len: 0, ..whole };
         }

@@ -10,7 +10,7 @@ use ferrule_engine::{Key, Lock, Registration};
 use serde::{Deserialize, Serialize};
 
 use super::epoch::Epochs;
-use super::neighbours::NeighbourParts;
+use super::neighbours::{Location, NeighbourParts};
 use super::segment::{Need, WindowSegment};
 use super::{Flavor, Inner, PartAddresses, Target, Window};
 use crate::agreement;
@@ -18,7 +18,6 @@ use crate::attribute::Attributes;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
-use crate::memory::Location;
 use crate::object::Alias;
 use crate::runtime::engine;
 use crate::{bail, error, memory};

@@ -33,6 +33,14 @@ fn the_suite_passes_when_senders_are_throttled() {
 }
 
 #[test]
+fn long_messages_are_right_in_memory_from_alloc_mem() {
+    let program = compile("p2p/alloc_mem.c");
+    for is_direct in ["1", "0"] {
+        mpiexec(2, &program).env("FERRULE_KERNEL_COPY", is_direct).succeeds().prints("ok");
+    }
+}
+
+#[test]
 fn requests_follow_the_standard() {
     for transport in ["shm", "tcp"] {
         let job = mpiexec(2, compile("p2p/requests.c"));

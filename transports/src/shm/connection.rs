@@ -12,6 +12,7 @@ use ferrule_datatype::memory::STAGING_SKEW;
 
 use super::bell::{Bell, WaitFlag};
 use super::bounce::{self, BounceBuffers};
+use super::peer_arena::Notice;
 use super::ring::{Place, Ring};
 use super::{Doorbell, Segment, barrier};
 use crate::Options;
@@ -61,6 +62,7 @@ struct Status {
     /// The name of its doorbell.
     doorbell: AtomicU64,
     present: Present,
+    arena: Notice,
 }
 
 /// Written in every wait, so it has a pair of cache lines to itself.
@@ -92,6 +94,10 @@ impl SharedBell {
     #[inline]
     pub fn get(&self) -> &Bell {
         &self.status().bell
+    }
+
+    pub fn arena(&self) -> &Notice {
+        &self.status().arena
     }
 
     #[inline]

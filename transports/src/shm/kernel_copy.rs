@@ -1,4 +1,4 @@
-//! Copies between two processes' own buffers, made by the kernel.
+//! Copies between two processes' own buffers: by the kernel, or by us where the peer's is in its arena.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::ops::Range;
@@ -10,6 +10,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::Shm;
+use super::arena::Arena;
 use crate::transport::Rma;
 use crate::{Access, Exposure, Key, LinkId, PathCapabilities, Transfer};
 
@@ -43,6 +44,10 @@ impl Neighbour {
         (found == nonce).then_some(neighbour)
     }
 
+    pub(super) fn pid(self) -> Pid {
+        self.0
+    }
+
     pub fn read(self, address: u64, into: &mut [u8]) -> io::Result<()> {
         in_full(address, into.len(), |done, remote| {
             process_vm_readv(self.0, &mut [IoSliceMut::new(&mut into[done..])], &[remote])
@@ -72,6 +77,28 @@ fn in_full(
     Ok(())
 }
 
+impl Shm {
+    fn read(&mut self, id: LinkId, address: u64, into: &mut [u8]) -> bool {
+        let link = &mut self.links[id];
+        match link.mapped(address, into.len()) {
+            // SAFETY: so many bytes are mapped there, and they are another process's.
+            Some(from) => unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) },
+            None => return link.neighbour().is_some_and(|it| it.read(address, into).is_ok()),
+        }
+        true
+    }
+
+    fn write(&mut self, id: LinkId, address: u64, from: &[u8]) -> bool {
+        let link = &mut self.links[id];
+        match link.mapped(address, from.len()) {
+            // SAFETY: as in `read`, and the peer has given us a key to them.
+            Some(into) => unsafe { into.copy_from_nonoverlapping(from.as_ptr(), from.len()) },
+            None => return link.neighbour().is_some_and(|it| it.write(address, from).is_ok()),
+        }
+        true
+    }
+}
+
 impl Rma for Shm {
     fn has_path(&self, _: LinkId) -> bool {
         self.kernel_copy
@@ -83,6 +110,9 @@ impl Rma for Shm {
         (memory, _): (Range<usize>, MemoryKind),
         _: Access,
     ) -> Option<(Key, usize)> {
+        if let Some((arena, _)) = Arena::holding(memory.start) {
+            self.connector.bell.arena().publish(arena);
+        }
         Some((Key { address: memory.start as u64, remote_keys: None }, 0))
     }
 
@@ -100,8 +130,7 @@ impl Rma for Shm {
     fn get(&mut self, id: LinkId, key: Key, into: (Buffer, Range<usize>), _: u64) -> Transfer {
         let (mut buffer, range) = into;
         if let (None, Some(bytes)) = (key.remote_keys, buffer.bytes_mut())
-            && let Some(neighbour) = self.links[id].neighbour()
-            && neighbour.read(key.address, &mut bytes[range.clone()]).is_ok()
+            && self.read(id, key.address, &mut bytes[range.clone()])
         {
             self.by_kernel.received += range.len() as u64;
             return Transfer::Done;
@@ -112,13 +141,16 @@ impl Rma for Shm {
     fn put(&mut self, id: LinkId, key: Key, from: (Buffer, Range<usize>), _: u64) -> Transfer {
         let (buffer, range) = from;
         if let (None, Some(bytes)) = (key.remote_keys, buffer.bytes())
-            && let Some(neighbour) = self.links[id].neighbour()
-            && neighbour.write(key.address, &bytes[range.clone()]).is_ok()
+            && self.write(id, key.address, &bytes[range.clone()])
         {
             self.by_kernel.sent += range.len() as u64;
             return Transfer::Done;
         }
         Transfer::Refused
+    }
+
+    fn maps(&mut self, id: LinkId, key: &Key, len: usize) -> bool {
+        self.links[id].mapped(key.address, len).is_some()
     }
 
     fn peer_is_polling(&self, id: LinkId) -> bool {

@@ -12,6 +12,7 @@ use ferrule_datatype::{Buffer, memory};
 use super::bell::WaitFlag;
 use super::bounce::BounceBuffers;
 use super::kernel_copy::Neighbour;
+use super::peer_arena::PeerArena;
 use super::ring::{INLINE, Reader, Writer};
 use super::{Connection, Header, Retry, Stores, barrier, passing};
 
@@ -35,6 +36,7 @@ pub(super) struct Link {
     /// The socket had no room for the last descriptor that was tried.
     pub socket_was_full: bool,
     neighbour: OnceCell<Option<Neighbour>>,
+    peer_arena: PeerArena,
     descriptors_sent: u64,
     descriptors_received: u64,
     /// Received, by number, and not asked for yet.
@@ -59,10 +61,17 @@ impl Link {
             was_active: true,
             socket_was_full: false,
             neighbour: OnceCell::new(),
+            peer_arena: PeerArena::default(),
             descriptors_sent: 0,
             descriptors_received: 0,
             descriptors: HashMap::new(),
         }
+    }
+
+    /// Where the peer's bytes are mapped here, if they are in its arena. It holds until the next call.
+    pub fn mapped(&mut self, address: u64, len: usize) -> Option<*mut u8> {
+        let pid = self.neighbour()?.pid();
+        self.peer_arena.find(self.connection.peer_bell.arena(), pid, address, len)
     }
 
     #[inline(always)]

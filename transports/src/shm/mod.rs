@@ -3,6 +3,7 @@
 //! Invariant: every link is either *watched*, and then polled on each pass, or *parked*, and then
 //! its peer rings our bell when it writes. So a pass costs nothing for idle neighbours.
 
+pub mod arena;
 pub mod barrier;
 mod bell;
 mod bounce;
@@ -11,6 +12,7 @@ mod doorbell;
 mod kernel_copy;
 mod link;
 pub mod passing;
+mod peer_arena;
 mod ring;
 mod segment;
 mod stores;
@@ -25,10 +27,11 @@ use std::time::Instant;
 use ferrule_base::counters::{Counter, Counters};
 use ferrule_datatype::Buffer;
 
+use self::arena::Arena;
 pub use self::connection::{Connection, Connector, Presence};
 pub use self::doorbell::Doorbell;
 use self::link::Link;
-pub use self::segment::Segment;
+pub use self::segment::{Segment, SegmentPath};
 pub use self::stores::Stores;
 use crate::frame::Traffic;
 use crate::link_map::LinkMap;
@@ -52,6 +55,9 @@ const PACKED_FRAMES: Range<usize> = 8 << 10..32 << 10;
 /// Beyond this, the round trip of a rendezvous costs less than a third copy might.
 const EAGER: usize = 256 << 10;
 
+/// The same for data in the arena, which a rendezvous copies once and with no system call.
+const EAGER_FROM_ARENA: usize = 32 << 10;
+
 /// A look at one ring costs a fraction of a pass, so a direct receive takes this many for each pass
 /// that a waiter would spin.
 const LOOKS_PER_SPIN: u32 = 2;
@@ -64,7 +70,9 @@ pub(crate) struct Shm {
     parked: Vec<LinkId>,
     connector: Connector,
     kernel_copy: bool,
-    /// What went through the rings, and what the kernel copied.
+    /// A rendezvous then costs a turn of the scheduler.
+    shares_cores: bool,
+    /// What went through the rings, and what went straight between the programs' buffers.
     traffic: Traffic,
     by_kernel: Traffic,
 }
@@ -95,6 +103,7 @@ impl Transport for Shm {
             parked: Vec::new(),
             connector: connector.clone(),
             kernel_copy: options.kernel_copy,
+            shares_cores: options.ranks_per_core > 1,
             traffic: Traffic::default(),
             by_kernel: Traffic::default(),
         })
@@ -127,7 +136,9 @@ impl Transport for Shm {
         let frame = (message.len() / 4).clamp(frames.start, frames.end);
         // The writer has room to fill one frame while the reader empties another.
         let most = self.links[id].connection.bulk_len as usize / 4;
-        Limits { frame: frame.min(most), eager: most.min(EAGER) }
+        let is_direct = message.len() > EAGER_FROM_ARENA && self.is_read_directly(id, message);
+        let eager = if is_direct { EAGER_FROM_ARENA } else { EAGER };
+        Limits { frame: frame.min(most), eager: most.min(eager) }
     }
 
     #[inline(always)]
@@ -264,6 +275,14 @@ impl Transport for Shm {
 impl Shm {
     pub fn doorbell(&self) -> Arc<Doorbell> {
         self.connector.doorbell.clone()
+    }
+
+    #[inline(never)]
+    fn is_read_directly(&self, id: LinkId, message: &Buffer) -> bool {
+        message.as_contiguous().is_some_and(|start| Arena::holding(start.addr()).is_some())
+            && self.kernel_copy
+            && !self.shares_cores
+            && self.links[id].neighbour().is_some()
     }
 
     #[cold]

@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 
 use memmap2::{Advice, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
 
 /// A mapped `memfd`, zeroed at first. It has no name, so a killed job leaves nothing behind.
 #[derive(Debug)]
@@ -22,7 +24,7 @@ impl Segment {
     }
 
     /// The registration cache knows our own memory by this name.
-    pub fn empty_file() -> io::Result<File> {
+    pub(super) fn empty_file() -> io::Result<File> {
         Ok(memfd_create(c"ferrule", MFdFlags::MFD_CLOEXEC)?.into())
     }
 
@@ -76,5 +78,36 @@ impl Segment {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+}
+
+/// How to open a segment through `/proc`, where no link carries its descriptor.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SegmentPath {
+    pub(super) pid: u32,
+    pub(super) descriptor: RawFd,
+    /// The device and inode. In another pid namespace the path may name some other file.
+    pub(super) identity: [u64; 2],
+}
+
+impl SegmentPath {
+    /// It is valid while this process keeps the descriptor open.
+    pub fn of(descriptor: BorrowedFd) -> Option<Self> {
+        let unchecked =
+            Self { pid: std::process::id(), descriptor: descriptor.as_raw_fd(), identity: [0; 2] };
+        Some(Self { identity: unchecked.identity_found()?, ..unchecked })
+    }
+
+    pub fn open(&self) -> Option<File> {
+        let open = || File::options().read(true).write(true).open(self.text()).ok();
+        (self.identity_found()? == self.identity).then(open)?
+    }
+
+    fn text(&self) -> String {
+        format!("/proc/{}/fd/{}", self.pid, self.descriptor)
+    }
+
+    fn identity_found(&self) -> Option<[u64; 2]> {
+        std::fs::metadata(self.text()).ok().map(|file| [file.dev(), file.ino()])
     }
 }

@@ -1,7 +1,5 @@
 //! Memory that MPI allocates for the program.
 
-mod shareable;
-
 use std::alloc::Layout;
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -10,8 +8,8 @@ use std::sync::LazyLock;
 use ferrule_base::checkers;
 use ferrule_engine::Lock;
 use ferrule_engine::node::page_size;
+use ferrule_transports::arena::Arena;
 
-pub(crate) use self::shareable::Location;
 use crate::error::Result;
 use crate::info::Info;
 use crate::runtime::{has_started, launcher};
@@ -43,7 +41,8 @@ pub fn allocate(len: usize, info: &Info) -> Result<NonNull<u8>> {
     let refused = || error!(NoMem, "size is {len} bytes, which the system cannot provide");
     let layout = Layout::from_size_align(len.max(1), alignment(info)?).map_err(|_| refused())?;
     if may_be_shared(layout)
-        && let Some(base) = shareable::allocate(layout.size())
+        && let Some(base) =
+            Arena::get().and_then(|arena| arena.allocate(layout.size(), page_size()))
     {
         return Ok(base);
     }
@@ -64,8 +63,10 @@ fn may_be_shared(layout: Layout) -> bool {
 /// # Safety
 /// Nothing may use the memory afterwards.
 pub unsafe fn free(base: NonNull<u8>) -> Result<()> {
-    // SAFETY: the caller's promise.
-    if unsafe { shareable::free(base) } {
+    if let Some((arena, offset)) = Arena::holding(base.addr().get())
+        // SAFETY: the caller's promise.
+        && unsafe { arena.free(offset) }
+    {
         return Ok(());
     }
     let Some(layout) = ALLOCATIONS.lock().remove(&base.addr().get()) else {
