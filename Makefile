@@ -9,7 +9,7 @@ ARCHES ?= x86_64 aarch64
 STAGE := $(CURDIR)/target/stage
 LINTERS := target/linters/bin
 
-.PHONY: help demo test lint install bench conformance dist dist-test gpu scale soak fuzz build-tools nextest stage
+.PHONY: help demo test lint install bench bench-wide conformance dist dist-test gpu scale soak fuzz build-tools nextest stage
 
 help:
 	@echo 'make demo                 build, then run a ping-pong and an allreduce'
@@ -17,6 +17,7 @@ help:
 	@echo 'make lint                 run rustfmt, clippy, shellcheck, ruff and mypy'
 	@echo 'make install PREFIX=DIR   install into DIR'
 	@echo 'make bench                compare with other MPIs'
+	@echo 'make bench-wide           run all of IMB and OSU beside other MPIs (ARGS=imb)'
 	@echo 'make conformance          run outside test suites and applications (ARGS=mpich/attr)'
 	@echo 'make dist                 build tarballs, wheels and conda packages in dist/ (ARCHES=$(ARCHES))'
 	@echo 'make dist-test            run those on glibc 2.28, on arm64 under QEMU, and in conda'
@@ -30,6 +31,9 @@ demo: stage
 
 bench: stage
 	scripts/bench "$(STAGE)" $(ARGS)
+
+bench-wide: stage
+	scripts/bench-wide "$(STAGE)" $(ARGS)
 
 install: build-tools
 	cargo xtask install --prefix "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"

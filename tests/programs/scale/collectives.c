@@ -14,7 +14,7 @@ static long private_kibibytes(void) {
 }
 
 static void collectives(void) {
-    int root = size / 3, *ones = malloc(size * sizeof *ones), *places = malloc(size * sizeof *places);
+    int *ones = malloc(size * sizeof *ones), *places = malloc(size * sizeof *places);
     int *offsets = malloc(size * sizeof *offsets);
     long *out = malloc(size * sizeof *out), *in = malloc(size * sizeof *in), mine = me, got = -1;
     long sum = (long)size * (size - 1) / 2;
@@ -28,23 +28,31 @@ static void collectives(void) {
 #define GOT(expected) do { CHECK_EQ(got, expected); got = -1; } while (0)
 
     MPI_Barrier(world);
-    got = me;
-    MPI_Bcast(&got, 1, MPI_LONG, root, world); GOT(root);
-    MPI_Reduce(&mine, &got, 1, MPI_LONG, MPI_SUM, root, world); GOT(me == root ? sum : -1);
+    /* The first rank of a node, which holds the most as a root, and another. */
+    for (int turn = 0; turn < 2; turn++) {
+        int root = turn * size / 3;
+        got = me;
+        MPI_Bcast(&got, 1, MPI_LONG, root, world); GOT(root);
+        MPI_Reduce(&mine, &got, 1, MPI_LONG, MPI_SUM, root, world); GOT(me == root ? sum : -1);
+        MPI_Scatter(out, 1, MPI_LONG, &got, 1, MPI_LONG, root, world); GOT((long)root * size + me);
+        MPI_Scatterv(out, ones, places, MPI_LONG, &got, 1, MPI_LONG, root, world); GOT((long)root * size + me);
+        MPI_Gather(&mine, 1, MPI_LONG, in, 1, MPI_LONG, root, world); if (me == root) EACH_IS(rank);
+        MPI_Gatherv(&mine, 1, MPI_LONG, in, ones, places, MPI_LONG, root, world); if (me == root) EACH_IS(rank);
+    }
     MPI_Allreduce(&mine, &got, 1, MPI_LONG, MPI_SUM, world); GOT(sum);
     MPI_Scan(&mine, &got, 1, MPI_LONG, MPI_SUM, world); GOT(mine * (mine + 1) / 2);
     MPI_Exscan(&mine, &got, 1, MPI_LONG, MPI_SUM, world); if (me) GOT(mine * (mine - 1) / 2);
     MPI_Reduce_scatter_block(out, &got, 1, MPI_LONG, MPI_SUM, world); GOT((sum + me) * size);
     MPI_Reduce_scatter(out, &got, ones, MPI_LONG, MPI_SUM, world); GOT((sum + me) * size);
-    MPI_Scatter(out, 1, MPI_LONG, &got, 1, MPI_LONG, root, world); GOT((long)root * size + me);
-    MPI_Scatterv(out, ones, places, MPI_LONG, &got, 1, MPI_LONG, root, world); GOT((long)root * size + me);
-    MPI_Gather(&mine, 1, MPI_LONG, in, 1, MPI_LONG, root, world); if (me == root) EACH_IS(rank);
-    MPI_Gatherv(&mine, 1, MPI_LONG, in, ones, places, MPI_LONG, root, world); if (me == root) EACH_IS(rank);
     MPI_Allgather(&mine, 1, MPI_LONG, in, 1, MPI_LONG, world); EACH_IS(rank);
     MPI_Allgatherv(&mine, 1, MPI_LONG, in, ones, places, MPI_LONG, world); EACH_IS(rank);
     MPI_Alltoall(out, 1, MPI_LONG, in, 1, MPI_LONG, world); EACH_IS(rank * size + me);
     MPI_Alltoallv(out, ones, places, MPI_LONG, in, ones, places, MPI_LONG, world); EACH_IS(rank * size + me);
     MPI_Alltoallw(out, ones, offsets, types, in, ones, offsets, types, world); EACH_IS(rank * size + me);
+    /* A node's ranks share a segment only after some calls. */
+    for (int call = 0; call < 16; call++) {
+        MPI_Allreduce(&mine, &got, 1, MPI_LONG, MPI_SUM, world); GOT(sum);
+    }
 }
 
 static void split(void) {

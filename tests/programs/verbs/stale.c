@@ -38,6 +38,11 @@ static void from_file(void) {
     buffer = map(NULL, BYTES, MAP_SHARED, file);
 }
 
+/* So large that freeing it gives its pages back. */
+static void from_alloc_mem(void) { MPI_Alloc_mem(64 << 20, MPI_INFO_NULL, &buffer); }
+
+static void by_free_mem(void) { MPI_Free_mem(buffer), from_alloc_mem(); }
+
 static void by_free(void) { free(buffer), from_malloc(); }
 
 static void by_munmap(void) {
@@ -98,7 +103,7 @@ static const struct way {
     {from_malloc, by_free, 1},      {from_mmap, by_munmap, 1},     {from_mmap, by_mremap_onto, 1},
     {from_mmap, by_mremap_away, 1}, {from_mmap, by_madvise, 1},    {from_mmap, by_map_fixed, 1},
     {from_brk, by_brk, 1},          {from_file, by_truncation, 0}, {from_mmap, by_fork, 0},
-    {from_mmap, by_shmat, 1},
+    {from_mmap, by_shmat, 1},       {from_alloc_mem, by_free_mem, 1},
 };
 
 static void *replace(void *way) { return ((const struct way *)way)->replace(), NULL; }
@@ -110,7 +115,9 @@ int main(int argc, char **argv) {
     mallopt(M_TOP_PAD, 16 << 20), mallopt(M_TRIM_THRESHOLD, 64 << 20), mallopt(M_MMAP_THRESHOLD, 2 << 20);
     void *volatile slack = malloc(1 << 20);
     free(slack);
-    MPI_Init(&argc, &argv);
+    /* A rank that knows it is alone on its node gets the heap from MPI_Alloc_mem. */
+    unsetenv("MPI_LOCALNRANKS"), unsetenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &(int){0});
     rank = rank_in(MPI_COMM_WORLD);
     int replaced = 0;
     for (const struct way *way = WAYS; way < WAYS + sizeof WAYS / sizeof *WAYS; way++) {
