@@ -56,7 +56,7 @@ fn receive(stream: &[u8], step: usize) -> Vec<u8> {
     let (mut theirs, ours) = UnixStream::pair().unwrap();
     let (mut transports, mut received) =
         (Transports::new(&CONNECTOR).unwrap(), Received::default());
-    transports.attach(LinkId(0), connection, Arc::new(ours.into())).unwrap();
+    transports.attach(LinkId(0), connection, Some(Arc::new(ours.into()))).unwrap();
     for chunk in stream.chunks(step) {
         theirs.write_all(chunk).unwrap();
         while transports.poll(&mut received) {}
