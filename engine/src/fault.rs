@@ -179,6 +179,13 @@ impl Faults {
         }
     }
 
+    /// After a failure, an agreement may turn to a process that has finished with it and is exiting.
+    pub fn note_exit(&mut self, process: ProcessId, requests: &mut Requests) {
+        if self.is_tolerant {
+            self.notices.push(Notice::Exited(process), requests);
+        }
+    }
+
     fn with_tied(&self, id: ContextId) -> Vec<ContextId> {
         let tied = self.contexts.get(&id).into_iter().flat_map(|health| &health.tied);
         tied.copied().chain([id]).collect()

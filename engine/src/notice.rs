@@ -22,6 +22,8 @@ pub enum Notice {
     Lost(ProcessId),
     /// So has its whole job.
     LostWithJob(ProcessId),
+    /// It has exited in order, and answers no mail that it had yet to read.
+    Exited(ProcessId),
     /// One of the library's own messages in the context has failed for a loss.
     Broken(ContextId),
 }

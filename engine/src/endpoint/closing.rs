@@ -80,6 +80,10 @@ impl Closing {
         self.proposed && (self.said_exiting || self.agreed)
     }
 
+    pub fn peer_is_exiting(&self) -> bool {
+        self.heard_exiting
+    }
+
     /// Whether either end has said that it may exit.
     pub fn has_notice_of_exit(&self) -> bool {
         self.said_exiting || self.heard_exiting

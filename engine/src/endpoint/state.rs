@@ -69,6 +69,8 @@ pub enum Exit {
 /// What the end of a link means.
 pub enum LinkEnd {
     Orderly,
+    /// As it had announced. It may not have read our last frames.
+    PeerHasExited,
     /// The peer has left as it may, while we had something under way with it.
     CutShort(Error),
     /// The peer is lost, and the endpoint will ask to have that reported.
@@ -452,6 +454,7 @@ impl Endpoint {
             {
                 LinkEnd::CutShort(self.loss("it has finalized or disconnected".to_owned()))
             }
+            Some(_) if closing.peer_is_exiting() => LinkEnd::PeerHasExited,
             _ => LinkEnd::Orderly,
         };
         (end, Some(serial))

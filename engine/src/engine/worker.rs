@@ -211,8 +211,13 @@ impl Worker {
         let is_used = self.links.uses(endpoint.process().job);
         let (end, socket) = endpoint.close_link(is_used, &mut self.transports);
         self.links.hang_up(endpoint.process(), socket);
-        if let LinkEnd::CutShort(loss) = end {
-            self.fail_endpoint(id, &loss);
+        let process = endpoint.process();
+        match end {
+            LinkEnd::CutShort(loss) => self.fail_endpoint(id, &loss),
+            LinkEnd::PeerHasExited => {
+                self.protocols.faults.note_exit(process, &mut self.protocols.requests);
+            }
+            LinkEnd::Orderly | LinkEnd::Failure => {}
         }
     }
 

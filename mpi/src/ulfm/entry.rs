@@ -108,6 +108,12 @@ impl Entry {
             .for_each(|it| self.member.note_failure(it));
     }
 
+    pub fn note_gone(&mut self, process: ProcessId) {
+        if let Some(rank) = self.sides.members.position(process) {
+            self.member.receive(rank, Message::Gone);
+        }
+    }
+
     pub fn lose_job(&mut self, job: JobId) {
         let ranks = (0..).zip(self.sides.members.iter()).filter(|(_, it)| it.job == job);
         ranks.for_each(|(rank, _)| self.member.note_failure(rank));

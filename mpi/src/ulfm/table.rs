@@ -163,6 +163,7 @@ impl Table {
         for (&key, entry) in &mut self.entries {
             match notice {
                 Notice::Lost(process) => entry.lose(process),
+                Notice::Exited(process) => entry.note_gone(process),
                 Notice::LostWithJob(process) => entry.lose_job(process.job),
                 Notice::Broken(id) if entry.context == Some(id) => {
                     entry.member.worsen(Condition::Broken);

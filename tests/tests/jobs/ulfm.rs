@@ -95,6 +95,16 @@ fn every_call_returns_wherever_a_rank_dies() {
 }
 
 #[test]
+fn finalize_returns_although_those_that_could_answer_have_exited() {
+    for transports in TRANSPORTS {
+        let job = tolerant(4, compile("ulfm/late_death.c")).env("FERRULE_TRANSPORTS", transports);
+        let outcome = job.succeeds();
+        // On a slow machine, rank 2 may be done before it is killed.
+        assert!(outcome.stdout.matches("ok").count() >= 3, "{outcome}");
+    }
+}
+
+#[test]
 fn fortran_has_the_calls() {
     tolerant(3, compile("ulfm/calls.f90")).succeeds().prints("survivors: 2");
 }

@@ -87,6 +87,14 @@ impl Deaths {
 
 impl Head {
     pub(super) fn lose_node(&mut self, node: NodeIndex, cause: &str) {
+        // A job whose parent is lost before it has joined is no failure of its own.
+        let orphans = self.jobs.iter_mut().filter_map(|(&number, job)| {
+            job.requester.take_if(|(parent, _)| *parent == node).map(|_| number)
+        });
+        let is_remote = !self.nodes.is_local(node);
+        for number in Vec::from_iter(orphans.filter(|_| is_remote)) {
+            self.end(number, Some(Signal::SIGTERM), GRACE_AFTER_FAILURE);
+        }
         let outlived = self.jobs.iter_mut().flat_map(|(&job, state)| {
             state.lose_node(node, cause).into_iter().map(move |rank| RankId { job, rank })
         });

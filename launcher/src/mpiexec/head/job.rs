@@ -159,7 +159,6 @@ impl Job {
             self.note_failure(Failure::new(cause, 1), Severity::Primary);
             lost.clear();
         }
-        self.requester.take_if(|(parent, _)| *parent == node);
         lost
     }
 
