@@ -69,6 +69,10 @@ impl Default for Options {
 }
 
 impl Options {
+    pub fn may_fall_back(&self) -> bool {
+        self.transports.contains(&TransportId::FALLBACK)
+    }
+
     /// Whether the processes of a node may map each other's memory.
     pub fn may_share_memory(&self) -> bool {
         self.transports.iter().any(|id| id.properties().capabilities.shares_memory)

@@ -354,7 +354,12 @@ impl Peers {
         let called = Input::Called { by_lower_id: wins };
         let current = self.open.peer(peer).map(|it| it.name);
         if old.is_some() && current.is_none() && !self.has_handshake(peer) {
-            _ = stream.send(&Message::Refuse("it has closed the connection".to_owned()));
+            // We may have given up first, with no socket on which to tell it why.
+            let cause = match self.connector.options().may_fall_back() {
+                true => "it has closed the connection",
+                false => "it has closed the connection, and FERRULE_TRANSPORTS has no tcp",
+            };
+            _ = stream.send(&Message::Refuse(cause.to_owned()));
             return;
         }
         // The two ends do not see a link open or close at the same moment.

@@ -12,14 +12,18 @@ static void receive(long *value, int peer) {
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     int count = atoi(argv[1]), rank = rank_in(MPI_COMM_WORLD);
-    for (long number = 0, value; number < 2 * count; number++) {
-        if (number == 200) allocations = 0;
+    for (long number = 0, warm_from = 200, value; number < 2 * count; number++) {
+        long before = number == 200 ? allocations = 0 : allocations;
+        double start = MPI_Wtime();
         if (number % 2 == rank) {
             MPI_Send(&number, 1, MPI_LONG, 1 - rank, 0, MPI_COMM_WORLD);
         } else {
             receive(&value, 1 - rank);
             CHECK_EQ(value, number);
         }
+        /* A link that stands still is probed and gives back memory, and must get warm again. */
+        if (MPI_Wtime() - start > 0.1) warm_from = number + 20;
+        if (number < warm_from) allocations = before;
         /* The last message may have a farewell on its heels. */
         if (number == 2 * count - 3) CHECK_EQ(allocations, 0);
     }
