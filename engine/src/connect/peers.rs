@@ -285,6 +285,14 @@ impl Peers {
         Some((Callee::peer(peer, &card, &self.card, false).known_at(address), link))
     }
 
+    /// The end that gives up a link first has no socket on which to tell the other why.
+    fn why_closed(&self) -> String {
+        match self.connector.options().may_fall_back() {
+            true => "it has closed the connection".to_owned(),
+            false => "it has closed the connection, and FERRULE_TRANSPORTS has no tcp".to_owned(),
+        }
+    }
+
     /// What a check by the peer is told.
     pub fn has_link(&self, peer: ProcessId) -> bool {
         self.open.serial(peer).is_some() || self.has_handshake(peer)
@@ -298,7 +306,7 @@ impl Peers {
             }
             (None, _) => return,
             (Some(link), Finding::HasLink) => return self.events.push(Event::Alive(peer, link)),
-            (Some(_), Finding::HasNoLink) => "it has closed the connection".to_owned(),
+            (Some(_), Finding::HasNoLink) => self.why_closed(),
             (Some(_), Finding::Unreachable(cause)) => cause,
         };
         self.open.note_hang_up(peer, cause);
@@ -354,12 +362,7 @@ impl Peers {
         let called = Input::Called { by_lower_id: wins };
         let current = self.open.peer(peer).map(|it| it.name);
         if old.is_some() && current.is_none() && !self.has_handshake(peer) {
-            // We may have given up first, with no socket on which to tell it why.
-            let cause = match self.connector.options().may_fall_back() {
-                true => "it has closed the connection",
-                false => "it has closed the connection, and FERRULE_TRANSPORTS has no tcp",
-            };
-            _ = stream.send(&Message::Refuse(cause.to_owned()));
+            _ = stream.send(&Message::Refuse(self.why_closed()));
             return;
         }
         // The two ends do not see a link open or close at the same moment.
