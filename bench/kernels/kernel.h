@@ -28,7 +28,7 @@ typedef struct {
 
 /* Each list ends with a null name. */
 extern const Kernel FLOOR_KERNELS[], MESSAGE_KERNELS[], COLLECTIVE_KERNELS[], ONE_SIDED_KERNELS[],
-    DYNAMIC_KERNELS[];
+    FILE_KERNELS[], DYNAMIC_KERNELS[];
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __FILE__, __LINE__))
 void fail(const char *what, const char *file, int line);

@@ -54,7 +54,7 @@ static void pin_on_node(void) {
 
 static const Kernel *find(const char *name) {
     const Kernel *lists[] = {FLOOR_KERNELS, MESSAGE_KERNELS, COLLECTIVE_KERNELS, ONE_SIDED_KERNELS,
-                             DYNAMIC_KERNELS};
+                             FILE_KERNELS, DYNAMIC_KERNELS};
     for (size_t list = 0; list < sizeof lists / sizeof *lists; list++)
         for (const Kernel *kernel = lists[list]; kernel->name; kernel++)
             if (strcmp(kernel->name, name) == 0) return kernel;

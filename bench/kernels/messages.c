@@ -120,6 +120,26 @@ static void stream_windows(Batch *batch, int both_ways) {
 static void stream(Batch *batch) { stream_windows(batch, 0); }
 static void exchange(Batch *batch) { stream_windows(batch, 1); }
 
+static void pass_burst(const Batch *batch, uint64_t *values) {
+    for (size_t at = 0; at < batch->size; at++) {
+        if (batch->rank == 0) MPI_Send(&values[at], 1, MPI_UINT64_T, 1, 0, batch->comm);
+        else MPI_Recv(&values[at], 1, MPI_UINT64_T, 0, 0, batch->comm, MPI_STATUS_IGNORE);
+    }
+    if (batch->rank == 1) MPI_Send(NULL, 0, MPI_BYTE, 0, ACK_TAG, batch->comm);
+    else MPI_Recv(NULL, 0, MPI_BYTE, 1, ACK_TAG, batch->comm, MPI_STATUS_IGNORE);
+}
+
+/* The size is the number of blocking sends, of 8 bytes each, before an answer. */
+static void burst(Batch *batch) {
+    if (batch->rank > 1) return;
+    size_t bytes = batch->size * sizeof(uint64_t);
+    unsigned char *values = outgoing(bytes);
+    fill(values, bytes, batch->seed + batch->rank);
+    batch->operations = batch->size;
+    TIMED(batch, pass_burst(batch, (uint64_t *)values));
+    CHECK(holds(values, bytes, batch->seed));
+}
+
 /* Tags wrap at the least upper bound that the standard allows. */
 static int tag_of(int index) { return index % ACK_TAG; }
 
@@ -217,6 +237,7 @@ const Kernel MESSAGE_KERNELS[] = {{"latency", ping_pong},
                                   {"strided", strided},
                                   {"stream", stream},
                                   {"exchange", exchange},
+                                  {"burst", burst},
                                   {"deep-posted", deep_posted},
                                   {"deep-unexpected", deep_unexpected},
                                   {"threads", threads},

@@ -1,7 +1,5 @@
-/* One-sided and file kernels. */
+/* One-sided kernels. */
 #include "kernel.h"
-
-enum { BLOCKS_PER_RANK = 1024 };
 
 typedef struct {
     MPI_Win handle;
@@ -62,26 +60,4 @@ static void fetch_and_op(Batch *batch) {
     MPI_Win_free(&window.handle);
 }
 
-/* One collective write in which the ranks' blocks take turns. The size is a block's. */
-static void write_interleaved(Batch *batch) {
-    int bytes = batch->size * BLOCKS_PER_RANK;
-    unsigned char *out = outgoing(bytes), *in = incoming(bytes);
-    fill(out, bytes, batch->seed + batch->rank);
-    MPI_Datatype blocks;
-    MPI_Type_vector(BLOCKS_PER_RANK, batch->size, batch->size * batch->ranks, MPI_BYTE, &blocks);
-    MPI_Type_commit(&blocks);
-    MPI_File file;
-    int mode = MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE;
-    CHECK(MPI_File_open(batch->comm, "interleaved", mode, MPI_INFO_NULL, &file) == MPI_SUCCESS);
-    MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
-    MPI_File_set_view(file, batch->rank * batch->size, MPI_BYTE, blocks, "native", MPI_INFO_NULL);
-    TIMED(batch, MPI_File_write_at_all(file, 0, out, bytes, MPI_BYTE, MPI_STATUS_IGNORE));
-    MPI_Barrier(batch->comm);
-    MPI_File_read_at_all(file, 0, in, bytes, MPI_BYTE, MPI_STATUS_IGNORE);
-    CHECK(holds(in, bytes, batch->seed + batch->rank));
-    MPI_File_close(&file);
-    MPI_Type_free(&blocks);
-}
-
-const Kernel ONE_SIDED_KERNELS[] = {
-    {"put", put}, {"get", get}, {"fetch-and-op", fetch_and_op}, {"write", write_interleaved}, {0}};
+const Kernel ONE_SIDED_KERNELS[] = {{"put", put}, {"get", get}, {"fetch-and-op", fetch_and_op}, {0}};

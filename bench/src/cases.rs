@@ -40,6 +40,10 @@ const fn on_gpu(name: &'static str, kernel: &'static str, sizes: &'static str) -
     kind(name, sizes, "the case without the prefix, in GPU memory").launched(Launch::Cuda, kernel)
 }
 
+const fn on_file(name: &'static str, help: &'static str) -> Kind {
+    kind(name, "1K", help).without_bandwidth()
+}
+
 impl Kind {
     const fn launched(self, launch: Launch, kernel: &'static str) -> Self {
         Self { launch, kernel, ..self }
@@ -68,6 +72,8 @@ pub static KINDS: &[Kind] = &[
     kind("strided", "64K", "latency of every second double"),
     kind("stream", "8,64K,4M", "windows of 64 messages, per message; in pairs with more ranks"),
     kind("exchange", "8,64K,4M", "stream, in both directions at once"),
+    kind("burst", "4096", "SIZE blocking sends of 8 bytes in a row, per message")
+        .without_bandwidth(),
     kind("deep-posted", "4096", "SIZE posted receives matched in reverse, per message")
         .without_bandwidth(),
     kind("deep-unexpected", "4096", "SIZE waiting messages received in reverse, per message")
@@ -77,6 +83,7 @@ pub static KINDS: &[Kind] = &[
     kind("among-waiters", "8", "latency while 62 ranks, connected to both, wait").alone(64),
     kind("tcp-latency", "8,64K,4M", "latency over TCP").launched(Launch::Tcp, "latency"),
     kind("tcp-stream", "8", "stream over TCP").launched(Launch::Tcp, "stream"),
+    kind("tcp-burst", "4096", "burst over TCP").launched(Launch::Tcp, "burst").without_bandwidth(),
     kind("barrier", "0", "MPI_Barrier"),
     kind("broadcast", "8,1M", "MPI_Bcast, from each root in turn"),
     kind("gather", "8,64K", "MPI_Gather"),
@@ -91,8 +98,14 @@ pub static KINDS: &[Kind] = &[
     kind("put", "8,64K", "MPI_Put and a flush"),
     kind("get", "8,64K", "MPI_Get and a flush"),
     kind("fetch-and-op", "8", "MPI_Fetch_and_op and a flush"),
-    kind("write", "1K", "a collective write of 1,024 interleaved blocks for each rank")
-        .without_bandwidth(),
+    on_file("write", "a collective write of 1,024 interleaved blocks for each rank"),
+    on_file("read", "a collective read of those"),
+    on_file("write-independent", "write, by MPI_File_write_at"),
+    on_file("read-independent", "read, by MPI_File_read_at"),
+    on_file("write-contiguous", "write, with each rank's blocks in one run"),
+    on_file("read-contiguous", "read, likewise"),
+    on_file("write-contiguous-independent", "write-contiguous, by MPI_File_write_at"),
+    on_file("read-contiguous-independent", "read-contiguous, by MPI_File_read_at"),
     kind("start", "0", "mpiexec, from start to exit").launched(Launch::Empty, ""),
     kind("connect", "0", "accept, connect and disconnect").alone(2),
     kind("spawn", "0", "spawning one process and merging with it").alone(1),
@@ -114,10 +127,15 @@ pub const SUITES: &[(&str, &str)] = &[
     ("sweep", "latency:1-64M"),
     ("cuda", "cuda-latency cuda-strided cuda-stream cuda-allreduce"),
     (
+        "files",
+        "write:64,4K read:64,4K write-independent:64,4K read-independent:64,4K write-contiguous \
+         read-contiguous write-contiguous-independent read-contiguous-independent",
+    ),
+    (
         "compare",
         "cache-line memcpy:4K,64K,256K,1M,4M socket latency touched strided stream:8 deep-posted \
-         tcp-latency tcp-stream barrier allreduce broadcast:1M alltoall:64K allreduce-of-8 put:8 \
-         fetch-and-op write start spawn",
+         tcp-latency tcp-stream tcp-burst barrier allreduce broadcast:1M alltoall:64K \
+         allreduce-of-8 put:8 fetch-and-op write start spawn",
     ),
 ];
 

@@ -19,7 +19,7 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../kernels/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 8] = sources!(
+const SOURCES: [(&str, &str); 9] = sources!(
     "kernel.h",
     "main.c",
     "memory.c",
@@ -27,6 +27,7 @@ const SOURCES: [(&str, &str); 8] = sources!(
     "messages.c",
     "collectives.c",
     "one_sided.c",
+    "files.c",
     "dynamic.c"
 );
 

@@ -43,8 +43,10 @@ pub struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// The best other MPI's time over Ferrule's.
+    /// The best other MPI's time over Ferrule's. There is none unless each that ran has a figure.
     pub fn ratio(&self) -> Option<f64> {
+        let mut all = self.figures.iter().zip(&self.case.series);
+        all.all(|(figure, series)| figure.is_some() || series.samples.is_empty()).then_some(())?;
         let best = self.figures[1..].iter().flatten().map(|it| it.median).min_by(f64::total_cmp)?;
         Some(best / self.figures[0]?.median)
     }
@@ -143,5 +145,9 @@ mod tests {
         let results = Results::new(vec![String::new(); 3], vec![case]);
         let ratios = Vec::from_iter(rows(&results).iter().map(|row| (row.placement, row.ratio())));
         assert_eq!(ratios, [(Placement::Near, Some(1.5)), (Placement::Far, Some(0.5))]);
+
+        let mut results = results;
+        results.cases[0].series[2].samples.retain(|sample| sample.seconds != 4.0);
+        assert_eq!(Vec::from_iter(rows(&results).iter().map(Row::ratio)), [Some(1.5), None]);
     }
 }
