@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use super::device::{Completion, Device, Side};
 use super::interface::Interface;
+use super::packet::BUFFER;
 use super::pool::BATCH;
 use crate::LinkId;
 
@@ -152,12 +153,23 @@ impl<D: Device> Rail<D> {
     pub fn poll<'a>(
         &mut self,
         side: Side,
-        room: &'a mut [MaybeUninit<Completion>; BATCH],
+        room: &'a mut [MaybeUninit<Completion>],
     ) -> &'a [Completion] {
         self.interface.device.poll(side, room).unwrap_or_else(|error| {
             self.fail_all(format_args!("cannot poll: {error}"));
             &[]
         })
+    }
+
+    /// What a receive that has succeeded has brought.
+    ///
+    /// # Safety
+    /// The result is not used once its buffer has been posted again.
+    #[inline(always)]
+    pub unsafe fn packet_of<'a>(&self, arrival: &Completion) -> &'a [u8] {
+        let start = self.interface.pool.buffer(arrival.id() as u16);
+        // SAFETY: the device is done with the buffer until it is posted again.
+        unsafe { std::slice::from_raw_parts(start, arrival.received().min(BUFFER)) }
     }
 
     /// Moves every arrival to `held`.

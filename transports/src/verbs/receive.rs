@@ -3,11 +3,12 @@
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
+use super::Verbs;
 use super::credits::Control;
 use super::device::{Completion, Device, Side};
-use super::packet::{self, BUFFER, Signal};
+use super::packet::{self, Prefix, Signal};
 use super::pool::BATCH;
-use super::{Verbs, ring};
+use super::ring::{self, USUAL_WORDS};
 use crate::{Header, LinkId, Sink};
 
 impl<D: Device> Verbs<D> {
@@ -29,8 +30,8 @@ impl<D: Device> Verbs<D> {
         moved
     }
 
-    /// Shows `take` a peer's next frame, if that comes by its ring within so many further looks and
-    /// nothing else needs a poll. The frame stays unless `take` returns `Some`.
+    /// Shows `take` a peer's next frame, if that comes within so many further looks and nothing
+    /// else needs a poll. The frame stays unless `take` returns `Some`.
     #[inline(always)]
     pub fn receive_next<T>(
         &mut self,
@@ -38,14 +39,52 @@ impl<D: Device> Verbs<D> {
         looks: u32,
         take: impl FnOnce(Header, &[u8]) -> Option<T>,
     ) -> Option<T> {
-        let index = self.grant_of(id)?;
-        let mut looks = 0..looks;
-        while self.grants[index].reader.is_empty() {
-            let rail = &mut self.rails[self.links[id].qps[0].rail];
-            rail.hold_arrivals();
-            looks.next().filter(|_| rail.held.is_empty())?;
+        let (index, grant) = (self.links.get(id)?.qps[0].rail, self.grant_of(id));
+        let mut room = [MaybeUninit::uninit()];
+        for _ in 0..=looks {
+            if let Some(grant) = grant.filter(|&grant| !self.grants[grant].reader.is_empty()) {
+                return self.take_from_ring(grant, take);
+            }
+            let rail = &mut self.rails[index];
+            if !rail.held.is_empty() {
+                break;
+            }
+            if rail.has_batch_to_repost() {
+                rail.repost_receives();
+            }
+            if let [arrival] = rail.poll(Side::Receive, &mut room) {
+                let taken = self.take_from_queue(id, index, arrival, take);
+                if taken.is_none() {
+                    self.rails[index].held.push_back(*arrival);
+                }
+                return taken;
+            }
         }
-        self.take_from_ring(index, take)
+        None
+    }
+
+    /// On `None`, nothing has happened.
+    #[inline(never)]
+    fn take_from_queue<T>(
+        &mut self,
+        id: LinkId,
+        index: usize,
+        arrival: &Completion,
+        take: impl FnOnce(Header, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let (link, rail) = (&self.links[id], &self.rails[index]);
+        if arrival.failure().is_some() || rail.owners.get(arrival.queue())?.0 != id {
+            return None;
+        }
+        // SAFETY: the buffer is posted again only below.
+        let (prefix, header, payload) = packet::parse(unsafe { rail.packet_of(arrival) })?;
+        if !link.inbound.is_next(prefix) || prefix.is_signal {
+            return None;
+        }
+        let taken = take(header, payload)?;
+        self.count_queued(id, prefix, payload.len());
+        self.give_back(id, index, arrival.id() as u16);
+        Some(taken)
     }
 
     #[inline(never)]
@@ -54,8 +93,21 @@ impl<D: Device> Verbs<D> {
         index: usize,
         take: impl FnOnce(Header, &[u8]) -> Option<T>,
     ) -> Option<T> {
+        match self.grants[index].reader.words() {
+            USUAL_WORDS => self.take_words(index, USUAL_WORDS, take),
+            words => self.take_words(index, words, take),
+        }
+    }
+
+    #[inline(always)]
+    fn take_words<T>(
+        &mut self,
+        index: usize,
+        words: u8,
+        take: impl FnOnce(Header, &[u8]) -> Option<T>,
+    ) -> Option<T> {
         let grant = &mut self.grants[index];
-        let (link, packet) = (&mut self.links[grant.link], grant.reader.peek()?);
+        let (link, packet) = (&mut self.links[grant.link], grant.reader.peek(words)?);
         let (prefix, header, payload) = packet::parse(packet)?;
         // The frame after which credit is due is left to a poll, which returns it.
         if !link.inbound.is_next(prefix) || link.inbound.is_nearly_due() {
@@ -119,17 +171,18 @@ impl<D: Device> Verbs<D> {
         !arrivals.is_empty()
     }
 
-    #[cold]
+    #[inline(never)]
     fn deliver_held(&mut self, rail: usize, sink: &mut impl Sink) -> bool {
-        let held = std::mem::take(&mut self.rails[rail].held);
-        for arrival in &held {
-            self.arrive(rail, arrival, sink);
+        let count = self.rails[rail].held.len();
+        for _ in 0..count {
+            let arrival = self.rails[rail].held.pop_front().expect("it was counted");
+            self.arrive(rail, &arrival, sink);
             // The credit for these frames is on its way back already.
             if self.rails[rail].has_batch_to_repost() {
                 self.rails[rail].repost_receives();
             }
         }
-        self.rails[rail].held.len() < held.len()
+        self.rails[rail].held.len() < count
     }
 
     #[inline(never)]
@@ -138,16 +191,12 @@ impl<D: Device> Verbs<D> {
         let buffer = arrival.id() as u16;
         match (rail.owners.get(arrival.queue()), arrival.failure()) {
             (Some((id, _)), None) => {
-                let start = rail.interface.pool.buffer(buffer);
-                let len = arrival.received().min(BUFFER);
-                // SAFETY: the device is done with the buffer until we post it again, below.
-                let packet = unsafe { std::slice::from_raw_parts(start, len) };
+                // SAFETY: the buffer is posted again only below.
+                let packet = unsafe { rail.packet_of(arrival) };
                 if self.accept(id, packet, sink).is_none() {
                     self.rails[index].fail(id, "a packet is garbled or out of sequence");
                 }
-                if !self.rails[index].shares_receives {
-                    return self.links[id].qps[0].repost(&mut self.rails[index], buffer);
-                }
+                return self.give_back(id, index, buffer);
             }
             (Some((id, _)), Some(failure)) => rail.fail_with_status(id, failure),
             (None, _) if rail.interface.is_unattached(arrival.queue()) => {
@@ -156,6 +205,15 @@ impl<D: Device> Verbs<D> {
             (None, _) => {}
         }
         self.rails[index].recycle(buffer);
+    }
+
+    /// For the receive buffer of a packet that has been delivered.
+    #[inline(always)]
+    fn give_back(&mut self, id: LinkId, index: usize, buffer: u16) {
+        match &mut self.rails[index] {
+            rail if rail.shares_receives => rail.recycle(buffer),
+            rail => self.links[id].qps[0].repost(rail, buffer),
+        }
     }
 
     /// Takes a packet from the queue. `None` if the peer has broken the protocol.
@@ -167,13 +225,24 @@ impl<D: Device> Verbs<D> {
             // What is missing went by the ring. Verbs places writes before a later send completes.
             self.poll_ring(self.grant_of(id)?, sink).then_some(())?;
         }
-        let (link, is_short) = (&mut self.links[id], payload.len() <= ring::MAX_PAYLOAD);
-        link.kept.heard = prefix.delivered;
         if prefix.is_signal {
             std::hint::cold_path();
+            let link = &mut self.links[id];
+            link.kept.heard = prefix.delivered;
             link.inbound.skip();
             return Signal::of(header).map(|signal| self.on_signal(id, signal));
         }
+        self.count_queued(id, prefix, payload.len());
+        // The rest of the batch has left the completion queue, so there is no stopping early.
+        let _ = sink.frame(id, header, payload);
+        Some(())
+    }
+
+    /// Counts a frame that has come by the queue, and sends the credit or the ring that it earns.
+    #[inline(always)]
+    fn count_queued(&mut self, id: LinkId, prefix: Prefix, len: usize) {
+        let (link, is_short) = (&mut self.links[id], len <= ring::MAX_PAYLOAD);
+        link.kept.heard = prefix.delivered;
         link.inbound.count(is_short);
         let is_busy = is_short && link.streak.extend(self.sleeps);
         if link.inbound.is_due() {
@@ -182,10 +251,7 @@ impl<D: Device> Verbs<D> {
         if is_busy {
             self.offer_ring(id);
         }
-        self.counts.frames.received += payload.len() as u64;
-        // The rest of the batch has left the completion queue, so there is no stopping early.
-        let _ = sink.frame(id, header, payload);
-        Some(())
+        self.counts.frames.received += len as u64;
     }
 
     /// Delivers packets while they are next in sequence. Whether there were any.
@@ -196,7 +262,7 @@ impl<D: Device> Verbs<D> {
         let link = &mut self.links[id];
         let first = link.inbound.delivered();
         // The credit stays put meanwhile, so this ends within one turn of the ring.
-        while let Some(packet) = reader.peek()
+        while let Some(packet) = reader.peek(reader.words())
             && let Some((prefix, header, payload)) = packet::parse(packet)
             && link.inbound.is_next(prefix)
         {

@@ -23,6 +23,22 @@ const SLOT: usize = SLOT_WORDS * WORD;
 /// The whole packet stays within the 220 bytes that we ask a device to take inline.
 pub const MAX_PAYLOAD: usize = 184;
 
+/// Those of a packet with one value. Where the compiler is told this case apart, it has no loops.
+pub const USUAL_WORDS: u8 = words_for(WORD);
+
+/// The words of a packet before its trailer.
+#[inline(always)]
+pub const fn words_for(payload: usize) -> u8 {
+    // Unlike `div_ceil`, this takes two instructions.
+    ((payload + (OVERHEAD + WORD - 1)) / WORD) as u8
+}
+
+/// With the trailer.
+#[inline(always)]
+pub fn packet_len(words: u8) -> usize {
+    (usize::from(words) + 1) * WORD
+}
+
 #[inline(always)]
 fn trailer(in_order: bool, words: impl Iterator<Item = u64>) -> u64 {
     const FLAG: u64 = 1 << 56;
@@ -50,14 +66,6 @@ pub struct Writer {
 impl Writer {
     pub fn new(ring: RemoteAddress, in_order: bool) -> Self {
         Self { ring, in_order, written: 0 }
-    }
-
-    /// The words of a packet before its trailer, and its length with the trailer.
-    #[inline]
-    pub fn measure(payload: usize) -> (u8, usize) {
-        // Unlike `div_ceil`, this takes two instructions.
-        let words = (payload + (OVERHEAD + WORD - 1)) / WORD;
-        (words as u8, (words + 1) * WORD)
     }
 
     #[inline]
@@ -107,12 +115,17 @@ impl<D: Device> Reader<D> {
         self.slot()[0].load(Relaxed) == 0
     }
 
-    /// The next packet without its trailer, once it is whole.
+    /// Those of the next packet, or zero before it has begun to land.
     #[inline(always)]
-    pub fn peek(&self) -> Option<&[u8]> {
-        let slot = self.slot();
+    pub fn words(&self) -> u8 {
+        Prefix::from_bits(u64::from_le(self.slot()[0].load(Acquire))).words
+    }
+
+    /// The next packet without its trailer, once it is whole. `words` is from [`Self::words`].
+    #[inline(always)]
+    pub fn peek(&self, words: u8) -> Option<&[u8]> {
+        let (slot, words) = (self.slot(), usize::from(words));
         let load = |word: &AtomicU64| u64::from_le(word.load(Acquire));
-        let words = usize::from(Prefix::from_bits(load(&slot[0])).words);
         let found = load(slot.get(words).filter(|_| words != 0)?);
         (found == trailer(self.in_order, slot[..words].iter().map(load))).then(|| {
             // SAFETY: these words have landed, and the credit keeps the writer off them until
@@ -124,7 +137,7 @@ impl<D: Device> Reader<D> {
     /// Frees the slot of the packet of `len` bytes that `peek` gave.
     #[inline(always)]
     pub fn pop(&mut self, len: usize) {
-        self.slot()[..=len / WORD].iter().for_each(|word| word.store(0, Relaxed));
+        self.slot()[..len / WORD + 1].iter().for_each(|word| word.store(0, Relaxed));
         self.read = self.read.wrapping_add(1);
     }
 }

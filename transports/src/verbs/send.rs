@@ -8,7 +8,7 @@ use super::packet::{self, OVERHEAD, Prefix};
 use super::pool::BATCH;
 use super::queue_pair::{NO_FRAGMENT, PROBE, QueuePair};
 use super::rail::Rail;
-use super::ring::{self, Writer};
+use super::ring::{self, USUAL_WORDS};
 use super::{Link, Verbs};
 use crate::{Header, LinkId, Retry};
 
@@ -23,7 +23,7 @@ impl Way {
     #[inline(always)]
     fn packet_len(self, payload: usize) -> usize {
         match self {
-            Self::Ring => Writer::measure(payload).1,
+            Self::Ring => ring::packet_len(ring::words_for(payload)),
             Self::Queue => OVERHEAD + payload,
         }
     }
@@ -35,34 +35,43 @@ impl<D: Device> Link<D> {
         self.writer.is_some() && len <= ring::MAX_PAYLOAD && self.account.credit().ring_is_open()
     }
 
-    /// There must be room for the frame, and its packet must fit in a slot.
+    /// There must be room for the frame, whose packet has so many `words`.
     #[inline(always)]
-    fn post_short(
+    fn post_by_ring(
         &mut self,
         rail: &mut Rail<D>,
-        way: Way,
-        header: Header,
+        (header, len): (Header, usize),
+        words: u8,
         fill: impl FnOnce(&mut [u8]),
     ) {
-        let (len, qp) = (header.payload_len(), &mut self.qps[0]);
-        let writer = self.writer.as_mut().filter(|_| way == Way::Ring);
-        let prefix = self.outbound.next_prefix(self.inbound.report());
-        let slot = self.kept.push_short();
-        if let Some(writer) = writer {
-            let (words, packet_len) = Writer::measure(len);
-            let packet = &mut slot[..packet_len];
-            writer.seal(
-                packet,
-                #[inline(always)]
-                |body| fill(&mut packet::begin(body, Prefix { words, ..prefix }, header)[..len]),
-            );
-            let verb = Verb::Remote(RemoteOp::Write, writer.claim_slot());
-            qp.post_bytes(rail, verb, packet, NO_FRAGMENT);
-        } else {
-            let packet = &mut slot[..OVERHEAD + len];
-            fill(packet::begin(packet, prefix, header));
-            qp.post_bytes(rail, Verb::Send, packet, NO_FRAGMENT);
-        }
+        let (Some(writer), qp) = (&mut self.writer, &mut self.qps[0]) else { unreachable!() };
+        let prefix = Prefix { words, ..self.outbound.next_prefix(self.inbound.report()) };
+        let packet = &mut self.kept.push_short()[..ring::packet_len(words)];
+        writer.seal(
+            packet,
+            #[inline(always)]
+            |body| fill(&mut packet::begin(body, prefix, header)[..len]),
+        );
+        qp.post_bytes(
+            rail,
+            Verb::Remote(RemoteOp::Write, writer.claim_slot()),
+            packet,
+            NO_FRAGMENT,
+        );
+    }
+
+    /// There must be room for the frame, and its packet must fit in a slot.
+    #[inline(always)]
+    fn post_by_queue(
+        &mut self,
+        rail: &mut Rail<D>,
+        (header, len): (Header, usize),
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        let (qp, prefix) = (&mut self.qps[0], self.outbound.next_prefix(self.inbound.report()));
+        let packet = &mut self.kept.push_short()[..OVERHEAD + len];
+        fill(packet::begin(packet, prefix, header));
+        qp.post_bytes(rail, Verb::Send, packet, NO_FRAGMENT);
     }
 
     /// There must be room for the frame, and a send buffer.
@@ -94,12 +103,15 @@ impl<D: Device> Verbs<D> {
             if kept < link.outbound.ring_room && is_ready(Way::Ring) {
                 self.counts.frames.sent += len as u64;
                 self.counts.ring_packets += 1;
-                link.post_short(rail, Way::Ring, header, fill);
+                match ring::words_for(len) {
+                    USUAL_WORDS => link.post_by_ring(rail, (header, len), USUAL_WORDS, fill),
+                    words => link.post_by_ring(rail, (header, len), words, fill),
+                }
                 return Ok(());
             }
         } else if kept < link.outbound.queue_room && is_ready(Way::Queue) {
             self.counts.frames.sent += len as u64;
-            link.post_short(rail, Way::Queue, header, fill);
+            link.post_by_queue(rail, (header, len), fill);
             return Ok(());
         }
         self.send_any(id, header, fill)
@@ -120,10 +132,12 @@ impl<D: Device> Verbs<D> {
         let way = self.make_room(id, len)?;
         let link = &mut self.links[id];
         let rail = &mut self.rails[link.qps[0].rail];
-        if way.packet_len(len) <= SLOT {
-            link.post_short(rail, way, header, fill);
-        } else {
-            link.post_long(rail, header, fill);
+        match way {
+            Way::Ring => link.post_by_ring(rail, (header, len), ring::words_for(len), fill),
+            Way::Queue if way.packet_len(len) <= SLOT => {
+                link.post_by_queue(rail, (header, len), fill)
+            }
+            Way::Queue => link.post_long(rail, header, fill),
         }
         self.counts.frames.sent += len as u64;
         self.counts.ring_packets += u64::from(way == Way::Ring);

@@ -192,7 +192,7 @@ where
         self.send_with(id, header, |room| message.pack(offset, room))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn receive_direct(
         &mut self,
         id: LinkId,
@@ -200,13 +200,18 @@ where
         room: &mut [u8],
         wanted: impl FnOnce(Header) -> bool,
     ) -> Option<Header> {
-        self.receive_next(id, spins / SPINS_PER_LOOK, |header, payload| {
-            if !wanted(header) {
-                return None;
-            }
-            memory::copy_slice(payload, room.get_mut(..payload.len())?);
-            Some(header)
-        })
+        self.receive_next(
+            id,
+            spins / SPINS_PER_LOOK,
+            #[inline(always)]
+            |header, payload| {
+                if !wanted(header) {
+                    return None;
+                }
+                memory::copy_slice(payload, room.get_mut(..payload.len())?);
+                Some(header)
+            },
+        )
     }
 
     #[inline(always)]
