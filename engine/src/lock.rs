@@ -116,21 +116,28 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if !is_threaded() {
-            debug_assert!(
-                !self.is_held_as_cell.load(Relaxed),
-                "a lock is taken twice below MPI_THREAD_MULTIPLE"
-            );
-            self.is_held_as_cell.store(true, Relaxed);
-            compiler_fence(SeqCst);
-            // It acquires what a thread has done inside `with_threads`.
-            if !THREADED.load(Acquire) {
-                return Guard { lock: self, has_mutex: false, marker: PhantomData };
-            }
-            self.is_held_as_cell.store(false, Release);
+        if let Some(guard) = self.lock_as_cell() {
+            return guard;
         }
         std::hint::cold_path();
         self.lock_mutex()
+    }
+
+    /// `None` if it would take the mutex.
+    #[inline(always)]
+    pub fn lock_as_cell(&self) -> Option<Guard<'_, T>> {
+        if is_threaded() {
+            return None;
+        }
+        debug_assert!(
+            !self.is_held_as_cell.load(Relaxed),
+            "a lock is taken twice below MPI_THREAD_MULTIPLE"
+        );
+        self.is_held_as_cell.store(true, Relaxed);
+        compiler_fence(SeqCst);
+        let guard = Guard { lock: self, has_mutex: false, marker: PhantomData };
+        // It acquires what a thread has done inside `with_threads`.
+        (!THREADED.load(Acquire)).then_some(guard)
     }
 
     /// Locks at every thread level. A lock that any thread may need must always be taken this way.

@@ -32,6 +32,11 @@ pub struct Key {
 }
 
 impl Key {
+    /// For a path that needs no registration.
+    pub fn of_address(address: usize) -> Self {
+        Self { address: address as u64, remote_keys: None }
+    }
+
     /// The place that is `offset` bytes further on.
     #[must_use]
     pub fn at(self, offset: usize) -> Self {

@@ -53,8 +53,9 @@ impl Default for Race {
 }
 
 impl Race {
-    pub fn winner(&self) -> Way {
-        self.winner
+    /// A turn that cannot be timed. It brings the next race nearer, but is no part of one.
+    pub fn pass_turn(&mut self) -> Way {
+        if self.turn > 2 * TRIALS { self.next_turn().way() } else { self.winner }
     }
 
     #[inline]

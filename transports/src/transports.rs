@@ -45,13 +45,6 @@ impl Link {
     pub fn transport(self) -> TransportId {
         self.transport
     }
-
-    /// Whether its direct receive is inlined. A caller that handles the other links in a function of
-    /// their own saves no registers for them.
-    #[inline(always)]
-    pub fn is_inlined(self) -> bool {
-        self.transport == TransportId::ALL[0]
-    }
 }
 
 /// A way to move data beside a link, such as kernel copy or RDMA. It ends with its link.
@@ -185,7 +178,7 @@ impl Transports {
         room: &mut [u8],
         wanted: impl FnOnce(Header) -> bool,
     ) -> Option<Header> {
-        dispatch!(&mut self.all, link.transport, |it| it
+        dispatch_short!(&mut self.all, link.transport, |it| it
             .receive_direct(link.id, spins, room, wanted))
     }
 
@@ -348,6 +341,11 @@ impl Transports {
     /// Whether `len` bytes at `key` are mapped here, so that a transfer is a plain copy.
     pub fn maps(&mut self, Path(link): Path, key: &Key, len: usize) -> bool {
         dispatch!(&mut self.all, link.transport, |it| it.maps(link.id, key, len))
+    }
+
+    /// Lets neighbours map what is at `address`, if that is from the arena.
+    pub fn publish_arena(&self, address: usize) {
+        self.all.shm.publish_arena(address);
     }
 
     /// Whether the peer is known to spin in the library, and so would answer at once.

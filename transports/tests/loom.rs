@@ -212,8 +212,9 @@ fn looking_at_a_frame_leaves_it_in_the_ring() {
     with_ring(|mut writer, mut reader| {
         assert_eq!(reader.peek(), None);
         push(&mut writer, 8).unwrap();
-        let (header, next_slot) = (reader.peek(), reader.slot_address(1));
+        reader.prefetch(1);
+        let header = reader.peek();
         assert_eq!(reader.try_pop(&mut no_buffers(), |header, _| header), header);
-        assert_eq!((reader.peek(), reader.slot_address(0)), (None, next_slot));
+        assert_eq!(reader.peek(), None);
     });
 }

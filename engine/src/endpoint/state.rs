@@ -159,10 +159,6 @@ impl Endpoint {
         self.holds -= 1;
     }
 
-    pub fn holds(&self) -> u32 {
-        self.holds
-    }
-
     /// Whether the entry can go.
     pub fn is_unneeded(&self) -> bool {
         (self.routes, self.holds, self.is_parked) == (0, 0, false)

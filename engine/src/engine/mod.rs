@@ -6,6 +6,7 @@
 //! `worker` makes a pass.
 
 mod faults;
+mod neighbour;
 mod periodic;
 mod recovery;
 mod registration;

@@ -45,7 +45,10 @@ impl Protocols {
                 tags.receive_rts((from, address), rts, requests, endpoints);
             }
             Control::Data(part) => {
-                requests.holds(part.receive, from, part).then(|| tags.begin_part(from, part))?;
+                let row = rendezvous.bytes_in_row(from);
+                requests
+                    .holds(part.receive, from, part)
+                    .then(|| tags.begin_part(from, part, row))?;
             }
             Control::Abandon => {
                 let sender = endpoints[from].process();
@@ -75,7 +78,7 @@ impl Protocols {
                 registered.serve_get(origin, receive, (key, len), requests)?;
             }
             Control::Put(key, len) => {
-                tags.begin_part(from, registered.serve_put(from, (key, len), requests)?);
+                tags.begin_part(from, registered.serve_put(from, (key, len), requests)?, 0);
             }
             Control::Flush(request) => {
                 endpoints.add_to_backlog(from).push_back(Control::Flushed(request));

@@ -46,11 +46,17 @@ impl Engine {
     /// Its arguments all fit in registers.
     #[inline(never)]
     fn send_short(&self, id: ContextId, rank: u32, tag: i32, bytes: &[u8]) -> bool {
-        let worker = &mut *self.worker.lock();
-        let Some((link, header)) = worker.direct_frame(id, rank, tag, bytes.len()) else {
-            return false;
-        };
-        worker.transports.try_send_short(link, header, bytes).is_ok()
+        self.worker.lock().send_short(id, rank, tag, bytes)
+    }
+
+    /// A standard send, if it is short and direct. Any `rank` may be given.
+    #[inline(always)]
+    pub fn try_send(&self, id: ContextId, rank: u32, tag: i32, bytes: &[u8]) -> bool {
+        bytes.len() <= SHORT
+            && match self.worker.lock_as_cell() {
+                Some(mut worker) => worker.send_short(id, rank, tag, bytes),
+                None => false,
+            }
     }
 
     #[inline(never)]
@@ -116,49 +122,38 @@ impl Engine {
 
     #[inline(always)]
     pub fn receive(&self, id: ContextId, pattern: Pattern, mut buffer: Buffer) -> Outcome {
-        if let Some(room) = buffer.bytes_mut()
-            && let Some(envelope) = self.receive_direct::<true>(id, pattern, room)
-        {
-            return Outcome { envelope, ..Outcome::default() };
+        if let (Some(source), Some(room)) = (pattern.source, buffer.bytes_mut()) {
+            let mut worker = self.worker.lock();
+            // Other threads must not wait for the lock while we spin.
+            let spins = if worker.is_contested() { 0 } else { self.contention.spins() };
+            if let Some(envelope) = worker.receive_direct(id, (source, pattern.tag), spins, room) {
+                return Outcome { envelope, ..Outcome::default() };
+            }
         }
-        self.receive_any(id, pattern, buffer)
+        self.receive_by_request(id, pattern, buffer)
     }
 
-    /// Takes the source's next frame straight from its link, if that comes within a microsecond or
-    /// so and is a message that matches and fits.
+    /// The direct part of [`Self::receive`], which must follow on `None`. Any `source` may be given.
     #[inline(always)]
-    fn receive_direct<const IS_INLINED: bool>(
+    pub fn try_receive(
         &self,
         id: ContextId,
-        pattern: Pattern,
+        source: u32,
+        tag: Option<i32>,
         room: &mut [u8],
     ) -> Option<Envelope> {
-        let source = pattern.source?;
-        let mut worker = self.worker.lock();
-        let link = worker.direct_source::<IS_INLINED>(id, source)?;
-        // Other threads must not wait for the lock while we spin.
-        let spins = if worker.is_contested() { 0 } else { self.contention.spins() };
-        let header = worker.transports.receive_direct(
-            link,
-            spins,
-            room,
-            #[inline(always)]
-            move |header| {
-                let Address { context, source, tag } = Address::of(header);
-                header.kind() == EAGER && context == id && pattern.accepts(source, tag)
-            },
-        )?;
-        Some(Address::of(header).envelope(header.payload_len()))
+        let mut worker = self.worker.lock_as_cell()?;
+        let envelope = worker.receive_direct(id, (source, tag), self.contention.spins(), room);
+        if envelope.is_none() {
+            // It has spun for long enough.
+            worker.receives = u8::MAX;
+        }
+        envelope
     }
 
     /// Out of line, so that the inlined direct receive saves no registers for it.
     #[inline(never)]
-    fn receive_any(&self, id: ContextId, pattern: Pattern, mut buffer: Buffer) -> Outcome {
-        if let Some(room) = buffer.bytes_mut()
-            && let Some(envelope) = self.receive_direct::<false>(id, pattern, room)
-        {
-            return Outcome { envelope, ..Outcome::default() };
-        }
+    fn receive_by_request(&self, id: ContextId, pattern: Pattern, buffer: Buffer) -> Outcome {
         self.wait(self.start_receive(id, pattern, buffer))
     }
 
@@ -372,20 +367,46 @@ impl Worker {
         Some((Link::new(route.endpoint, transport), address.header(len)))
     }
 
-    /// The link from a rank, if no older message could match and nothing else needs us.
     #[inline(always)]
-    fn direct_source<const IS_INLINED: bool>(
+    fn send_short(&mut self, id: ContextId, rank: u32, tag: i32, bytes: &[u8]) -> bool {
+        let Some((link, header)) = self.direct_frame(id, rank, tag, bytes.len()) else {
+            return false;
+        };
+        self.transports.try_send_short(link, header, bytes).is_ok()
+    }
+
+    /// Takes the source's next frame straight from its link, if that comes within so many spins and
+    /// is a message that matches and fits.
+    #[inline(always)]
+    fn receive_direct(
         &mut self,
         id: ContextId,
-        source: u32,
-    ) -> Option<Link> {
+        (source, tag): (u32, Option<i32>),
+        spins: u32,
+        room: &mut [u8],
+    ) -> Option<Envelope> {
+        let (link, pattern) =
+            (self.direct_source(id, source)?, Pattern { source: Some(source), tag });
+        let header = self.transports.receive_direct(
+            link,
+            spins,
+            room,
+            #[inline(always)]
+            move |header| {
+                let Address { context, source, tag } = Address::of(header);
+                header.kind() == EAGER && context == id && pattern.accepts(source, tag)
+            },
+        )?;
+        Some(Address::of(header).envelope(header.payload_len()))
+    }
+
+    /// The link from a rank, if no older message could match and nothing else needs us.
+    #[inline(always)]
+    fn direct_source(&mut self, id: ContextId, source: u32) -> Option<Link> {
         let Protocols { tags, endpoints, requests, .. } = &self.protocols;
         let context = &tags.contexts()[id];
         let endpoint = context.known_route(source)?.endpoint;
         let link = Link::new(endpoint, endpoints[endpoint].direct()?);
-        if link.is_inlined() != IS_INLINED {
-            return None;
-        }
         // Now and then a receive goes the long way, so that other peers are heard too.
         self.receives = self.receives.wrapping_add(1);
         let is_busy = endpoints.has_backlog() | self.scheduler.has_ready() | !requests.is_empty();

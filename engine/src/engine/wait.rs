@@ -207,6 +207,11 @@ impl Engine {
         self.contention.spins() > 0
     }
 
+    /// Whether the launcher has put more ranks on the node than it has cores.
+    pub fn is_oversubscribed(&self) -> bool {
+        self.contention.is_oversubscribed()
+    }
+
     /// Makes progress until `ready` has a result. It is called with no lock held. Whatever it
     /// depends on must wake the sleepers, or else it must call [`Self::look_again_at`].
     #[inline(always)]
@@ -237,12 +242,13 @@ impl Engine {
             if let Some(result) = ready() {
                 break result;
             }
+            self.presence.set(self.has_own_core());
             if self.pass() {
                 backoff = Backoff::default();
                 continue;
             }
             match backoff.pause(&self.contention) {
-                Next::Spin => self.presence.set(true),
+                Next::Spin => {}
                 Next::Yielded => self.worker.lock().transports.poll_everything_next(),
                 Next::Sleep => {
                     announce();

@@ -30,6 +30,7 @@ const ANY: Pattern = Pattern { source: None, tag: None };
 /// Stands for a wildcard tag in the queues.
 const ANY_TAG: i32 = i32::MIN;
 
+#[derive(Clone, Copy)]
 struct Posted<R> {
     receive: R,
     /// Decides between a receive for one source and a receive for any.
@@ -37,6 +38,7 @@ struct Posted<R> {
 }
 
 /// Each waiting message has two of these: in its source's queue, and in the queue of all.
+#[derive(Clone, Copy)]
 struct Waiting<M> {
     message: M,
     source: u32,
@@ -98,7 +100,7 @@ pub struct Matcher<R, M> {
     sequence: u64,
 }
 
-impl<R, M: Copy> Matcher<R, M> {
+impl<R: Copy, M: Copy> Matcher<R, M> {
     pub fn new() -> Self {
         Self { posted: Nodes::default(), waiting: Nodes::default(), sequence: 0 }
     }

@@ -1,9 +1,7 @@
 //! A first-in, first-out queue that is searched by tag.
 //!
-//! It is a doubly linked list in a shared nodes, so an empty one owns no memory. Once a search has
+//! It is a doubly linked list in a pool of nodes, so an empty one owns no memory. Once a search has
 //! to walk far, the queue also threads its nodes through hash buckets, until it is empty again.
-
-use slab::Slab;
 
 /// A search that passes this many nodes builds the index.
 const WALK_LIMIT: usize = 12;
@@ -11,6 +9,7 @@ const WALK_LIMIT: usize = 12;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NodeId(u32);
 
+/// It is beyond the end of any pool.
 const NONE: NodeId = NodeId(u32::MAX);
 
 /// The two lists that a node can be on.
@@ -30,24 +29,54 @@ impl Default for Links {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Node<T> {
     tag: i32,
     links: [Links; 2],
     value: T,
 }
 
-pub struct Nodes<T>(Slab<Node<T>>);
+/// Unlike a slab, it does not mark free nodes, so following a link needs no test for that.
+pub struct Nodes<T> {
+    all: Vec<Node<T>>,
+    /// Free nodes are chained by age.
+    first_free: NodeId,
+}
 
 impl<T> Default for Nodes<T> {
     fn default() -> Self {
-        Self(Slab::new())
+        Self { all: Vec::new(), first_free: NONE }
     }
 }
 
-impl<T> Nodes<T> {
+impl<T: Copy> Nodes<T> {
+    #[inline(always)]
+    fn insert(&mut self, tag: i32, value: T) -> NodeId {
+        if self.first_free == NONE {
+            self.grow(value);
+        }
+        let id = self.first_free;
+        let node = self.node(id);
+        (node.tag, node.value) = (tag, value);
+        self.first_free = node.links[BY_AGE].next;
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self, value: T) {
+        self.first_free = NodeId(self.all.len() as u32);
+        self.all.push(Node { tag: 0, links: Default::default(), value });
+    }
+
+    /// Its fields stay as they are, but for its next by age.
+    #[inline(always)]
+    fn free(&mut self, id: NodeId) {
+        self.node(id).links[BY_AGE].next = std::mem::replace(&mut self.first_free, id);
+    }
+
     #[inline(always)]
     fn node(&mut self, id: NodeId) -> &mut Node<T> {
-        &mut self.0[id.0 as usize]
+        &mut self.all[id.0 as usize]
     }
 
     #[inline]
@@ -56,13 +85,13 @@ impl<T> Nodes<T> {
     }
 
     pub fn tag(&self, id: NodeId) -> i32 {
-        self.0[id.0 as usize].tag
+        self.all[id.0 as usize].tag
     }
 
     /// The neighbour's links, or the list's where there is no neighbour.
     #[inline(always)]
     fn links_or<'a>(&'a mut self, id: NodeId, which: usize, list: &'a mut Links) -> &'a mut Links {
-        if id == NONE { list } else { &mut self.node(id).links[which] }
+        self.all.get_mut(id.0 as usize).map_or(list, |node| &mut node.links[which])
     }
 
     #[inline(always)]
@@ -82,7 +111,7 @@ impl<T> Nodes<T> {
     fn walk(&self, list: Links, which: usize) -> impl Iterator<Item = (NodeId, i32)> {
         let mut at = list.next;
         std::iter::from_fn(move || {
-            let node = (at != NONE).then(|| &self.0[at.0 as usize])?;
+            let node = self.all.get(at.0 as usize)?;
             Some((std::mem::replace(&mut at, node.links[which].next), node.tag))
         })
     }
@@ -116,8 +145,8 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub fn push<T>(&mut self, nodes: &mut Nodes<T>, tag: i32, value: T) -> NodeId {
-        let id = NodeId(nodes.0.insert(Node { tag, links: Default::default(), value }) as u32);
+    pub fn push<T: Copy>(&mut self, nodes: &mut Nodes<T>, tag: i32, value: T) -> NodeId {
+        let id = nodes.insert(tag, value);
         nodes.append(&mut self.by_age, BY_AGE, id);
         self.len += 1;
         match &mut self.index {
@@ -129,36 +158,44 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub fn remove<T>(&mut self, nodes: &mut Nodes<T>, id: NodeId) -> T {
-        let node = nodes.0.remove(id.0 as usize);
-        nodes.unlink(&mut self.by_age, BY_AGE, node.links[BY_AGE]);
+    pub fn remove<T: Copy>(&mut self, nodes: &mut Nodes<T>, id: NodeId) -> T {
+        let (links, value) = (nodes.node(id).links[BY_AGE], nodes.node(id).value);
+        nodes.free(id);
+        nodes.unlink(&mut self.by_age, BY_AGE, links);
         self.len -= 1;
-        match &mut self.index {
-            None => {}
-            Some(_) if self.len == 0 => self.index = None,
-            Some(index) => nodes.unlink(index.bucket(node.tag), BY_TAG, node.links[BY_TAG]),
+        if self.index.is_some() {
+            self.remove_from_index(nodes, id);
         }
-        node.value
+        value
+    }
+
+    #[inline(never)]
+    fn remove_from_index<T: Copy>(&mut self, nodes: &mut Nodes<T>, id: NodeId) {
+        let Node { tag, links, .. } = *nodes.node(id);
+        match &mut self.index {
+            Some(index) if self.len > 0 => nodes.unlink(index.bucket(tag), BY_TAG, links[BY_TAG]),
+            index => *index = None,
+        }
     }
 
     /// Each node's tag and value, oldest first.
-    pub fn iter<'a, T>(&self, nodes: &'a Nodes<T>) -> impl Iterator<Item = (i32, &'a T)> {
-        nodes.walk(self.by_age, BY_AGE).map(|(id, tag)| (tag, &nodes.0[id.0 as usize].value))
+    pub fn iter<'a, T: Copy>(&self, nodes: &'a Nodes<T>) -> impl Iterator<Item = (i32, &'a T)> {
+        nodes.walk(self.by_age, BY_AGE).map(|(id, tag)| (tag, &nodes.all[id.0 as usize].value))
     }
 
     /// The oldest node whose tag and value are `wanted`, found by walking.
-    pub fn oldest_where<T>(
+    pub fn oldest_where<T: Copy>(
         &self,
         nodes: &Nodes<T>,
         wanted: impl Fn(i32, &T) -> bool,
     ) -> Option<NodeId> {
-        let wanted = |&(id, tag): &(NodeId, i32)| wanted(tag, &nodes.0[id.0 as usize].value);
+        let wanted = |&(id, tag): &(NodeId, i32)| wanted(tag, &nodes.all[id.0 as usize].value);
         nodes.walk(self.by_age, BY_AGE).find(wanted).map(|(id, _)| id)
     }
 
     /// The oldest node with either tag. `age` orders two nodes.
     #[inline(always)]
-    pub fn oldest_with<T>(
+    pub fn oldest_with<T: Copy>(
         &mut self,
         nodes: &mut Nodes<T>,
         tags: [i32; 2],
@@ -169,7 +206,7 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn search<T>(
+    fn search<T: Copy>(
         &mut self,
         nodes: &mut Nodes<T>,
         tags: [i32; 2],
@@ -188,11 +225,11 @@ impl Queue {
         let index = self.index.as_mut()?;
         let oldest_with = |tag| nodes.walk(*index.bucket(tag), BY_TAG).find(|node| node.1 == tag);
         let found = tags.into_iter().filter_map(oldest_with).map(|(id, _)| id);
-        found.min_by_key(|id| age(&nodes.0[id.0 as usize].value))
+        found.min_by_key(|id| age(&nodes.all[id.0 as usize].value))
     }
 
     #[cold]
-    fn build_index<T>(&mut self, nodes: &mut Nodes<T>) {
+    fn build_index<T: Copy>(&mut self, nodes: &mut Nodes<T>) {
         let buckets = vec![Links::default(); (self.len as usize).next_power_of_two().max(2)];
         let index = self.index.insert(Box::new(Index { buckets }));
         let mut at = self.by_age.next;

@@ -156,6 +156,11 @@ impl NodeMemory {
         self.mapping.base() + offset
     }
 
+    /// Spares the pages of a range their faults. The layout must be aligned to no more than a page.
+    pub fn populate(&self, address: usize, len: usize) {
+        self.mapping.segment().populate(address - self.mapping.base(), len);
+    }
+
     #[inline(always)]
     pub fn waits(&self) -> &WaitTable {
         &self.waits

@@ -83,6 +83,10 @@ impl Contention {
         }
     }
 
+    pub fn is_oversubscribed(&self) -> bool {
+        self.is_oversubscribed
+    }
+
     pub fn note_idle(&self, moment: Idle) {
         self.on_idle.inspect(|on_idle| on_idle(moment));
     }

@@ -20,7 +20,7 @@ use ferrule_transports::{
 use smallvec::SmallVec;
 
 use self::gpu::GpuCopies;
-use self::timing::Timings;
+use self::timing::{Role, Timings};
 use crate::endpoint::{Endpoint, Message, Outgoing};
 use crate::ids::{EndpointId, RequestId};
 use crate::packet::{Control, Offer, Part, Rts};
@@ -33,11 +33,16 @@ const HALF_ALIGNMENT: usize = 4096;
 /// A shorter message that the receiver maps is copied before the sender could join in.
 const WORTH_HALVING: usize = 128 << 10;
 
+/// A receiver looks whether the sender can help after it has copied this much, and then less often.
+const UNAIDED_STEP: usize = 128 << 10;
+
 /// The memory of one request that its peer may touch.
 #[derive(Default)]
 struct Exposed {
     exposures: SmallVec<[Exposure; 1]>,
     moved: usize,
+    /// Its peer's [`Timings`] count it.
+    timed_as: Option<Role>,
 }
 
 #[derive(Default)]
@@ -70,6 +75,11 @@ impl Rendezvous {
         Steps { state: self, id, endpoint, requests, transports }
     }
 
+    /// Of the receives from a neighbour since none was under way.
+    pub fn bytes_in_row(&self, peer: EndpointId) -> usize {
+        self.timings.get(peer.index()).and_then(Option::as_deref).map_or(0, Timings::bytes_in_row)
+    }
+
     pub fn receive_fin(&mut self, request: RequestId, len: usize, requests: &mut Requests) {
         if let Some(exposed) = self.exposed.get_mut(request.index()) {
             exposed.moved += len;
@@ -79,11 +89,13 @@ impl Rendezvous {
 
     /// For a request that has completed.
     pub fn release(&mut self, request: RequestId, peer: EndpointId, transports: &mut Transports) {
-        if let Some(Some(timings)) = self.timings.get_mut(peer.index()) {
-            timings.finished(request);
-        }
         if let Some(exposed) = self.exposed.get_mut(request.index()) {
-            let Exposed { exposures, mut moved } = std::mem::take(exposed);
+            let Exposed { exposures, mut moved, timed_as } = std::mem::take(exposed);
+            if let (Some(role), Some(Some(timings))) =
+                (timed_as, self.timings.get_mut(peer.index()))
+            {
+                timings.finished(request, role);
+            }
             for exposure in exposures {
                 transports.retire(exposure, std::mem::take(&mut moved));
             }
@@ -111,6 +123,9 @@ impl Steps<'_> {
         self.requests.expect(send, Stage::RtsSent(self.id, address.context, address.tag), len);
         self.endpoint.hold();
         let key = self.path_for(send).and_then(|path| {
+            if path.capabilities().uses_cpu {
+                self.start_timing(send, Role::Send);
+            }
             self.expose(path, send, 0..len.min(path.capabilities().segment), Access::Read)
         });
         let offer = match self.requests.buffer(send).on_gpu() {
@@ -134,44 +149,76 @@ impl Steps<'_> {
         let Some(path) = rma::path_to(self.endpoint, &key, self.transports) else {
             return self.send_cts(whole, None);
         };
-        let ours = if path.capabilities().uses_cpu { self.share(path, key, whole) } else { whole };
+        if path.capabilities().uses_cpu {
+            return self.copy(path, key, whole);
+        }
         let size = path.capabilities().segment;
-        let segment = |offset| Part { offset, len: size.min(ours.len - offset), ..ours };
-        for offset in (size..ours.len).step_by(size) {
+        let segment = |offset| Part { offset, len: size.min(whole.len - offset), ..whole };
+        for offset in (size..whole.len).step_by(size) {
             self.endpoint.reply(Control::KeyRequest(segment(offset)), None);
         }
-        // The sender should start on its share before we start on ours.
+        // The sender should register the next segment while we read the first.
         self.endpoint.flush(self.transports, self.requests);
-        if ours.len > 0 {
-            self.get(segment(0), key);
-        }
+        self.get(segment(0), key);
     }
 
-    /// Receiver: asks the sender for its share of a copy by the CPU, and returns our own. A sender
-    /// that is busy elsewhere gets none.
-    fn share(&mut self, path: Path, key: Key, whole: Part) -> Part {
-        let is_worthwhile = whole.len >= path.capabilities().min_len
-            && self.requests.buffer(whole.receive).as_contiguous().is_some();
-        let is_mapped = is_worthwhile && self.transports.maps(path, &key, whole.len);
+    /// Receiver: divides a copy by the CPU between the two ends.
+    fn copy(&mut self, path: Path, key: Key, whole: Part) {
+        let is_scattered = self.requests.buffer(whole.receive).as_contiguous().is_none();
+        if whole.len < path.capabilities().min_len || is_scattered {
+            return self.send_cts(whole, None);
+        }
+        let is_mapped = self.transports.maps(path, &key, whole.len);
+        let is_exchange = self.start_timing(whole.receive, Role::Receive).is_exchange();
+        if is_mapped && (whole.len < WORTH_HALVING || is_exchange) {
+            return self.get(whole, key);
+        }
+        let rest = self.get_while_unaided(path, key, whole);
+        if rest.len == 0 {
+            return;
+        }
+        if !is_mapped && !self.timings().prefers_path(rest) {
+            return self.send_cts(rest, None);
+        }
         // In an exchange, the sender has a copy of its own to make.
-        let needs_no_help = is_mapped && (whole.len < WORTH_HALVING || self.endpoint.holds() > 1);
-        if needs_no_help || is_worthwhile && !self.transports.peer_is_polling(path) {
-            return whole;
+        let mut ours = rest;
+        if !is_exchange && rest.len >= WORTH_HALVING.min(whole.len) {
+            ours.len = (rest.len / 2).next_multiple_of(HALF_ALIGNMENT);
+            let theirs = Part { offset: ours.range().end, len: rest.len - ours.len, ..rest };
+            let key = self.expose(path, rest.receive, theirs.range(), Access::Write);
+            self.send_cts(theirs, key);
+            // The sender should start on its share before we start on ours.
+            self.endpoint.flush(self.transports, self.requests);
         }
-        // In an exchange, one rendezvous each way is as alone as it gets.
-        let is_alone = self.endpoint.holds() <= 2;
-        let timings = entry(&mut self.state.timings, self.id.index());
-        if !(is_mapped
-            || is_worthwhile && timings.get_or_insert_default().prefers_path(whole, is_alone))
-        {
-            self.send_cts(whole, None);
-            return Part { len: 0, ..whole };
+        self.get(ours, key.at(ours.offset));
+    }
+
+    /// Receiver: copies for as long as the sender is busy elsewhere. Returns what is left.
+    fn get_while_unaided(&mut self, path: Path, key: Key, whole: Part) -> Part {
+        let (buffer, mut done) = (self.requests.buffer(whole.receive), 0);
+        while done < whole.len && !self.transports.peer_is_polling(path) {
+            let end = whole.len.min(done + UNAIDED_STEP.max(done / 2));
+            match self.transports.get(path, key.at(done), (buffer.clone(), done..end), 0) {
+                Transfer::Done => done = end,
+                _ => break,
+            }
         }
-        let half = (whole.len / 2).next_multiple_of(HALF_ALIGNMENT);
-        let theirs = Part { offset: half, len: whole.len - half, ..whole };
-        let key = self.expose(path, whole.receive, theirs.range(), Access::Write);
-        self.send_cts(theirs, key);
-        Part { len: half, ..whole }
+        if done > 0 {
+            send_fin(self.endpoint, whole.receive, whole.send, done);
+        }
+        Part { offset: done, len: whole.len - done, ..whole }
+    }
+
+    fn timings(&mut self) -> &mut Timings {
+        entry(&mut self.state.timings, self.id.index()).get_or_insert_default()
+    }
+
+    fn start_timing(&mut self, request: RequestId, role: Role) -> &mut Timings {
+        entry(&mut self.state.exposed, request.index()).timed_as = Some(role);
+        let len = self.requests.remaining(request);
+        let timings = self.timings();
+        timings.started(role, len);
+        timings
     }
 
     fn send_cts(&mut self, part: Part, key: Option<Key>) {

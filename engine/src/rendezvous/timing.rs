@@ -1,7 +1,7 @@
 //! Whether a path on which the CPU copies beats the link, for a sender that is ready to help.
 //!
-//! Such a sender either puts half of the message while the receiver gets the other half, or sends
-//! fragments while the receiver takes them. Both ways are timed now and then.
+//! By the link, the sender packs fragments while the receiver takes them. By the path, each copies
+//! half of the message, or in an exchange all that it receives. Both ways are timed now and then.
 
 use std::time::Instant;
 
@@ -13,42 +13,112 @@ use crate::packet::Part;
 /// The lengths of the first class begin here, and each class spans a factor of four.
 const FIRST_CLASS: usize = 32 << 10;
 
+#[derive(Clone, Copy)]
+pub enum Role {
+    Send,
+    Receive,
+}
+
 /// What a receiver has learnt of one peer. Fragments are the usual way.
 #[derive(Default)]
 pub struct Timings {
-    classes: [Race; 5],
+    /// One way, and in an exchange.
+    classes: [[Race; 5]; 2],
+    /// By role, the messages that are under way.
+    open: [u32; 2],
+    /// Of the receives since none was under way.
+    bytes_in_row: usize,
     trial: Option<Trial>,
 }
 
 struct Trial {
-    receive: RequestId,
+    part: Part,
+    is_exchange: bool,
     way: Way,
-    len: usize,
     start: Instant,
 }
 
 impl Timings {
-    fn class(&mut self, len: usize) -> &mut Race {
+    fn class(&mut self, len: usize, is_exchange: bool) -> &mut Race {
+        let races = &mut self.classes[usize::from(is_exchange)];
         let class = (len / FIRST_CLASS).max(1).ilog(4) as usize;
-        &mut self.classes[class.min(self.classes.len() - 1)]
+        &mut races[class.min(races.len() - 1)]
     }
 
-    /// A transfer that has to queue behind others cannot be timed.
-    pub fn prefers_path(&mut self, Part { receive, len, .. }: Part, is_alone: bool) -> bool {
-        if !is_alone {
-            return self.class(len).winner() != Way::Usual;
+    pub fn started(&mut self, role: Role, len: usize) {
+        self.open[role as usize] += 1;
+        if let Role::Receive = role {
+            self.bytes_in_row = self.bytes_in_row.saturating_add(len);
         }
-        let turn = self.class(len).next_turn();
+    }
+
+    pub fn bytes_in_row(&self) -> usize {
+        self.bytes_in_row
+    }
+
+    /// Whether the peer has a message of ours to copy.
+    pub fn is_exchange(&self) -> bool {
+        self.open[Role::Send as usize] > 0
+    }
+
+    /// For a receive that has been started. Only the first of a row is timed.
+    pub fn prefers_path(&mut self, part: Part) -> bool {
+        let is_exchange = self.is_exchange();
+        if self.open[Role::Receive as usize] > 1 {
+            let way = self.class(part.len, is_exchange).pass_turn();
+            // A copy by the path would overtake the fragments that are being timed.
+            return way != Way::Usual && self.trial.as_ref().is_none_or(|it| it.way != Way::Usual);
+        }
+        let turn = self.class(part.len, is_exchange).next_turn();
         if let Turn::Timed(way) = turn {
-            self.trial = Some(Trial { receive, way, len, start: Instant::now() });
+            self.trial = Some(Trial { part, is_exchange, way, start: Instant::now() });
         }
         turn.way() != Way::Usual
     }
 
-    pub fn finished(&mut self, request: RequestId) {
-        if let Some(Trial { way, len, start, .. }) = self.trial.take_if(|it| it.receive == request)
-        {
-            self.class(len).record(way, start.elapsed(), len);
+    pub fn finished(&mut self, request: RequestId, role: Role) {
+        self.open[role as usize] -= 1;
+        if self.open[Role::Receive as usize] == 0 {
+            self.bytes_in_row = 0;
         }
+        if let Some(Trial { part, is_exchange, way, start }) =
+            self.trial.take_if(|it| it.part.receive == request)
+        {
+            self.class(part.len, is_exchange).record(way, start.elapsed(), part.len);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Receives a row of messages, of which those by fragments are slow. How many took the path.
+    fn receive_row(timings: &mut Timings, messages: u32) -> usize {
+        let part =
+            |id| Part { send: RequestId(0), receive: RequestId(id), offset: 0, len: 1 << 20 };
+        let by_path = (0..messages).map(part).filter(|&part| {
+            timings.started(Role::Receive, part.len);
+            timings.prefers_path(part)
+        });
+        let by_path = by_path.count();
+        assert_eq!(timings.bytes_in_row(), (messages as usize) << 20);
+        if let Some(trial) = timings.trial.as_mut().filter(|it| it.way == Way::Usual) {
+            assert_eq!(by_path, 0);
+            trial.start -= Duration::from_secs(10);
+        }
+        (0..messages).for_each(|id| timings.finished(RequestId(id), Role::Receive));
+        by_path
+    }
+
+    #[test]
+    fn messages_that_always_queue_find_the_faster_way_and_exchanges_their_own() {
+        let mut timings = Timings::default();
+        let rows = Vec::from_iter((0..10).map(|_| receive_row(&mut timings, 64)));
+        assert_eq!((rows[0], rows[7]), (0, 64));
+        timings.started(Role::Send, 1 << 20);
+        assert_eq!(receive_row(&mut timings, 8), 0);
     }
 }

@@ -12,8 +12,8 @@ use crate::ids::{EndpointId, RequestId, SELF};
 use crate::packet::{Address, Part, Rts};
 use crate::request::{Deferred, Requests, Stage};
 
-/// A message of this length would be out of the cache before the program reads it, so its lines
-/// are not fetched just to be overwritten.
+/// Messages of this length in all would be out of the cache before the program reads them, so
+/// their lines are not fetched just to be overwritten.
 const BEYOND_CACHES: usize = 8 << 20;
 
 /// A longer message to ourselves waits for its receive, to be copied only once.
@@ -160,13 +160,17 @@ impl Tags {
                 kept.map_or(Destination::Nowhere, Destination::Unexpected)
             }
         };
-        self.begin(from, Reassembly { destination, offset: 0, end: len });
+        self.begin(
+            from,
+            Reassembly { destination, offset: 0, end: len, is_streamed: len >= BEYOND_CACHES },
+        );
     }
 
-    /// A part of a rendezvous follows in fragments.
-    pub fn begin_part(&mut self, from: EndpointId, part: Part) {
-        let destination = Destination::Receive(part.receive);
-        self.begin(from, Reassembly { destination, offset: part.offset, end: part.range().end });
+    /// A part of a rendezvous follows in fragments. The receives that overlap it have `row` bytes.
+    pub fn begin_part(&mut self, from: EndpointId, part: Part, row: usize) {
+        let (destination, end) = (Destination::Receive(part.receive), part.range().end);
+        let is_streamed = end.max(row) >= BEYOND_CACHES;
+        self.begin(from, Reassembly { destination, offset: part.offset, end, is_streamed });
     }
 
     fn begin(&mut self, from: EndpointId, reassembly: Reassembly) {
@@ -182,11 +186,9 @@ impl Tags {
         requests: &mut Requests,
     ) -> Option<()> {
         let reassembly = *self.reassemblies.get(from.index())?;
-        let Reassembly { destination, offset, end } =
+        let Reassembly { destination, offset, is_streamed, .. } =
             reassembly.filter(|it| bytes.len() <= it.end - it.offset)?;
-        if end >= BEYOND_CACHES
-            && let Some(room) = self.landing(from, requests)
-        {
+        if is_streamed && let Some(room) = self.landing(from, requests) {
             memory::copy_past_cache(bytes, &mut room[..bytes.len()]);
         } else if let Destination::Receive(receive) = destination {
             let buffer = requests.buffer(receive);
@@ -208,7 +210,8 @@ impl Tags {
         error: Error,
         requests: &mut Requests,
     ) -> Option<()> {
-        let Reassembly { destination, offset, end } = (*self.reassemblies.get(from.index())?)?;
+        let Reassembly { destination, offset, end, .. } =
+            (*self.reassemblies.get(from.index())?)?;
         let Destination::Receive(receive) = destination else { return None };
         requests.set_error(receive, error);
         self.landed(from, end - offset, requests);
@@ -221,7 +224,8 @@ impl Tags {
         from: EndpointId,
         requests: &'a mut Requests,
     ) -> Option<&'a mut [u8]> {
-        let Reassembly { destination, offset, end } = (*self.reassemblies.get(from.index())?)?;
+        let Reassembly { destination, offset, end, .. } =
+            (*self.reassemblies.get(from.index())?)?;
         let Destination::Receive(receive) = destination else { return None };
         requests.bytes_mut(receive)?.get_mut(offset..end)
     }

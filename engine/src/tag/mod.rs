@@ -29,6 +29,8 @@ struct Reassembly {
     destination: Destination,
     offset: usize,
     end: usize,
+    /// They are stored past the cache.
+    is_streamed: bool,
 }
 
 #[derive(Clone, Copy)]

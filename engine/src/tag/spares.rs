@@ -10,24 +10,29 @@ use smallvec::SmallVec;
 pub type Bytes = SmallVec<[u8; 48]>;
 
 const MOST: usize = 32;
+const MOST_BYTES: usize = 4 << 20;
 
-/// Long buffers gain the most, since `free` may hand their pages back. Spares total at most 4 MiB.
-const LONGEST: usize = 128 << 10;
+/// That of an eager message. Long buffers gain the most, since `free` may hand their pages back.
+const LONGEST: usize = 256 << 10;
 
-/// The oldest is first.
-pub struct Spares(VecDeque<Bytes>);
+pub struct Spares {
+    /// The oldest is first.
+    all: VecDeque<Bytes>,
+    bytes: usize,
+}
 
 impl Spares {
     pub fn new() -> Self {
-        Self(VecDeque::with_capacity(MOST))
+        Self { all: VecDeque::with_capacity(MOST), bytes: 0 }
     }
 
     /// An empty buffer. It fits exactly, because a message counts against the limit by its length.
     pub fn take(&mut self, len: usize) -> Bytes {
         if Self::is_worth_keeping(len)
-            && let Some(at) = self.0.iter().rposition(|spare| spare.capacity() == len)
-            && let Some(spare) = self.0.remove(at)
+            && let Some(at) = self.all.iter().rposition(|spare| spare.capacity() == len)
+            && let Some(spare) = self.all.remove(at)
         {
+            self.bytes -= len;
             return spare;
         }
         Bytes::with_capacity(len)
@@ -46,11 +51,12 @@ impl Spares {
     #[inline]
     pub fn put_back(&mut self, mut bytes: Bytes) {
         if Self::is_worth_keeping(bytes.capacity()) {
-            if self.0.len() == MOST {
-                self.0.pop_front();
+            self.bytes += bytes.capacity();
+            while self.all.len() == MOST || self.bytes > MOST_BYTES {
+                self.bytes -= self.all.pop_front().map_or(0, |oldest| oldest.capacity());
             }
             bytes.clear();
-            self.0.push_back(bytes);
+            self.all.push_back(bytes);
         }
     }
 
@@ -81,6 +87,8 @@ mod tests {
         for len in (100..200).chain([8, LONGEST + 1]) {
             spares.put_back(Bytes::with_capacity(len));
         }
-        assert!(spares.0.iter().map(Bytes::capacity).eq(200 - MOST..200));
+        assert!(spares.all.iter().map(Bytes::capacity).eq(200 - MOST..200));
+        (0..MOST).for_each(|_| spares.put_back(Bytes::with_capacity(LONGEST)));
+        assert_eq!((spares.all.len() * LONGEST, spares.bytes), (MOST_BYTES, MOST_BYTES));
     }
 }

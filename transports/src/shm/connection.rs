@@ -75,7 +75,11 @@ pub struct Presence(Arc<SharedBell>);
 impl Presence {
     #[inline(always)]
     pub fn set(&self, present: bool) {
-        self.0.status().present.0.store(present.into(), Relaxed);
+        // A store would take the line from the neighbours that look at it.
+        let flag = &self.0.status().present.0;
+        if flag.load(Relaxed) != present.into() {
+            flag.store(present.into(), Relaxed);
+        }
     }
 }
 

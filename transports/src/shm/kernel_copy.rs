@@ -78,6 +78,12 @@ fn in_full(
 }
 
 impl Shm {
+    pub fn publish_arena(&self, address: usize) {
+        if let Some((arena, _)) = Arena::holding(address) {
+            self.connector.bell.arena().publish(arena);
+        }
+    }
+
     fn read(&mut self, id: LinkId, address: u64, into: &mut [u8]) -> bool {
         let link = &mut self.links[id];
         match link.mapped(address, into.len()) {
@@ -110,10 +116,8 @@ impl Rma for Shm {
         (memory, _): (Range<usize>, MemoryKind),
         _: Access,
     ) -> Option<(Key, usize)> {
-        if let Some((arena, _)) = Arena::holding(memory.start) {
-            self.connector.bell.arena().publish(arena);
-        }
-        Some((Key { address: memory.start as u64, remote_keys: None }, 0))
+        self.publish_arena(memory.start);
+        Some((Key::of_address(memory.start), 0))
     }
 
     fn retire(&mut self, exposure: Exposure, moved: usize) {

@@ -169,8 +169,8 @@ impl Link {
 
     /// Starts to fetch the frame that is `ahead` of the next.
     #[inline(always)]
-    pub fn prefetch(&self, ahead: usize) {
-        memory::fetch_line(self.reader.slot_address(ahead));
+    pub fn prefetch(&self, ahead: u32) {
+        self.reader.prefetch(ahead);
     }
 
     /// Call [`Self::made_room`] after the last of a batch.

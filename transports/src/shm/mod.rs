@@ -42,7 +42,7 @@ use crate::{Armed, Capabilities, Header, Limits, LinkId, Options, Retry, Sink};
 const BATCH: usize = 64;
 
 /// Slots that are fetched ahead, enough to cover the time that a line takes from another core.
-const PREFETCHED: usize = 3;
+const PREFETCHED: u32 = 8;
 
 /// This many links are polled for less than it costs to park one.
 const ALWAYS_WATCHED: usize = 4;
@@ -319,8 +319,10 @@ fn receive_batch(id: LinkId, link: &mut Link, sink: &mut impl Sink) -> u64 {
             break;
         }
         // Only in a run of frames: fetching a slot that is still to be written slows its writer.
-        if taken > 0 {
-            link.prefetch(PREFETCHED);
+        match taken {
+            0 => {}
+            1 => (1..=PREFETCHED).for_each(|ahead| link.prefetch(ahead)),
+            _ => link.prefetch(PREFETCHED),
         }
     }
     link.was_active = true;

@@ -12,6 +12,8 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use ferrule_datatype::memory;
+
 use super::bounce::BounceBuffers;
 use super::sync::{AtomicU32, AtomicU64, SLOTS, UnsafeCell};
 use super::{Header, Retry};
@@ -20,6 +22,9 @@ const LINE: usize = 64;
 
 /// The longest payload that travels in its slot.
 pub const INLINE: usize = LINE - Header::SIZE - size_of::<u32>();
+
+/// A writer asks for the slot that is this far ahead, so that a run of frames waits for no line.
+const CLAIMED_AHEAD: u32 = 8;
 
 /// In the first byte of a slot whose payload is neither there nor in a bounce buffer.
 const IN_BULK: u8 = u8::MAX;
@@ -97,6 +102,11 @@ impl End {
         &self.ring().slots[self.at.frames as usize % SLOTS]
     }
 
+    #[inline(always)]
+    fn slot_address(&self, ahead: u32) -> *const u8 {
+        (&raw const self.ring().slots[self.at.frames.wrapping_add(ahead) as usize % SLOTS]).cast()
+    }
+
     /// Where the next frame's payload lies, if not in its slot, and the position after the frame.
     #[inline(always)]
     fn next(
@@ -172,6 +182,7 @@ impl Writer {
         );
         slot.stamp.store(next.frames, Release);
         self.end.at = next;
+        self.claim_ahead();
         if buffer.is_some() {
             buffers.give_up();
         }
@@ -200,7 +211,14 @@ impl Writer {
         );
         slot.stamp.store(frames, Release);
         self.end.at.frames = frames;
+        self.claim_ahead();
         Ok(())
+    }
+
+    /// In a ring that is nearly full this takes a line from the reader, who is behind anyway.
+    #[inline(always)]
+    fn claim_ahead(&self) {
+        memory::claim_line(self.end.slot_address(CLAIMED_AHEAD));
     }
 
     /// Looks at the reader's position only if there seems to be no room.
@@ -271,10 +289,10 @@ impl Reader {
         self.has_frame().then(|| self.0.slot().body.with(|body| unsafe { (*body).header }))
     }
 
-    /// Where the frame that is `ahead` of the oldest will be.
+    /// Starts to fetch the frame that is `ahead` of the oldest.
     #[inline(always)]
-    pub fn slot_address(&self, ahead: usize) -> *const u8 {
-        (&raw const self.0.ring().slots[(self.0.at.frames as usize + ahead) % SLOTS]).cast()
+    pub fn prefetch(&self, ahead: u32) {
+        memory::fetch_line(self.0.slot_address(ahead));
     }
 
     /// Shows the oldest frame to `take`, then frees it.
@@ -299,12 +317,12 @@ impl Reader {
         buffers: &mut BounceBuffers,
         take: impl FnOnce(Header, &[u8]) -> R,
     ) -> R {
-        let (result, next) = self.0.slot().body.with_mut(
+        let (result, next) = self.0.slot().body.with(
             #[inline(always)]
             |body| {
                 // SAFETY: we saw the stamp with Acquire, and the writer stays out until it sees
                 // the position stored below.
-                let body = unsafe { &mut *body };
+                let body = unsafe { &*body };
                 let len = body.header.payload_len();
                 let (outside, next) = if len <= INLINE || body.payload[0] == IN_BULK {
                     self.0.next(len, None, buffers)
@@ -317,11 +335,7 @@ impl Reader {
                     // SAFETY: the same holds for the frame's bulk bytes or bounce buffer.
                     Some(start) => unsafe { slice::from_raw_parts(start.as_ptr(), len) },
                 };
-                let result = take(body.header, payload);
-                // A store takes the line out of the writer's cache. Zen 4 prefetches a line that it
-                // lacks, but not the right to write one that it shares, so each frame would stall.
-                body.payload[0] = 0;
-                (result, next)
+                (take(body.header, payload), next)
             },
         );
         self.0.at = next;

@@ -19,7 +19,7 @@ const STAGED: usize = 16 << 10;
 
 /// For scattered and for contiguous data, a race for each doubling of the length.
 #[derive(Default)]
-pub struct Stores([[Race; 4]; 2]);
+pub struct Stores([[Race; 12]; 2]);
 
 impl Stores {
     /// Fills `room` from `offset` in `data`. True if the next payload is likely to go through the
