@@ -2,14 +2,16 @@
 
 use ferrule_collectives::Collective::{self, *};
 use ferrule_collectives::Error;
-use ferrule_collectives::shared::{Arguments, Extent, Memory, Steps, limits_for};
+use ferrule_collectives::shared::{Arguments, Extent, Limits, Memory, Steps, limits_for};
 use ferrule_simulator::shared::{Model, SharedCall, check, check_calls, small_limits};
 
 #[test]
 fn mixed_calls_hold_with_few_slots() {
     for (ranks, seeds) in [(2, 200), (3, 200), (4, 100), (5, 40), (8, 8), (13, 4)] {
         for seed in 0..seeds {
-            check(ranks, small_limits(ranks, 2 << (seed % 3)), 30, seed).unwrap();
+            let limits = small_limits(ranks, 2 << (seed % 3));
+            let limits = Limits { has_central_barrier: seed % 2 == 1, ..limits };
+            check(ranks, limits, 30, seed).unwrap();
         }
     }
 }

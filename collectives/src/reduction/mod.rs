@@ -117,6 +117,11 @@ impl Reducer {
     }
 
     #[inline]
+    pub fn is_predefined(&self) -> bool {
+        matches!(self.0, Kind::Predefined { .. })
+    }
+
+    #[inline]
     pub fn is_commutative(&self) -> bool {
         !matches!(self.0, Kind::User(User { commutative: false, .. }))
     }

@@ -5,7 +5,7 @@
 
 use ferrule_cuda::may_have_driver;
 use ferrule_datatype::{Buffer, OnGpu};
-use ferrule_engine::{ContextId, Engine, Pattern, Request, SendMode};
+use ferrule_engine::{ContextId, Engine, Outcome, Pattern, Request, SendMode};
 
 use super::gpu::GpuScratch;
 use crate::error::{Result, check_fits};
@@ -19,6 +19,9 @@ const KEPT_SCRATCH: usize = 8 << 20;
 
 /// Input up to this long is copied when a non-blocking collective starts.
 const SHORT_INPUT: usize = 4096;
+
+/// A longer copy or reduction is worth doing while the program waits for something else.
+const BRIEF_STEP: usize = 32 << 10;
 
 static WORKSPACES: Pool<Workspace> = Pool::new();
 
@@ -37,6 +40,12 @@ impl Channel {
     #[inline]
     fn route(&self, peer: Peer) -> (ContextId, u32) {
         peer.checked_sub(self.local_size).map_or((self.local, peer), |rank| (self.remote, rank))
+    }
+
+    #[inline]
+    fn pattern(&self, from: Peer) -> (ContextId, Pattern) {
+        let (context, rank) = self.route(from);
+        (context, Pattern { source: Some(rank), tag: Some(self.tag) })
     }
 }
 
@@ -57,6 +66,8 @@ struct Workspace {
 /// A place in a schedule. It must reach the end before it is dropped.
 pub struct Cursor {
     next: usize,
+    /// It may wait inside [`Self::advance`].
+    may_block: bool,
     error: Option<Error>,
     workspace: Workspace,
     /// It takes the place of the workspace's.
@@ -77,7 +88,7 @@ impl Cursor {
         if transfers.len() < schedule.slots {
             transfers.resize_with(schedule.slots, || None);
         }
-        Ok(Self { next: 0, error: None, workspace, gpu_scratch })
+        Ok(Self { next: 0, may_block: false, error: None, workspace, gpu_scratch })
     }
 
     /// Programs that start a collective on a local variable and leave its scope are wrong, but
@@ -93,6 +104,7 @@ impl Cursor {
 
     pub fn run(channel: &Channel, schedule: &Schedule, call: &Call) -> Result<()> {
         let mut cursor = Self::new(schedule, call)?;
+        cursor.may_block = true;
         while let Some(request) = cursor.advance(channel, schedule, call) {
             channel.engine.wait_for(request);
         }
@@ -119,9 +131,17 @@ impl Cursor {
                     if !self.transfer(slot).as_ref().is_none_or(done) {
                         return self.transfer(slot).as_ref().map(|it| &it.request);
                     }
-                    self.transfer(slot).take().map_or(Ok(()), |it| it.finish(engine, call))
+                    let finish = |it: Transfer| check(engine.finish(it.request), it.expected, call);
+                    self.transfer(slot).take().map_or(Ok(()), finish)
                 }
                 _ if self.has_given_up() => Ok(()),
+                Step::Receive { from, data, slot }
+                    if self.may_block
+                        && matches!(schedule.steps.get(self.next + 1), Some(&Step::Wait(it)) if it == slot) =>
+                {
+                    let (context, pattern) = channel.pattern(from);
+                    check(engine.receive(context, pattern, self.buffer(call, data)), data.len, call)
+                }
                 _ => self.take(step, channel, call),
             };
             self.next += 1;
@@ -130,6 +150,16 @@ impl Cursor {
             }
         }
         None
+    }
+
+    /// Whether the remaining steps start no transfer, are brief, and call nothing of the program's.
+    pub fn has_only_local_work(&self, schedule: &Schedule, call: &Call) -> bool {
+        schedule.steps[self.next..].iter().all(|step| match step {
+            Step::Wait(_) => true,
+            Step::Copy { to, .. } => to.len <= BRIEF_STEP,
+            Step::Reduce { into, .. } => into.len <= BRIEF_STEP && call.reducer().is_predefined(),
+            _ => false,
+        })
     }
 
     pub fn finish(mut self, call: &Call) -> Result<()> {
@@ -158,8 +188,7 @@ impl Cursor {
                 }
             }
             Step::Receive { from, data, slot } => {
-                let (context, rank) = channel.route(from);
-                let pattern = Pattern { source: Some(rank), tag: Some(tag) };
+                let (context, pattern) = channel.pattern(from);
                 let request = engine.start_receive(context, pattern, self.buffer(call, data));
                 *self.transfer(slot) = Some(Transfer { request, expected: data.len });
             }
@@ -247,21 +276,17 @@ impl Cursor {
     }
 }
 
-impl Transfer {
-    #[inline]
-    fn finish(self, engine: &Engine, call: &Call) -> Result<()> {
-        let outcome = engine.finish(self.request);
-        let (sent, expected) = (outcome.envelope.len, self.expected);
-        // Only a block may be short. Anything else would leave data that is used undefined.
-        let is_short =
-            || sent < expected && (call.collective == Collective::Bcast || call.reducer.is_some());
-        match outcome.error {
-            Some(ferrule_engine::Error::Truncated { sent, .. }) => {
-                Err(Error::Size { sent, expected })
-            }
-            Some(error) => Err(error.into()),
-            None if is_short() => Err(Error::Size { sent, expected }),
-            None => Ok(()),
-        }
+/// For a transfer that has ended. A receive has `expected` so many bytes.
+#[inline]
+fn check(outcome: Outcome, expected: usize, call: &Call) -> Result<()> {
+    let sent = outcome.envelope.len;
+    // Only a block may be short. Anything else would leave data that is used undefined.
+    let is_short =
+        || sent < expected && (call.collective == Collective::Bcast || call.reducer.is_some());
+    match outcome.error {
+        Some(ferrule_engine::Error::Truncated { sent, .. }) => Err(Error::Size { sent, expected }),
+        Some(error) => Err(error.into()),
+        None if is_short() => Err(Error::Size { sent, expected }),
+        None => Ok(()),
     }
 }

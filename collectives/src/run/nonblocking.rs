@@ -39,6 +39,16 @@ impl Nonblocking {
         Self { channel, schedule, call, comparison, cursor: None, abandoned: None, _owner: owner }
     }
 
+    /// Whether no other rank waits for what is left of the run, so that it needs no polls until its
+    /// result is asked for.
+    pub fn has_only_local_work(&self) -> bool {
+        self.comparison.is_none()
+            && self
+                .cursor
+                .as_ref()
+                .is_some_and(|it| it.has_only_local_work(&self.schedule, &self.call))
+    }
+
     /// Whether the run has ended.
     fn advance(&mut self, waker: Option<Waker>) -> Result<bool> {
         let (channel, schedule, call) = match &self.comparison {

@@ -25,6 +25,8 @@ pub struct Limits {
     pub payload: usize,
     /// If a rank would have to read more than this of the others' data, they divide a reduction.
     pub solo_reduction: usize,
+    /// In a barrier, the first rank waits for all and the others for it. Otherwise all wait for all.
+    pub has_central_barrier: bool,
 }
 
 /// One rank's view of the memory. Each rank has a ring of slots and a count of finished steps,

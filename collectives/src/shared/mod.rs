@@ -96,6 +96,9 @@ impl Sharing {
                 let mut steps = Box::new(Steps::new(memory));
                 let has_no_driver = steps.vote(!ferrule_cuda::is_supported())?;
                 steps.memory_mut().set_has_drivers(!has_no_driver);
+                if !steps.vote(!engine.is_oversubscribed())? {
+                    steps.memory_mut().use_central_barrier();
+                }
                 Self::Open { steps, _permit }
             }
             None => Self::Refused,

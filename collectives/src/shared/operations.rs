@@ -112,6 +112,9 @@ impl<M: Memory> Steps<M> {
 
     #[inline]
     fn barrier(&mut self) -> Result<()> {
+        if self.memory().limits().has_central_barrier {
+            return self.arrive(0).and_then(|()| self.bcast(0, &M::Buffer::EMPTY));
+        }
         let step = self.next_step();
         self.post_copy(step, &M::Buffer::EMPTY, 0)?;
         self.others().try_for_each(|rank| self.await_post(rank, step).map(drop))?;

@@ -6,7 +6,7 @@
 //! A rank looks for sleepers only when it has to wait itself or ends its call. By then its stores
 //! have left the core, so the fence costs little.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -36,8 +36,16 @@ pub fn limits_for(ranks: u32) -> Limits {
         slots: slots as u64,
         payload: LONGEST_PAYLOAD.min(each / slots),
         solo_reduction: 8 << 10,
+        has_central_barrier: ranks > MOST_IN_FLAT_BARRIER,
     }
 }
+
+/// With more ranks, reading every other's line takes longer than a second crossing.
+const MOST_IN_FLAT_BARRIER: u32 = 32;
+
+/// After this many payloads that reach new pages, all of a rank's slots get pages for that length.
+/// A fault for each would cost several times what a call does, throughout the first lap.
+const PAYLOADS_BEFORE_POPULATING: u32 = 3;
 
 const INLINE_BYTES: usize = 48;
 
@@ -66,6 +74,13 @@ struct Area {
     finished: Padded<AtomicU64>,
 }
 
+/// How far we have mapped one rank's bulk buffers.
+#[derive(Clone, Default)]
+struct Populated {
+    len: Cell<usize>,
+    longer_payloads: Cell<u32>,
+}
+
 pub struct SegmentMemory {
     memory: NodeMemory,
     /// The address of the first rank's area.
@@ -77,6 +92,8 @@ pub struct SegmentMemory {
     rank: u32,
     size: u32,
     stores: Stores,
+    /// By rank. It is empty if there are so few slots that a lap is soon over.
+    populated: Box<[Populated]>,
     engine: &'static Engine,
     context: ContextId,
     /// Each member's rank in the context.
@@ -99,6 +116,7 @@ impl SegmentMemory {
         Ok(memory.map(|memory| {
             let (areas, bulk) = (memory.address(areas), memory.address(bulk));
             let (stores, ranks, calls) = (Stores::default(), ranks.into(), 0);
+            let tracked = if limits.slots == MOST_SLOTS as u64 { size as usize } else { 0 };
             Self {
                 memory,
                 areas,
@@ -108,6 +126,7 @@ impl SegmentMemory {
                 rank,
                 size,
                 stores,
+                populated: vec![Populated::default(); tracked].into(),
                 engine,
                 context,
                 ranks,
@@ -125,6 +144,26 @@ impl SegmentMemory {
 
     pub fn set_has_drivers(&mut self, has_drivers: bool) {
         self.has_drivers = has_drivers;
+    }
+
+    /// Ranks that take turns on cores then leave a barrier behind the first, which is the usual root.
+    pub fn use_central_barrier(&mut self) {
+        self.limits.has_central_barrier = true;
+    }
+
+    /// A writer comes here before its readers, so the pages lie in its own memory.
+    #[cold]
+    fn populate(&self, rank: u32, populated: &Populated, len: usize) {
+        let count = (populated.longer_payloads.get() + 1) % PAYLOADS_BEFORE_POPULATING;
+        populated.longer_payloads.set(count);
+        if count == 0 {
+            let len = len.next_power_of_two().max(STAGING_SKEW);
+            let first = self.bulk + rank as usize * self.stride;
+            for slot in 0..MOST_SLOTS {
+                self.memory.populate(first + slot * self.limits.payload, len);
+            }
+            populated.len.set(len);
+        }
     }
 
     #[inline(always)]
@@ -205,6 +244,9 @@ impl Memory for SegmentMemory {
             area.slots[slot].0.payload.get().cast()
         } else {
             assert!(len <= self.limits.payload && slot < self.limits.slots as usize);
+            if let Some(short) = self.populated.get(rank as usize).filter(|it| it.len.get() < len) {
+                self.populate(rank, short, len);
+            }
             let offset = rank as usize * self.stride + slot * self.limits.payload;
             with_exposed_provenance_mut(self.bulk + offset)
         };

@@ -36,8 +36,13 @@ impl Comm {
 
     /// The non-blocking form of [`Self::run_collective`].
     pub fn start_collective(&self, call: Call) -> Result<Request> {
-        let operation = self.collectives_for(&call)?.start(call, self.0.clone())?;
-        Ok(Request::new(Requested(operation)).spawned())
+        let mut operation = self.collectives_for(&call)?.start(call, self.0.clone())?;
+        Ok(match operation.poll(None) {
+            Some(Ok(())) => Request::DONE,
+            Some(Err(error)) => Request::ready(Err(error.into())),
+            None if operation.has_only_local_work() => Request::new(Requested(operation)),
+            None => Request::new(Requested(operation)).spawned(),
+        })
     }
 
     /// The persistent form of [`Self::run_collective`].

@@ -20,7 +20,8 @@ use self::node::Node;
 
 /// So small that a few short calls reuse every slot and take every branch.
 pub fn small_limits(ranks: u32, slots: u64) -> Limits {
-    Limits { slots, payload: (2 * ranks as usize).max(6), solo_reduction: 2 * ranks as usize }
+    let len = 2 * ranks as usize;
+    Limits { slots, payload: len.max(6), solo_reduction: len, has_central_barrier: false }
 }
 
 /// What the library does for one call.
