@@ -68,10 +68,18 @@ impl<A: Abi> StatusOut<A> {
     /// Unless it is null or `MPI_STATUS_IGNORE`, `pointer` is writable while the result is used.
     #[inline(always)]
     pub unsafe fn new(name: &str, pointer: *mut A::Status) -> Result<Self> {
+        // SAFETY: the caller promised.
+        unsafe { Self::of(pointer) }.ok_or_else(|| argument::null_pointer(name))
+    }
+
+    /// # Safety
+    /// As for [`Self::new`].
+    #[inline(always)]
+    pub unsafe fn of(pointer: *mut A::Status) -> Option<Self> {
         if pointer.addr() == A::STATUS_IGNORE {
-            return Ok(Self(ptr::null_mut()));
+            return Some(Self(ptr::null_mut()));
         }
-        argument::check_pointer(name, pointer).map(|()| Self(pointer))
+        (!pointer.is_null()).then_some(Self(pointer))
     }
 
     #[inline(always)]

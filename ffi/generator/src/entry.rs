@@ -48,9 +48,27 @@ impl Entry<'_> {
             (Some(body), None) => self.guarded(&self.steps(body)),
             (None, _) => self.guarded("    Err(crate::failure::missing())\n"),
         };
+        let work = match &self.0.shortcut {
+            Some(shortcut) => self.behind_shortcut(shortcut, &arguments, &work),
+            None => work,
+        };
         format!(
             "\n{inline}#[unsafe(export_name = \"{symbol}\")]\n\
              unsafe extern \"C\" fn {name}({arguments}) -> {result} {{\n{work}\n}}\n"
+        )
+    }
+
+    /// The general way is a function of its own, so that the shortcut keeps no registers for it.
+    fn behind_shortcut(&self, shortcut: &str, declarations: &str, work: &str) -> String {
+        let arguments = self.0.parameters.iter().map(|p| format!("c_{}", p.name));
+        let arguments = Vec::from_iter(arguments).join(", ");
+        format!(
+            "    #[inline(never)]\n\
+             \x20   unsafe extern \"C\" fn general({declarations}) -> i32 {{\n{work}\n    }}\n\
+             \x20   match {shortcut}::<A>({arguments}) {{\n\
+             \x20       Some(()) => A::SUCCESS,\n\
+             \x20       None => {{ std::hint::cold_path(); general({arguments}) }}\n\
+             \x20   }}"
         )
     }
 

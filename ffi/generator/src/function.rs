@@ -13,6 +13,8 @@ pub struct Function {
     pub returns: Option<Return>,
     /// The Rust expression that does its work. A function without one is missing.
     pub body: Option<String>,
+    /// A function of its raw arguments that is tried first, and says whether it has done the call.
+    pub shortcut: Option<String>,
     /// MPI still needs its buffers, or their addresses, after it returns.
     pub keeps_buffers: bool,
     /// It is the `_c` form that was derived from a row.
@@ -123,6 +125,10 @@ impl Function {
             |p: &Parameter| matches!(p.kind, Kind::Handle(object) if object.name == "request");
         let keeps_buffers = marked.is_some() || parameters.iter().any(is_request);
         let rest = marked.unwrap_or(rest);
+        let (shortcut, rest) = match rest.trim_start().strip_prefix("shortcut") {
+            Some(rest) => enclosed(rest, '(')?,
+            None => (None, rest),
+        };
         let (returns, body) = match rest.split_once('=') {
             Some((returns, body)) => (returns, Some(expand(body.trim(), earlier)?)),
             None => (rest, None),
@@ -138,6 +144,7 @@ impl Function {
             parameters,
             returns,
             body,
+            shortcut: shortcut.map(str::to_owned),
             keeps_buffers,
             is_large: false,
             is_fortran: false,

@@ -16,7 +16,7 @@ pub fn check_pointer<T>(name: &str, pointer: *const T) -> Result<()> {
 
 #[cold]
 #[inline(never)]
-fn null_pointer(name: &str) -> Error {
+pub fn null_pointer(name: &str) -> Error {
     error!(Arg, "{name} is a null pointer")
 }
 

@@ -83,11 +83,10 @@ impl<'a, A: Abi, T: Object, H: Raw> Held<'a, A, T, H> {
         self.clear();
     }
 
-    /// As [`release`](Self::release), for an object that has been ended in its place.
+    /// As [`release`](Self::release), if `end` has ended the object in its place.
     #[inline(always)]
-    pub fn forget(&self) {
-        std::mem::forget(T::table().remove(self.bits()));
-        self.clear();
+    pub fn release_ended<R>(&self, end: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        T::table().remove_ended(self.bits(), end).inspect(|_| self.clear())
     }
 
     /// Sets the variable to null. Copies of the handle stay good.

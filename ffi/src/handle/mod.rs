@@ -14,7 +14,7 @@ use ferrule::error::{Error, Result};
 
 pub use self::held::{Held, HeldArray};
 pub use self::object::{Kind, Object};
-pub use self::table::Table;
+pub use self::table::{TRIVIAL, Table};
 use crate::abi::{Abi, Named, Raw};
 use crate::failure::Owner;
 
@@ -23,16 +23,22 @@ use crate::failure::Owner;
 /// The reference is good until the handle is freed, which MPI forbids during a call that uses it.
 #[inline(always)]
 pub fn get<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static T> {
-    match T::table().get(bits) {
+    match find(bits) {
         Some(object) => Ok(object),
         None => get_predefined::<A, T>(name, bits),
     }
 }
 
+/// As [`get`], but it may miss a predefined handle until that has been asked for it.
+#[inline(always)]
+pub fn find<T: Object>(bits: usize) -> Option<&'static T> {
+    T::table().get(bits)
+}
+
 #[cold]
 #[inline(never)]
 fn get_predefined<A: Abi, T: Object>(name: &str, bits: usize) -> Result<&'static T> {
-    if let Some(object) = T::table().trivial().filter(|_| bits == table::TRIVIAL) {
+    if let Some(object) = T::table().trivial().filter(|_| bits == TRIVIAL) {
         return Ok(object);
     }
     let named = predefined::<A, T>(name, bits)?;

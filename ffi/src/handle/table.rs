@@ -32,7 +32,7 @@ const CHUNKS: usize = (1 << INDEX_BITS) / CHUNK_SLOTS;
 const CAPACITY: usize = INDEX_MASK;
 
 /// The handle of [`Object::TRIVIAL`]. It has that last index.
-pub(super) const TRIVIAL: usize = FIRST_HANDLE | CAPACITY;
+pub const TRIVIAL: usize = FIRST_HANDLE | CAPACITY;
 
 /// Predefined handles are found in a direct-mapped cache of this many bits.
 const CACHE_BITS: u32 = 10;
@@ -65,6 +65,13 @@ struct Spare {
     handles: Vec<usize>,
     /// Slots from here on were never used.
     fresh: usize,
+}
+
+impl Spare {
+    #[inline(always)]
+    fn recycle(&mut self, handle: usize) {
+        self.handles.push(handle.wrapping_add(1 << INDEX_BITS) | FIRST_HANDLE);
+    }
 }
 
 // SAFETY: a slot's entry is written only by the thread that has taken the slot from `spare`, before
@@ -210,8 +217,23 @@ impl<T: Object> Table<T> {
         // SAFETY: the slot was live, and under the lock only we have seen it so and ended that.
         let (object, _) = unsafe { slot.entry.get().read().assume_init() };
         object.alias().inspect(|alias| alias.set(0));
-        spare.handles.push(handle.wrapping_add(1 << INDEX_BITS) | FIRST_HANDLE);
+        spare.recycle(handle);
         Some(object)
+    }
+
+    /// Frees a handle that is not shared, if `end` has ended its object in its place.
+    #[inline(always)]
+    pub(super) fn remove_ended<R>(
+        &self,
+        handle: usize,
+        end: impl FnOnce(&T) -> Option<R>,
+    ) -> Option<R> {
+        let slot = self.live(handle)?;
+        // SAFETY: a live slot holds an object.
+        let result = end(unsafe { &(*slot.entry.get()).assume_init_ref().0 })?;
+        slot.handle.store(0, Relaxed);
+        self.spare().recycle(handle);
+        Some(result)
     }
 
     #[inline(always)]

@@ -198,19 +198,25 @@ impl Datatype {
     /// As for [`Buffer::typed`].
     #[inline(always)]
     pub unsafe fn buffer(&self, base: *mut u8, count: usize) -> Result<Buffer> {
-        /// No dense type is large enough for such a count to overflow.
-        const SAFE_COUNT: usize = isize::MAX as usize >> u8::BITS;
-        match self.dense_size() {
+        match self.dense_len_on_host(base, count) {
             // SAFETY: these are the bytes that the caller vouches for.
-            Some(size) if count <= SAFE_COUNT && ferrule_cuda::is_surely_host(base.addr()) => unsafe {
-                Ok(Buffer::contiguous(base, count * size))
-            },
-            _ => {
+            Some(len) => Ok(unsafe { Buffer::contiguous(base, len) }),
+            None => {
                 let (plan, location) = self.checked_plan(base, count)?;
                 // SAFETY: the contract is the same.
                 Ok(unsafe { Buffer::typed(base, count, plan).located(location) })
             }
         }
+    }
+
+    /// The length of `count` copies at `base`, if they are plainly consecutive bytes of the host's.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn dense_len_on_host(&self, base: *const u8, count: usize) -> Option<usize> {
+        /// No dense type is large enough for such a count to overflow.
+        const SAFE_COUNT: usize = isize::MAX as usize >> u8::BITS;
+        let size = self.dense_size()?;
+        (count <= SAFE_COUNT && ferrule_cuda::is_surely_host(base.addr())).then(|| count * size)
     }
 
     /// It returns no buffer, which would force the caller's out of registers on every path.

@@ -84,6 +84,23 @@ impl Comm {
         Ok(Request::of_receive(engine().start_receive(self.context(), pattern, buffer)))
     }
 
+    /// A standard send, if the arguments are sound and it is over at once.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn try_send(&self, bytes: &[u8], dest: u32, tag: i32) -> bool {
+        tag >= 0 && engine().try_send(self.context(), dest, tag, bytes)
+    }
+
+    /// A receive, if the arguments are sound and its message comes at once.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn try_receive(&self, room: &mut [u8], source: u32, tag: Option<i32>) -> Option<Status> {
+        if let Some(..0) = tag {
+            return None;
+        }
+        engine().try_receive(self.context(), source, tag, room).map(Status::from)
+    }
+
     /// Checks a send's arguments. `None` is for [`Peer::Null`].
     #[inline(always)]
     fn destination(&self, dest: Peer, tag: i32) -> Result<Option<u32>> {

@@ -25,21 +25,29 @@ mod lab {
         VerbsQueue,
     }
 
-    /// The instructions that 8 bytes cost in release 0.1.0. The budget of each is 3% more.
-    const BASELINES: [(Route, &str, u64); 12] = [
-        (Shm, "MPI_Send", 239),
-        (Shm, "MPI_Recv", 293),
-        (Shm, "MPI_Isend", 256),
-        (Shm, "MPI_Irecv", 646),
-        (ShmWithUlfm, "MPI_Send", 239),
-        (ShmWithUlfm, "MPI_Recv", 293),
-        (ShmWithUlfm, "MPI_Isend", 256),
-        (ShmWithUlfm, "MPI_Irecv", 646),
-        (VerbsRing, "MPI_Send", 419),
-        (VerbsRing, "MPI_Recv", 533),
-        (VerbsQueue, "MPI_Send", 385),
-        (VerbsQueue, "MPI_Recv", 1091),
+    /// The part of an `MPI_Recv` that follows the arrival of its message.
+    const ARRIVAL: &str = "arrival";
+
+    /// The instructions that 8 bytes cost. The budget of each is 3% more.
+    const BASELINES: [(Route, &str, u64); 14] = [
+        (Shm, "MPI_Send", 169),
+        (Shm, "MPI_Recv", 247),
+        (Shm, "MPI_Isend", 206),
+        (Shm, "MPI_Irecv", 589),
+        (ShmWithUlfm, "MPI_Send", 169),
+        (ShmWithUlfm, "MPI_Recv", 247),
+        (ShmWithUlfm, "MPI_Isend", 206),
+        (ShmWithUlfm, "MPI_Irecv", 589),
+        (VerbsRing, "MPI_Send", 337),
+        (VerbsRing, "MPI_Recv", 382),
+        (VerbsRing, ARRIVAL, 172),
+        (VerbsQueue, "MPI_Send", 293),
+        (VerbsQueue, "MPI_Recv", 437),
+        (VerbsQueue, ARRIVAL, 224),
     ];
+
+    /// What callgrind calls the profile that ends as a verbs arrival is first looked at.
+    const BEFORE_ARRIVAL: &str = "--dump-before";
 
     /// As in `short_messages.c`, which also fails if they allocate.
     const SHM_MESSAGES: u64 = 100;
@@ -49,7 +57,8 @@ mod lab {
     const PROFILE: &str = r#"profile() {
         local alone="env FERRULE_INTERNAL_RANKS_PER_CORE=1"
         mpiexec -n 1 $alone valgrind -q --tool=callgrind --callgrind-out-file=out --combine-dumps=yes \
-            --compress-strings=no --compress-pos=no "$@" : -n 1 $alone "${@:2}"
+            --compress-strings=no --compress-pos=no --dump-before='*::take_from_*' "$@" \
+            : -n 1 $alone "${@:2}"
         cat out
     }"#;
 
@@ -63,7 +72,13 @@ mod lab {
             let count = match (route, &verbs) {
                 (Shm | ShmWithUlfm, _) => count_on_shm(&prefix, call, route == ShmWithUlfm),
                 (VerbsRing, Some([profiles, _])) | (VerbsQueue, Some([_, profiles])) => {
-                    median(profiles, call)
+                    match call {
+                        ARRIVAL => median(profiles, "MPI_Recv"),
+                        "MPI_Recv" => {
+                            median(profiles, "MPI_Recv") + median(profiles, BEFORE_ARRIVAL)
+                        }
+                        _ => median(profiles, call),
+                    }
                 }
                 (_, None) => continue,
             };
@@ -107,7 +122,8 @@ mod lab {
     /// The median leaves out the few calls that also post buffers or collect completions, whose
     /// number depends on timing.
     fn median(profiles: &str, call: &str) -> u64 {
-        let profiles = profiles.split("desc: Trigger: Client Request: ");
+        let profiles = profiles.split("desc: Trigger: ");
+        let profiles = profiles.map(|it| it.trim_start_matches("Client Request: "));
         let mut counts =
             Vec::from_iter(profiles.filter(|it| it.starts_with(call)).map(instructions));
         counts.sort_unstable();

@@ -65,6 +65,11 @@ fn short_data_is_read_when_an_operation_starts() {
 }
 
 #[test]
+fn an_open_link_hides_no_mistake() {
+    mpiexec(2, compile("p2p/open_link.c")).succeeds().prints("ok");
+}
+
+#[test]
 fn the_end_of_a_burst_arrives_while_its_sender_computes() {
     mpiexec(2, compile("p2p/burst.c")).env("FERRULE_TRANSPORTS", "tcp").succeeds();
 }

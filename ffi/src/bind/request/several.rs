@@ -163,15 +163,15 @@ impl Call {
             if held.is_trivial() && self != Self::Inspect {
                 held.clear();
                 set_empty(statuses.at(index));
+            } else if self != Self::Inspect
+                && let Some(status) = held.release_ended(
+                    #[inline(always)]
+                    |request| request.finish_if_received(),
+                )
+            {
+                statuses.at(index).set(&status);
+                statuses.at(index).set_error(A::SUCCESS);
             } else if let Some(request) = active(held.get_optional()?) {
-                if self != Self::Inspect
-                    && let Some(status) = request.finish_if_received()
-                {
-                    held.forget();
-                    statuses.at(index).set(&status);
-                    statuses.at(index).set_error(A::SUCCESS);
-                    continue;
-                }
                 report.add(index, index, self.report(&held, request)?);
             } else {
                 set_empty(statuses.at(index));

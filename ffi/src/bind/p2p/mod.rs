@@ -1,5 +1,7 @@
 //! Sends, receives and probes.
 
+mod direct;
+
 use ferrule::datatype::{Buffer, Datatype};
 use ferrule::error::Result;
 use ferrule::p2p::{BufferOwner, Message, Mode, Storage};
