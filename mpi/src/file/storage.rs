@@ -20,8 +20,9 @@ use parking_lot::{Mutex, RwLock};
 
 use super::filesystem::{FileSystem, drop_cache, fetch_len, refresh_lookups};
 use super::locks::{self, Locking, WHOLE_FILE};
+use super::mapped::Mapping;
 use super::striping::{DELAY_LAYOUT, Layout, Striping};
-use super::{Direction, Mode, mapped};
+use super::{Direction, Mode};
 use crate::error::{Class, Error, Result};
 
 /// Where space cannot be reserved, so many zeros are written at a time.
@@ -42,6 +43,8 @@ pub(super) struct Storage {
     no_locks: OnceLock<Error>,
     /// It has been changed through this descriptor since the last sync.
     dirty: AtomicBool,
+    /// Taken out for the length of a write.
+    mapping: Mutex<Option<Mapping>>,
 }
 
 impl Storage {
@@ -103,6 +106,7 @@ impl Storage {
             locking: Mutex::new(()),
             no_locks: OnceLock::new(),
             dirty: false.into(),
+            mapping: Mutex::new(None),
         })
     }
 
@@ -194,7 +198,11 @@ impl Storage {
         let Some(last) = runs.last() else { return Ok(()) };
         // A mapping cannot make the file longer.
         self.write(last.start, &bytes[bytes.len() - last.len()..])?;
-        let is_written = mapped::scatter(&self.file, runs, bytes).is_some();
+        let span = runs[0].start..last.end;
+        let kept = self.mapping.lock().take().filter(|mapping| mapping.covers(&span));
+        let mapping = kept.or_else(|| Mapping::around(&self.file, &span));
+        let is_written = mapping.as_ref().and_then(|it| it.scatter(runs, bytes)).is_some();
+        *self.mapping.lock() = mapping;
         self.dirty.store(true, Release);
         // Plain writes also tell what is wrong.
         runs.iter().filter(|_| !is_written).try_for_each(|run| {
@@ -254,6 +262,7 @@ impl Storage {
 
     /// Some file systems report a full disk only now.
     pub fn close(self) -> Result<()> {
+        drop(self.mapping);
         nix::unistd::close(self.file).map_err(|errno| failure("close", &self.path, &errno.into()))
     }
 

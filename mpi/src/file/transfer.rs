@@ -19,8 +19,8 @@ use crate::error::Result;
 
 /// Copying a gap of this length costs about as much as the system call that it saves.
 const SIEVED_GAP_BYTES: usize = 8 << 10;
-/// A fault in a mapping costs as much as a few writes, and the mapping itself as much as this many.
-const MAPPED_GAP_BYTES: usize = 1 << 10;
+/// A fault in a mapping costs about as much as a write, and the mapping itself as much as this many.
+const MAPPED_GAP_BYTES: usize = 4 << 10;
 const FEWEST_MAPPED_RUNS: usize = 32;
 /// A direct read has no read-ahead, so it must be long to keep the network busy.
 const STAGED_READ_BYTES: usize = 16 << 20;
@@ -90,12 +90,7 @@ impl Transfer {
     fn move_run(&self, index: usize, run: Range<usize>, stage: &mut Vec<u8>) -> Result<usize> {
         let part = index..index + run.len();
         if self.direction == Direction::Write {
-            let bytes = self.buffer.bytes().map(|bytes| &bytes[part]).unwrap_or_else(|| {
-                let stage = at_least(stage, run.len());
-                self.buffer.pack(index, stage);
-                stage
-            });
-            return self.storage.write(run.start, bytes).map(|()| run.len());
+            return self.storage.write(run.start, self.packed(part, stage)).map(|()| run.len());
         }
         // A direct read that meets the end of the file may overwrite the rest of its buffer.
         if self.storage.file_system().is_coherent()
@@ -116,6 +111,15 @@ impl Transfer {
         Ok(done)
     }
 
+    /// Part of the data, which is put in `stage` unless it is consecutive already.
+    fn packed<'a>(&'a self, part: Range<usize>, stage: &'a mut Vec<u8>) -> &'a [u8] {
+        self.buffer.bytes().map(|bytes| &bytes[part.clone()]).unwrap_or_else(|| {
+            let stage = at_least(stage, part.len());
+            self.buffer.pack(part.start, stage);
+            stage
+        })
+    }
+
     /// It leaves the gaps alone.
     fn write_runs(
         &self,
@@ -124,12 +128,11 @@ impl Transfer {
         stage: &mut Vec<u8>,
     ) -> Result<usize> {
         let len = runs.iter().map(Range::len).sum();
-        let bytes = at_least(stage, len);
-        self.buffer.pack(index, bytes);
+        let bytes = self.packed(index..index + len, stage);
         if runs.len() >= FEWEST_MAPPED_RUNS {
             return self.storage.write_runs(runs, bytes).map(|()| len);
         }
-        let mut rest = &*bytes;
+        let mut rest = bytes;
         for touching in runs.chunk_by(|lower, higher| lower.end == higher.start) {
             let part = rest.split_off(..touching.iter().map(Range::len).sum());
             self.storage.write(touching[0].start, part.expect("it has them all"))?;
