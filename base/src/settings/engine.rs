@@ -21,7 +21,7 @@ settings! {
     PEER_TIMEOUT: u32 = "60";
     /// Memory for messages that arrive before their receive. Beyond it, senders wait. If it is not set, the ranks of a node also keep to a quarter of its memory.
     UNEXPECTED_LIMIT: Bytes = "256M";
-    /// Let the kernel copy large messages between processes on one node.
+    /// Let the kernel copy large messages, and accesses to windows, between processes on one node.
     KERNEL_COPY: bool = "1";
     /// Have a sleeping rank look for work now and then, as a guard against a lost wake-up.
     SECOND_LOOK: bool = "1";

@@ -4,6 +4,7 @@ use ferrule_datatype::Buffer;
 use ferrule_engine::Key;
 
 use super::active_message::ActiveMessage;
+use super::fast_path::copy_mapped;
 use super::progress::count_calls;
 use super::rdma::Direction;
 use super::region::Region;
@@ -48,7 +49,7 @@ enum Route {
 
 impl Access<'_> {
     fn issued(&self) -> Issued {
-        Issued(self.target.mapped.is_none().then_some(self.rank))
+        Issued(self.target.mapped().is_none().then_some(self.rank))
     }
 
     fn mapped(&self) -> Result<Option<Buffer>> {
@@ -63,7 +64,7 @@ impl Window {
         let Some((_, there)) = self.fast_path(&to, data.len()) else {
             return self.put_any(data, to);
         };
-        data.copy_to(&there);
+        copy_mapped(&data, &there);
         data.check_gpu()?;
         Ok(Issued(None))
     }
@@ -74,7 +75,7 @@ impl Window {
         let Some((_, there)) = self.fast_path(&from, room.len()) else {
             return self.get_any(room, from);
         };
-        there.copy_to(&room);
+        copy_mapped(&there, &room);
         room.check_gpu()?;
         Ok(Issued(None))
     }
@@ -90,7 +91,7 @@ impl Window {
         op: &Op,
     ) -> Result<Issued> {
         if let Some(operand) = &operand
-            && self.add_by_fast_path(operand, &result, &at, op).is_some()
+            && self.update_by_fast_path(operand, &result, &at, op).is_some()
         {
             return Ok(Issued(None));
         }
@@ -125,6 +126,7 @@ impl Window {
     /// A request that completes when the access's buffers may be used again.
     pub fn request_for(&self, issued: Issued) -> Request {
         self.progress_on_completion();
+        self.0.outstanding.lock().end_row();
         let Issued(Some(rank)) = issued else { return Request::DONE };
         let (window, mark) = (self.clone(), self.0.outstanding.lock().mark(rank));
         Request::polling(move || {
@@ -144,6 +146,11 @@ impl Window {
             Route::Rdma(key) => {
                 self.transfer(access.rank, key, &access.region, Direction::Put, &data)
             }
+            Route::Message
+                if self.copy_unaided(access.rank, &access.region, Direction::Put, &data) =>
+            {
+                return Ok(Issued(None));
+            }
             Route::Message => {
                 self.send_access(access.rank, &ActiveMessage::Put(access.region), data, None)?
             }
@@ -162,6 +169,11 @@ impl Window {
             Route::Mapped(there) => copy(&there, &room)?,
             Route::Rdma(key) => {
                 self.transfer(access.rank, key, &access.region, Direction::Get, &room)
+            }
+            Route::Message
+                if self.copy_unaided(access.rank, &access.region, Direction::Get, &room) =>
+            {
+                return Ok(Issued(None));
             }
             Route::Message => self.send_access(
                 access.rank,
@@ -236,7 +248,7 @@ impl Window {
         match region.span() {
             Some(span) if span.end <= target.size => true,
             Some(_) if self.0.flavor == Flavor::Dynamic => {
-                target.mapped.is_none() || self.0.attached.lock().covers(region)
+                target.mapped().is_none() || self.0.attached.lock().covers(region)
             }
             _ => false,
         }
@@ -269,6 +281,13 @@ impl Window {
         result: Option<Buffer>,
     ) -> Result<Issued> {
         let result = result.map(|result| result.truncated(access.region.len));
+        if let Some(old) = self.update_unaided(access.rank, &access.region, update, &operand) {
+            result
+                .as_ref()
+                .inspect(|result| result.unpack(0, &old))
+                .map_or(Ok(()), Buffer::check_gpu)?;
+            return Ok(Issued(None));
+        }
         let (region, fetch) = (access.region, result.is_some());
         let message = ActiveMessage::Update { region, update, operand: operand.len(), fetch };
         self.send_access(access.rank, &message, operand, result)?;

@@ -91,7 +91,10 @@ impl Window {
 
     /// Waits until the buffers of all accesses to the target may be used again.
     pub(super) fn wait_for_transfers(&self, rank: u32) -> Result<()> {
-        let mark = self.0.outstanding.lock().mark(rank);
+        let mut outstanding = self.0.outstanding.lock();
+        outstanding.end_row();
+        let mark = outstanding.mark(rank);
+        drop(outstanding);
         wait_until(|| self.0.outstanding.lock().poll(mark))
     }
 

@@ -3,16 +3,19 @@
 //! Every step that can fail on one rank ends in an agreement, so that it fails on all.
 
 use std::collections::HashMap;
+use std::num::NonZero;
 use std::sync::Arc;
 
+use ferrule_base::checkers;
 use ferrule_cuda::Allocation;
 use ferrule_engine::{Key, Lock, Registration};
 use serde::{Deserialize, Serialize};
 
+use super::dynamic::Published;
 use super::epoch::Epochs;
 use super::neighbours::{Location, NeighbourParts};
 use super::segment::{Need, WindowSegment};
-use super::{Flavor, Inner, PartAddresses, Target, Window};
+use super::{Data, Flavor, Inner, Target, Window};
 use crate::agreement;
 use crate::attribute::Attributes;
 use crate::comm::Comm;
@@ -38,6 +41,10 @@ struct PartSpec {
 struct Reachability {
     /// It has mapped the segment that it shares with its neighbours.
     shares: bool,
+    /// It has mapped the parts of those neighbours that say the same.
+    maps: bool,
+    /// The address of the program's own memory, if that is the host's.
+    given: Option<usize>,
     key: Option<Key>,
 }
 
@@ -50,6 +57,7 @@ struct Memory {
     given: Option<usize>,
     neighbour_parts: NeighbourParts,
     shares: bool,
+    maps: bool,
     /// No load, store or adapter may reach it, so every access from elsewhere is an active message.
     is_on_gpu: bool,
 }
@@ -152,9 +160,9 @@ impl Window {
         let mut memory = memory?;
         memory.segment.close_descriptor();
 
-        let targets = memory.targets(&comm, &specs, &reachabilities);
+        let targets = memory.targets(comm.rank(), &specs, &reachabilities);
         let keys = keys(&leaders, leaders[comm.rank() as usize], &reachabilities);
-        let is_mapped = |&rank: &u32| targets[rank as usize].mapped.is_some();
+        let is_mapped = |&rank: &u32| targets[rank as usize].mapped().is_some();
         Ok(Self(Arc::new(Inner {
             flavor,
             mapped_ranks: (0..comm.size()).filter(is_mapped).collect(),
@@ -178,7 +186,8 @@ impl Window {
 fn need(flavor: Flavor, size: usize, info: &Info) -> Result<Need> {
     let contiguous = flavor == Flavor::Shared && info.flag("alloc_shared_noncontig") != Some(true);
     Ok(match flavor {
-        Flavor::Create | Flavor::Dynamic => Need { size: 0, alignment: 1, contiguous },
+        Flavor::Create => Need { size: 0, alignment: 1, contiguous },
+        Flavor::Dynamic => Need { size: size_of::<Published>(), alignment: 1, contiguous: true },
         Flavor::Allocate | Flavor::Shared => {
             Need { size, alignment: memory::alignment(info)?, contiguous }
         }
@@ -203,25 +212,15 @@ fn keys(leaders: &[u32], ours: u32, reachabilities: &[Reachability]) -> Vec<Opti
     if keys.clone().any(|key| key.is_some()) { keys.collect() } else { Vec::new() }
 }
 
-/// Shares a segment of controls among the neighbours whose own parts are empty or can be mapped, and
-/// maps those parts. It is collective over them.
-fn share_given(
-    comm: &Comm,
-    specs: &[PartSpec],
-    mut members: Vec<(u32, Need)>,
-) -> Result<Option<(WindowSegment, NeighbourParts)>> {
-    let spec = |rank: u32| &specs[rank as usize];
-    members.retain(|&(rank, _)| spec(rank).size == 0 || spec(rank).location.is_some());
-    let ranks = members.iter().map(|&(rank, _)| rank);
-    let parts = ranks
-        .clone()
-        .filter_map(|rank| Some((rank, spec(rank).location.as_deref()?, spec(rank).size)));
-    let me = comm.rank();
-    if members.len() < 2 || parts.clone().next().is_none() || ranks.clone().all(|rank| rank != me) {
-        return Ok(None);
-    }
-    let segment = WindowSegment::share(comm, &members)?;
-    Ok(segment.zip(NeighbourParts::map(parts.filter(|&(rank, ..)| rank != me))))
+/// Maps the neighbours' own parts that are from `MPI_Alloc_mem`. `None` unless ours is too, or is empty.
+fn map_given(me: u32, specs: &[PartSpec], members: &[(u32, Need)]) -> Option<NeighbourParts> {
+    let ours = &specs[me as usize];
+    let part = |&(rank, _): &(u32, Need)| {
+        let spec = &specs[rank as usize];
+        Some((rank, spec.location.as_deref().filter(|_| rank != me)?, spec.size))
+    };
+    (ours.size == 0 || ours.location.is_some())
+        .then(|| NeighbourParts::map(members.iter().filter_map(part)))?
 }
 
 impl Memory {
@@ -243,17 +242,11 @@ impl Memory {
                 "the ranks are on several nodes; split them with MPI_COMM_TYPE_SHARED"
             );
         }
-        let mut neighbour_parts = NeighbourParts::default();
         let shared = match flavor {
             Flavor::Shared if specs.iter().any(|spec| !spec.shares_memory) => {
                 WindowSegment::share_by_path(comm, &neighbours)?
             }
-            Flavor::Shared | Flavor::Allocate => WindowSegment::share(comm, &neighbours)?,
-            Flavor::Create => share_given(comm, specs, neighbours)?.map(|(segment, parts)| {
-                neighbour_parts = parts;
-                segment
-            }),
-            Flavor::Dynamic => None,
+            _ => WindowSegment::share(comm, &neighbours)?,
         };
         let shares = shared.is_some();
         if flavor == Flavor::Shared && !shares {
@@ -263,42 +256,60 @@ impl Memory {
         let has_bytes = |_: &usize| specs[me as usize].size > 0;
         let is_on_gpu =
             given.filter(has_bytes).map(Allocation::at).transpose()?.flatten().is_some();
-        Ok(Self { registration: None, segment, given, neighbour_parts, shares, is_on_gpu })
+        let parts = match flavor {
+            Flavor::Create if shares => map_given(me, specs, &neighbours),
+            Flavor::Create | Flavor::Dynamic => None,
+            Flavor::Allocate | Flavor::Shared => Some(NeighbourParts::default()),
+        };
+        if let Some(base) = given.filter(|_| !is_on_gpu) {
+            // A memory checker does not see what a neighbour has the kernel store.
+            checkers::mark_defined(base..base + specs[me as usize].size);
+        }
+        let (maps, neighbour_parts) = (parts.is_some(), parts.unwrap_or_default());
+        Ok(Self { registration: None, segment, given, neighbour_parts, shares, maps, is_on_gpu })
     }
 
     fn register(&mut self, me: u32, size: usize) {
-        let Some(part) = self.mapped(me, me).filter(|_| size > 0) else { return };
-        let base = std::ptr::with_exposed_provenance_mut(part.data);
+        let Some(address) = self.mapped(me, me).filter(|_| size > 0) else { return };
+        let base = std::ptr::with_exposed_provenance_mut(address);
         // SAFETY: the registration is dropped with the window, and before the segment.
         self.registration = unsafe { Registration::new(engine(), base, size) };
     }
 
     fn reachability(&self) -> Reachability {
-        Reachability { shares: self.shares, key: self.registration.as_ref().map(Registration::key) }
+        Reachability {
+            shares: self.shares,
+            maps: self.maps,
+            given: self.given.filter(|_| !self.is_on_gpu),
+            key: self.registration.as_ref().map(Registration::key),
+        }
     }
 
     /// For a member of the segment.
-    fn mapped(&self, me: u32, rank: u32) -> Option<PartAddresses> {
-        let part = self.segment.part(rank)?;
+    fn mapped(&self, me: u32, rank: u32) -> Option<usize> {
         let given = if rank == me { self.given } else { self.neighbour_parts.address(rank) };
-        Some(PartAddresses { data: given.unwrap_or(part.data), ..part })
+        self.segment.part(rank).map(|part| given.unwrap_or(part.data))
     }
 
-    fn targets(
-        &self,
-        comm: &Comm,
-        specs: &[PartSpec],
-        reachabilities: &[Reachability],
-    ) -> Vec<Target> {
-        let target = |(rank, (&PartSpec { size, unit, .. }, reachability)): (
-            u32,
-            (&PartSpec, &Reachability),
-        )| {
-            let mapped = self
-                .mapped(comm.rank(), rank)
-                .filter(|_| rank == comm.rank() || reachability.shares);
-            Target { size, unit, mapped, host_size: if self.is_on_gpu { 0 } else { size } }
-        };
+    fn targets(&self, me: u32, specs: &[PartSpec], reachabilities: &[Reachability]) -> Vec<Target> {
+        let target =
+            |(rank, (&PartSpec { size, unit, .. }, theirs)): (u32, (&PartSpec, &Reachability))| {
+                let part = self.segment.part(rank).filter(|_| rank == me || theirs.shares);
+                let is_mapped = rank == me || self.maps && theirs.maps;
+                let data = match (part.and_then(|_| self.mapped(me, rank)), theirs.given) {
+                    (Some(address), _) if is_mapped => Data::Mapped(address),
+                    (Some(_), Some(address)) => Data::InNeighbour(address),
+                    _ => Data::Elsewhere,
+                };
+                let control = part.and_then(|part| NonZero::new(part.control));
+                Target {
+                    size,
+                    unit,
+                    data,
+                    control,
+                    host_size: if self.is_on_gpu { 0 } else { size },
+                }
+            };
         (0..).zip(specs.iter().zip(reachabilities)).map(target).collect()
     }
 }

@@ -252,6 +252,7 @@ impl Window {
 
     /// Completes the accesses to every target: here, or `remotely` too.
     pub(super) fn complete_all(&self, remotely: bool) -> Result<()> {
+        self.0.outstanding.lock().end_row();
         let busy = self.0.outstanding.lock().busy();
         if remotely {
             fence(SeqCst);

@@ -1,4 +1,4 @@
-//! A mapped target's two locks, as CPUs take them: the epoch's lock, and the accumulates' guard.
+//! A neighbour's two locks, as CPUs take them: the epoch's lock, and the accumulates' guard.
 //!
 //! A waiter for the epoch's lock sleeps in the segment's wait table. The guard is held only for the
 //! length of one update and its release looks for nobody, so its waiters never sleep. A rank that
@@ -18,7 +18,7 @@ const SPINS: u32 = 200;
 /// The one event that a window's waiters name. Their tickets say which release they need.
 const LOCK_RELEASED: u32 = 0;
 
-/// The epoch lock of a mapped target.
+/// The epoch lock of a target that shares our segment.
 #[derive(Clone, Copy)]
 pub(super) struct EpochLock<'a> {
     window: &'a Window,
@@ -101,7 +101,7 @@ impl EpochLock<'_> {
 }
 
 impl Window {
-    /// `None` if the target is not mapped.
+    /// `None` if the target does not share our segment.
     #[inline]
     pub(super) fn epoch_lock(&self, target: u32) -> Option<EpochLock<'_>> {
         let control = self.0.targets[target as usize].control()?;

@@ -1,7 +1,8 @@
 //! One-sided communication.
 //!
-//! An access takes one of three routes: loads and stores if the target's memory is mapped here, else
-//! RDMA for a put or get (`rdma`), else an `active_message` for the target's `server`.
+//! An access takes the first route that suits it: loads and stores if the target's memory is mapped
+//! here, RDMA for a put or get (`rdma`), a copy from or to a neighbour (`unaided`), or an
+//! `active_message` for the target's `server`.
 //!
 //! Invariant: only the CPUs of the target's node carry out its locks and accumulates. An adapter's
 //! atomics would exclude neither theirs nor another adapter's.
@@ -24,8 +25,10 @@ mod region;
 mod segment;
 mod server;
 mod slices;
+mod unaided;
 mod update;
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use ferrule_datatype::Buffer;
@@ -107,23 +110,32 @@ struct Inner {
 struct Target {
     size: usize,
     unit: usize,
-    mapped: Option<PartAddresses>,
+    data: Data,
+    /// The address of its [`Control`], if it shares our segment.
+    control: Option<NonZero<usize>>,
     /// How many of the bytes that are mapped are known to be the host's: all, or none.
     host_size: usize,
 }
 
-/// The addresses of a target's data and of its [`Control`].
+/// Where a target's displacements count from.
 #[derive(Clone, Copy)]
-struct PartAddresses {
-    data: usize,
-    control: usize,
+enum Data {
+    Mapped(usize),
+    /// In the memory of a process that shares our segment, and not on its GPU.
+    InNeighbour(usize),
+    Elsewhere,
 }
 
 impl Target {
+    #[inline(always)]
+    fn mapped(&self) -> Option<usize> {
+        if let Data::Mapped(address) = self.data { Some(address) } else { None }
+    }
+
     /// The memory of a region that has been checked, if the target is mapped.
     #[inline]
     fn buffer(&self, region: &Region) -> Result<Option<Buffer>> {
-        let Some(PartAddresses { data, .. }) = self.mapped else { return Ok(None) };
+        let Some(data) = self.mapped() else { return Ok(None) };
         // SAFETY: the region lies in the window, which outlives every access.
         Ok(Some(unsafe {
             if self.host_size > 0 { region.at(data) } else { region.anywhere_at(data)? }
@@ -132,7 +144,7 @@ impl Target {
 
     #[inline(always)]
     fn control(&self) -> Option<&Control> {
-        let address = self.mapped.as_ref()?.control;
+        let address = self.control?.get();
         // SAFETY: it lies in the segment, which lives as long as the window's targets, and consists
         // of atomics.
         Some(unsafe { &*std::ptr::with_exposed_provenance(address) })

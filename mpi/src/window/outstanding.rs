@@ -65,6 +65,8 @@ pub(super) struct Outstanding {
     queues: Vec<TargetQueue>,
     /// The targets that a flush may have to wait for.
     busy: Vec<u32>,
+    /// Short accesses that the kernel could have made, since the last call that completes any.
+    in_row: u32,
 }
 
 impl Outstanding {
@@ -91,6 +93,23 @@ impl Outstanding {
 
     pub fn is_unacknowledged(&self, rank: u32) -> bool {
         self.queues.get(rank as usize).is_some_and(|queue| queue.unacknowledged)
+    }
+
+    /// Whether all active messages to the target have been carried out.
+    pub fn is_settled(&mut self, rank: u32) -> bool {
+        self.queues.get_mut(rank as usize).is_none_or(|queue| {
+            queue.retire(rank);
+            queue.pending.is_empty() && !queue.unacknowledged
+        })
+    }
+
+    pub fn count_in_row(&mut self) -> u32 {
+        self.in_row = self.in_row.saturating_add(1);
+        self.in_row
+    }
+
+    pub fn end_row(&mut self) {
+        self.in_row = 0;
     }
 
     pub fn count_write(&mut self, rank: u32) {

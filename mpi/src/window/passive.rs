@@ -115,7 +115,7 @@ impl Window {
     #[inline(always)]
     fn flush_one(&self, target: Peer, remotely: bool) -> Result<()> {
         let Some(rank) = rank_of(target)? else { return Ok(()) };
-        let is_mapped = self.target(rank)?.mapped.is_some();
+        let is_mapped = self.target(rank)?.mapped().is_some();
         let epochs = self.0.epochs.lock();
         if let Permission::None | Permission::Started = epochs.permissions[rank as usize] {
             return Err(unlocked(rank));
@@ -182,7 +182,10 @@ impl Window {
     pub(super) fn release_all(&self, permissions: Vec<Permission>) -> Result<()> {
         // The flushes of all targets are under way at once.
         let busy = self.0.outstanding.lock().busy();
-        busy.into_iter().for_each(|rank| self.flush_writes(rank));
+        busy.into_iter().for_each(|rank| match self.epoch_lock(rank) {
+            Some(_) => self.start_flush(rank),
+            None => self.flush_writes(rank),
+        });
         let released =
             self.ranks().zip(permissions).map(|(rank, permission)| self.release(rank, permission));
         released.fold(Ok(()), Result::and).and(self.complete_all(false))
@@ -196,8 +199,13 @@ impl Window {
             return Ok(());
         };
         if let Some(lock) = self.epoch_lock(rank) {
+            let mut settled = Ok(());
+            if self.0.targets[rank as usize].mapped().is_none() {
+                self.start_flush(rank);
+                settled = self.wait_for_transfers(rank);
+            }
             lock.release(self.0.comm.rank(), kind);
-            return Ok(());
+            return settled;
         }
         // The target cannot tell when RDMA, or the reading of a long get, is over.
         self.flush_writes(rank);

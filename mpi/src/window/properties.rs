@@ -42,7 +42,7 @@ pub struct Part {
 
 impl From<&Target> for Part {
     fn from(target: &Target) -> Self {
-        let (base, size) = target.mapped.map_or((0, 0), |part| (part.data, target.size));
+        let (base, size) = target.mapped().map_or((0, 0), |base| (base, target.size));
         Self { base: std::ptr::with_exposed_provenance_mut(base), size, unit: target.unit }
     }
 }

@@ -9,7 +9,6 @@ use std::ptr::with_exposed_provenance;
 use ferrule_engine::node::{Layout, NodeError, NodeGroup, NodeMemory, WaitTable};
 use nix::sys::sysinfo::sysinfo;
 
-use super::PartAddresses;
 use super::control::{Control, TicketRecord};
 use crate::comm::{Comm, tags};
 use crate::error::{Error, Result};
@@ -24,6 +23,13 @@ pub(super) struct Need {
     pub alignment: usize,
     /// Its data must follow the previous rank's with no gap.
     pub contiguous: bool,
+}
+
+/// The addresses of a member's data and of its [`Control`].
+#[derive(Clone, Copy)]
+pub(super) struct PartAddresses {
+    pub data: usize,
+    pub control: usize,
 }
 
 pub(super) struct WindowSegment {

@@ -51,6 +51,17 @@ fn a_neighbour_needs_no_help_from_its_target() {
 }
 
 #[test]
+fn a_neighbour_needs_no_help_for_the_programs_own_memory() {
+    for ranks in [2, 3] {
+        let output = mpiexec(ranks, compile("window/stopped_target.c")).succeeds();
+        if output.stdout.contains("forbidden") {
+            skip!("the kernel lets no rank read another's memory");
+        }
+        output.prints("ok");
+    }
+}
+
+#[test]
 fn background_progress_serves_a_target_that_is_outside_mpi() {
     let job = mpiexec(3, compile("window/absent_target.c")).env("FERRULE_TRANSPORTS", "tcp");
     job.env("FERRULE_BACKGROUND_PROGRESS", "1").succeeds().prints("ok");
