@@ -8,6 +8,8 @@
 /* Short, since a virtual machine's cores may move within a second. */
 static const double BATCH_SECONDS = 0.002;
 
+static const double SETTLING_SECONDS = 0.2;
+
 /* A slow operation is still repeated, within limits, or it would be timed on cold caches. */
 enum { FEWEST_ITERATIONS = 8 };
 static const double LONGEST_BATCH_SECONDS = 0.05;
@@ -50,6 +52,13 @@ static void pin_on_node(void) {
     MPI_Comm_size(node, &ranks);
     if (ranks > 1) pin(rank, ranks);
     MPI_Comm_free(&node);
+}
+
+/* A virtual machine's host leaves cores that have just woken on one processor for a while. That would
+ * count against an MPI that starts quickly. */
+static void settle(MPI_Comm comm) {
+    for (double until = now() + SETTLING_SECONDS; now() < until;) {}
+    MPI_Barrier(comm);
 }
 
 static const Kernel *find(const char *name) {
@@ -107,6 +116,7 @@ int main(int argc, char **argv) {
         MPI_Comm_size(batch.comm, &batch.ranks);
         pin_on_node();
         open_cache_line(batch.comm);
+        if (batch.ranks == 2) settle(batch.comm);
         for (int at = 3; at + 1 < argc; at += 2) {
             batch.size = strtoull(argv[at + 1], NULL, 10);
             measure(find(argv[at]), &batch, atoi(argv[1]), at / 2 - 1);
