@@ -215,9 +215,10 @@ impl Steps<'_> {
 
     fn start_timing(&mut self, request: RequestId, role: Role) -> &mut Timings {
         entry(&mut self.state.exposed, request.index()).timed_as = Some(role);
+        let address = self.requests.buffer(request).first_address();
         let len = self.requests.remaining(request);
         let timings = self.timings();
-        timings.started(role, len);
+        timings.started(role, address, len);
         timings
     }
 

@@ -28,6 +28,8 @@ pub struct Timings {
     open: [u32; 2],
     /// Of the receives since none was under way.
     bytes_in_row: usize,
+    /// That of the last receive's buffer.
+    last_address: Option<usize>,
     trial: Option<Trial>,
 }
 
@@ -45,9 +47,12 @@ impl Timings {
         &mut races[class.min(races.len() - 1)]
     }
 
-    pub fn started(&mut self, role: Role, len: usize) {
+    /// A buffer that is received into again takes no more of the cache, and is not counted again.
+    pub fn started(&mut self, role: Role, address: Option<usize>, len: usize) {
         self.open[role as usize] += 1;
-        if let Role::Receive = role {
+        if let Role::Receive = role
+            && std::mem::replace(&mut self.last_address, address) != address
+        {
             self.bytes_in_row = self.bytes_in_row.saturating_add(len);
         }
     }
@@ -79,7 +84,7 @@ impl Timings {
     pub fn finished(&mut self, request: RequestId, role: Role) {
         self.open[role as usize] -= 1;
         if self.open[Role::Receive as usize] == 0 {
-            self.bytes_in_row = 0;
+            (self.bytes_in_row, self.last_address) = (0, None);
         }
         if let Some(Trial { part, is_exchange, way, start }) =
             self.trial.take_if(|it| it.part.receive == request)
@@ -100,7 +105,7 @@ mod tests {
         let part =
             |id| Part { send: RequestId(0), receive: RequestId(id), offset: 0, len: 1 << 20 };
         let by_path = (0..messages).map(part).filter(|&part| {
-            timings.started(Role::Receive, part.len);
+            timings.started(Role::Receive, Some(part.receive.index() << 20), part.len);
             timings.prefers_path(part)
         });
         let by_path = by_path.count();
@@ -118,7 +123,14 @@ mod tests {
         let mut timings = Timings::default();
         let rows = Vec::from_iter((0..10).map(|_| receive_row(&mut timings, 64)));
         assert_eq!((rows[0], rows[7]), (0, 64));
-        timings.started(Role::Send, 1 << 20);
+        timings.started(Role::Send, None, 1 << 20);
         assert_eq!(receive_row(&mut timings, 8), 0);
+    }
+
+    #[test]
+    fn a_row_into_one_buffer_counts_it_once() {
+        let mut timings = Timings::default();
+        (0..64).for_each(|_| timings.started(Role::Receive, Some(4096), 1 << 20));
+        assert_eq!(timings.bytes_in_row(), 1 << 20);
     }
 }
