@@ -1,5 +1,6 @@
-# Turns the tables of IMB or OSU into lines of "CELL MICROSECONDS". A rate becomes the time of one message.
+# Turns the tables of IMB or OSU into lines of "CELL MICROSECONDS [CROSSING]...". A rate becomes the time of one message.
 BEGIN { column = 2 }
+/^# crossing / { crossings = crossings " " $3 }
 /^# Benchmarking / { table = "/" $3; mode = "" }
 /MODE: / { mode = "/" tolower($NF) }
 /^# Size/ { is_rate = /MB\/s/; has_size = 1; column = /Pure Comm/ ? 4 : 2 }
@@ -11,5 +12,6 @@ BEGIN { column = 2 }
     for (i = 1; i <= NF && !column; i++) if ($i ~ /^t_avg/) column = i
 }
 $1 ~ /^[0-9.]+$/ && column && $column + 0 > 0 {
-    print name table mode (has_size ? ":" $1 : ""), is_rate ? $1 / $column : $column
+    rows[++count] = name table mode (has_size ? ":" $1 : "") " " (is_rate ? $1 / $column : $column)
 }
+END { for (i = 1; i <= count; i++) print rows[i] crossings }

@@ -1,13 +1,18 @@
-# Reads "MPI ROUND CELL MICROSECONDS". A cell's ratio is the best other MPI's time over Ferrule's, and
+# Reads "MPI ROUND CELL MICROSECONDS [CROSSING]...". A cell's ratio is the best other MPI's time over Ferrule's, and
 # counts only if every MPI has a figure. Each line starts with a key to sort by.
 #
-# A run cannot be told where its cores are. An MPI's best run is the one on the nearest, so those compare.
-function statistic(kind, list,    values, count, i, j, value) {
+# Runs that have timed a cache line's crossing compare within one placement. Of the others, an MPI's best run
+# is the one on the nearest cores, so those compare.
+function sorted(list, values,    count, i, j, value) {
     count = split(list, values)
     for (i = 2; i <= count; i++)
         for (j = i; j > 1 && values[j - 1] + 0 > values[j] + 0; j--) {
             value = values[j]; values[j] = values[j - 1]; values[j - 1] = value
         }
+    return count
+}
+function statistic(kind, list,    values, count) {
+    count = sorted(list, values)
     return kind == "best" ? values[1] + 0 : (values[int((count + 1) / 2)] + values[int(count / 2) + 1]) / 2
 }
 function compare(kind,    cell, mpi, best, time, winner, is_whole, ours, count, sum, lost) {
@@ -25,8 +30,20 @@ function compare(kind,    cell, mpi, best, time, winner, is_whole, ours, count, 
     }
     if (count) printf "1 %d cells, by each MPI's %s run: the geometric mean is %.2f, and %.1f%% are below 0.9\n", count, kind, exp(sum / count), 100 * lost / count
 }
-{ mpis[$1]; cells[$3]; times[$1, $3] = times[$1, $3] " " $4 }
+{ mpis[$1]; rows[NR] = $0 }
+NF == 6 && !seen[$5, $6]++ { crossings = crossings " " $5 " " $6 }
 END {
+    count = sorted(crossings, all)
+    near = all[int(0.03 * count) + 1]; far = all[int(0.97 * count) + 1]
+    border = far > 2 * near ? sqrt(near * far) : 0
+    for (row in rows) {
+        $0 = rows[row]
+        if (border && NF == 6) {
+            if (($5 < border) != ($6 < border)) continue
+            $3 = $3 ($5 < border ? ",near" : ",far")
+        }
+        cells[$3]; times[$1, $3] = times[$1, $3] " " $4
+    }
     for (mpi in mpis) names = names " " mpi
     print "0 compared:" names
     compare("best"); compare("median")

@@ -133,7 +133,7 @@ pub const SUITES: &[(&str, &str)] = &[
     ),
     (
         "compare",
-        "cache-line memcpy:4K,64K,256K,1M,4M socket latency touched strided stream:8 deep-posted \
+        "cache-line memcpy:4K,64K,256K,1M,4M socket latency touched:256K,4M strided stream:8 deep-posted \
          tcp-latency tcp-stream tcp-burst barrier allreduce broadcast:1M alltoall:64K \
          allreduce-of-8 put:8 fetch-and-op write start spawn",
     ),

@@ -17,6 +17,7 @@ mod link_map;
 mod list;
 mod path;
 pub mod race;
+mod runs;
 mod settings;
 mod shm;
 mod stress;

@@ -6,6 +6,7 @@ use ferrule_datatype::{Buffer, MemoryKind};
 use serde::{Deserialize, Serialize};
 
 use crate::TransportId;
+use crate::runs::Stride;
 
 /// A key holds this many remote keys at most, one for each of its owner's ports. Further ports are
 /// not used.
@@ -19,6 +20,8 @@ pub struct PathCapabilities {
     pub min_len: usize,
     /// The most to expose at once.
     pub segment: usize,
+    /// Strided data can be exposed if its blocks have this many bytes.
+    pub min_block: Option<usize>,
     /// The caller's CPU copies, before the call returns.
     pub uses_cpu: bool,
 }
@@ -29,17 +32,20 @@ pub struct Key {
     pub(crate) address: u64,
     /// `None` for memory that needs no registration. A port that it is not registered on has zero.
     pub(crate) remote_keys: Option<[u32; MAX_RAILS]>,
+    /// `None` if the bytes are consecutive.
+    pub(crate) stride: Option<Stride>,
 }
 
 impl Key {
     /// For a path that needs no registration.
     pub fn of_address(address: usize) -> Self {
-        Self { address: address as u64, remote_keys: None }
+        Self { address: address as u64, remote_keys: None, stride: None }
     }
 
-    /// The place that is `offset` bytes further on.
+    /// The place that is `offset` bytes further on, in memory that is not strided.
     #[must_use]
     pub fn at(self, offset: usize) -> Self {
+        debug_assert!(self.stride.is_none());
         Self { address: self.address.wrapping_add(offset as u64), ..self }
     }
 }

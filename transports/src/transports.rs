@@ -10,6 +10,7 @@ use ferrule_datatype::Buffer;
 use smallvec::SmallVec;
 
 use crate::list::{All, dispatch, dispatch_short, for_each};
+use crate::runs::Runs;
 use crate::transport::{PollCost, Rma, Transport};
 use crate::{
     Access, Armed, Capabilities, Connection, Connector, Doorbell, Exposure, Header, Key, Limits,
@@ -289,13 +290,19 @@ impl Transports {
         access: Access,
     ) -> Option<Exposure> {
         assert!(range.start <= range.end && range.end <= buffer.len());
-        let (kinds, kind) = (Path(link).capabilities().memory, buffer.memory_kind());
-        let base = buffer.first_address().filter(|_| kinds.contains(&kind))?;
-        let memory = (base + range.start..base + range.end, kind);
+        let (can, kind) = (Path(link).capabilities(), buffer.memory_kind());
+        let (span, stride) = match can.memory.contains(&kind).then(|| buffer.first_address())? {
+            Some(base) => (base + range.start..base + range.end, None),
+            None => {
+                let runs = Runs::of(buffer, &range, can.min_block?)?;
+                (runs.span(), Some(runs.stride()?))
+            }
+        };
+        let memory = (span, kind);
         let (key, handle) =
             dispatch!(&mut self.all, link.transport, |it| it.expose(link.id, memory, access))?;
         buffer.expect_access(&range, access == Access::Write);
-        Some(Exposure { transport: link.transport, access, key, handle })
+        Some(Exposure { transport: link.transport, access, key: Key { stride, ..key }, handle })
     }
 
     /// Ends an exposure, even after its link has gone. The peer has read or written `moved` bytes.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::memory::{Extent, Memory};
-use super::steps::{Step, Steps};
+use super::steps::Steps;
 use crate::error::{Result, check_fits};
 use crate::{Collective, Error};
 
@@ -174,14 +174,11 @@ impl<M: Memory> Steps<M> {
         if is_relay || len * (self.size() as usize - 1) <= self.memory().limits().solo_reduction {
             pieces(len, piece).try_for_each(|piece| self.reduce_solo(reduction, &piece))
         } else {
+            // A payload lacks its poster's share.
+            let share = self.max_payload() / unit / (self.size() as usize - 1) * unit;
+            let piece = piece.max(share * self.size() as usize);
             pieces(len, piece).try_for_each(|piece| self.reduce_divided(reduction, &piece))
         }
-    }
-
-    /// Whether a first partial result in the output would replace our operand before its turn.
-    #[inline(always)]
-    fn overwrites_operand(&self, reduction: &Reduction<M>) -> bool {
-        reduction.in_place && self.rank() + 2 < self.size()
     }
 
     /// Whoever wants the result computes all of it, straight from the others' slots.
@@ -189,13 +186,15 @@ impl<M: Memory> Steps<M> {
     fn reduce_solo(&mut self, reduction: &Reduction<M>, piece: &Range<usize>) -> Result<()> {
         let Reduction { input, output, root, .. } = *reduction;
         let (step, mut own) = (self.next_step(), cut(input, piece));
-        let needs_copy = self.overwrites_operand(reduction);
+        // A first partial result in the output would replace our operand before its turn.
+        let needs_copy = reduction.in_place && self.rank() + 2 < self.size();
         if root != Some(self.rank()) || needs_copy {
             let copy = self.post_copy(step, &own, input.len())?;
             own = if needs_copy { copy } else { own };
         }
         if root.is_none_or(|root| root == self.rank()) {
-            self.fold(reduction, step, piece.len(), &(0..piece.len()), &own, &cut(output, piece))?;
+            let theirs = |rank| self.read(rank, step, piece.len(), input.len());
+            self.fold(reduction, &own, theirs, &cut(output, piece))?;
             self.finish_with_all(step);
         } else {
             self.finish(step);
@@ -203,67 +202,60 @@ impl<M: Memory> Steps<M> {
         Ok(())
     }
 
-    /// Each rank reduces one share of the piece, and posts that in a second step.
+    /// Each rank posts the others' shares of the piece, and reduces its own. The result replaces an
+    /// operand, whose lines are in the reducer's cache by then, and a second step announces it.
     fn reduce_divided(&mut self, reduction: &Reduction<M>, piece: &Range<usize>) -> Result<()> {
         let (input, output) = (cut(reduction.input, piece), cut(reduction.output, piece));
-        let (len, call_size, unit) =
-            (piece.len(), reduction.input.len(), M::unit(reduction.reducer));
+        let (me, last, len) = (self.rank(), self.size() - 1, piece.len());
+        let (call_size, unit) = (reduction.input.len(), M::unit(reduction.reducer));
         let each = (len / unit).div_ceil(self.size() as usize) * unit;
         let share =
             move |rank: u32| len.min(rank as usize * each)..len.min((rank as usize + 1) * each);
-        let ours = share(self.rank());
+        let ours = share(me);
 
         let operands = self.next_step();
-        let payload = self.reserve(operands, len)?;
-        for theirs in [0..ours.start, ours.end..len] {
-            self.store(&cut(&input, &theirs), cut(&payload, &theirs));
-        }
+        let payload = self.reserve(operands, len - ours.len())?;
+        self.store(&cut(&input, &(0..ours.start)), cut(&payload, &(0..ours.start)));
+        self.store(&cut(&input, &(ours.end..len)), cut(&payload, &(ours.start..len)));
         self.post(operands, call_size);
 
         let results = self.next_step();
-        let (result, own) = (self.reserve(results, ours.len())?, cut(&input, &ours));
-        let wants_result = reduction.root.is_none_or(|root| root == self.rank());
-        // A payload is slow to write piecemeal, but the output may be missing, or still be an operand.
-        let is_direct = wants_result && !self.overwrites_operand(reduction);
-        let into = if is_direct { cut(&output, &ours) } else { result.clone() };
-        self.fold(reduction, operands, len, &ours, &own, &into)?;
-        if is_direct {
-            self.store(&into, result);
+        self.reserve(results, 0)?;
+        let place = |poster: u32, reducer: u32| {
+            let (lacked, wanted) = (share(poster).len(), share(reducer));
+            let all = self.read(poster, operands, len - lacked, call_size)?;
+            Ok(all.part(wanted.start - if reducer > poster { lacked } else { 0 }, wanted.len()))
+        };
+        // Its operand is one of the first two to be folded.
+        let result_of = |rank: u32| place(if rank == last { last - 1 } else { last }, rank);
+        let result = result_of(me)?;
+        self.fold(reduction, &cut(&input, &ours), |rank| place(rank, me), &result)?;
+        let wants_result = reduction.root.is_none_or(|root| root == me);
+        if wants_result {
+            self.copy(&result, &cut(&output, &ours));
         }
         self.post(results, call_size);
-        self.finish_with_all(operands);
-
         if wants_result {
-            if !is_direct {
-                self.copy(&into, &cut(&output, &ours));
-            }
             for rank in self.others() {
-                let theirs = share(rank);
-                self.copy(
-                    &self.read(rank, results, theirs.len(), call_size)?,
-                    &cut(&output, &theirs),
-                );
+                self.read(rank, results, 0, call_size)?;
+                self.copy(&result_of(rank)?, &cut(&output, &share(rank)));
             }
         }
+        self.finish_with_all(operands);
         self.finish(results);
         Ok(())
     }
 
-    /// Reduces `range` of the `len` bytes that each other rank posts, and `own`.
+    /// Reduces `own` and every other rank's operand. `into` may be either of the last two.
     #[inline(always)]
     fn fold(
         &self,
         reduction: &Reduction<M>,
-        step: Step,
-        len: usize,
-        range: &Range<usize>,
         own: &M::Buffer,
+        theirs: impl Fn(u32) -> Result<M::Buffer>,
         into: &M::Buffer,
     ) -> Result<()> {
-        let operand = |rank| match rank == self.rank() {
-            true => Ok(own.clone()),
-            false => self.read(rank, step, len, reduction.input.len()).map(|all| cut(&all, range)),
-        };
+        let operand = |rank| if rank == self.rank() { Ok(own.clone()) } else { theirs(rank) };
         let mut partial = operand(self.size() - 1)?;
         for rank in (0..self.size() - 1).rev() {
             self.memory().combine(reduction.reducer, &operand(rank)?, &partial, into);

@@ -1,7 +1,8 @@
 //! The rules for using the slots.
 //!
 //! The ranks go through the same numbered *steps*. In a step, a rank may *post* one slot, which any
-//! other may read until it *finishes* that step.
+//! other may read until it *finishes* that step. A part that is meant for one rank is that rank's to
+//! overwrite.
 //!
 //! Invariant: a rank reuses a slot only when every rank has finished the step that used it last.
 

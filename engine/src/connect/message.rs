@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use crate::card::Card;
 
 /// Changes with any message here, any packet, or the layout of any shared memory.
-pub const WIRE_VERSION: u32 = 7;
+pub const WIRE_VERSION: u32 = 8;
 
 /// A longer message is refused before it is read.
 pub const MAX_LEN: usize = 4096;

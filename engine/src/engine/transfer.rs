@@ -49,14 +49,23 @@ impl Engine {
         self.worker.lock().send_short(id, rank, tag, bytes)
     }
 
-    /// A standard send, if it is short and direct. Any `rank` may be given.
+    /// A standard send, if it is direct. Any `rank` may be given.
     #[inline(always)]
     pub fn try_send(&self, id: ContextId, rank: u32, tag: i32, bytes: &[u8]) -> bool {
-        bytes.len() <= SHORT
-            && match self.worker.lock_as_cell() {
-                Some(mut worker) => worker.send_short(id, rank, tag, bytes),
-                None => false,
-            }
+        if bytes.len() > SHORT {
+            return bytes.len() <= DIRECT && self.try_send_frame(id, rank, tag, bytes);
+        }
+        match self.worker.lock_as_cell() {
+            Some(mut worker) => worker.send_short(id, rank, tag, bytes),
+            None => false,
+        }
+    }
+
+    #[inline(never)]
+    fn try_send_frame(&self, id: ContextId, rank: u32, tag: i32, bytes: &[u8]) -> bool {
+        // SAFETY: the buffer ends with this call, and is only read.
+        let buffer = unsafe { Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len()) };
+        self.with(|worker| worker.send_frame(id, rank, tag, &buffer))
     }
 
     #[inline(never)]
@@ -72,8 +81,7 @@ impl Engine {
             if mode == SendMode::Standard
                 && buffer.len() <= DIRECT
                 && buffer.on_gpu().is_none()
-                && let Some((link, header)) = worker.direct_frame(id, rank, tag, buffer.len())
-                && worker.transports.try_send(link, header, &buffer).is_ok()
+                && worker.send_frame(id, rank, tag, &buffer)
             {
                 return Request::DONE;
             }
@@ -373,6 +381,14 @@ impl Worker {
             return false;
         };
         self.transports.try_send_short(link, header, bytes).is_ok()
+    }
+
+    #[inline(always)]
+    fn send_frame(&mut self, id: ContextId, rank: u32, tag: i32, buffer: &Buffer) -> bool {
+        let Some((link, header)) = self.direct_frame(id, rank, tag, buffer.len()) else {
+            return false;
+        };
+        self.transports.try_send(link, header, buffer).is_ok()
     }
 
     /// Takes the source's next frame straight from its link, if that comes within so many spins and

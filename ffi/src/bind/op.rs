@@ -7,6 +7,7 @@ use ferrule::error::Result;
 use ferrule::op::{Op, Operator, Reducer};
 use ferrule::{bail, error};
 
+use super::p2p::direct::bytes;
 use crate::abi::{Abi, Raw};
 use crate::callback::UserFunction;
 use crate::handle::{self, Object};
@@ -55,6 +56,24 @@ pub fn reducer<A: Abi>(op: &Op, datatype: &Datatype) -> Result<Reducer> {
 pub fn are_aliased(one: &Buffer, other: &Buffer) -> bool {
     let start = |buffer: &Buffer| buffer.first_address().filter(|_| !buffer.is_empty());
     start(one).is_some() && start(one) == start(other)
+}
+
+/// The shortcut for a predefined operation on a named type. On `None` nothing has happened.
+#[inline(always)]
+unsafe fn reduce_named<A: Abi>(
+    input: *mut u8,
+    inout: *mut u8,
+    count: impl Into<i64>,
+    datatype: A::Handle,
+    op: A::Handle,
+) -> Option<()> {
+    let count = count.into();
+    let (input, inout) = (bytes::<A>(input, count, datatype)?, bytes::<A>(inout, count, datatype)?);
+    let op = handle::find::<Op>(op.bits()).filter(|op| op.as_predefined().is_some())?;
+    let reducer = op.reducer(handle::find(datatype.bits())?).ok()?;
+    // SAFETY: the program has described these bytes, and they do not overlap.
+    (input.addr().abs_diff(inout.addr()) >= inout.len())
+        .then(|| unsafe { reducer.apply(&*input, &mut *inout) })
 }
 
 fn reduce_local<A: Abi>(input: Buffer, inout: Buffer, datatype: &Datatype, op: &Op) -> Result<()> {

@@ -195,13 +195,27 @@ impl<T: Object> Table<T> {
             Some(handle) => handle,
             None => self.fresh_handle(&mut spare)?,
         };
+        self.occupy(handle, object, owner);
+        Ok(handle)
+    }
+
+    /// For an object that gets a handle of its own. It is not made unless a freed one is at hand.
+    #[inline(always)]
+    pub fn insert_if_spare(&self, owner: Owner, make: impl FnOnce() -> T) -> Option<usize> {
+        let handle = self.spare.lock_as_cell()?.handles.pop()?;
+        self.occupy(handle, make(), owner);
+        Some(handle)
+    }
+
+    /// `handle` was taken from `spare`.
+    #[inline(always)]
+    fn occupy(&self, handle: usize, object: T, owner: Owner) {
         let slot = self.slot(handle).expect("a spare handle has a slot");
         object.alias().inspect(|alias| alias.set(handle));
         // SAFETY: the slot is vacant, and we took it from `spare`.
         unsafe { slot.entry.get().write(MaybeUninit::new((object, owner))) };
         slot.holders.store(1, Relaxed);
         slot.handle.store(handle, Release);
-        Ok(handle)
     }
 
     /// Returns the object if that was the last hold on a handle of ours.

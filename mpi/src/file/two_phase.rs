@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::filesystem::FileSystem;
 use super::hints::Choice;
 use super::transfer::{Transfer, at_least, gather, scatter};
 use super::{Direction, Inner};
@@ -28,6 +29,10 @@ const SAMPLE_BYTES: usize = 2 * LONG_RUN_BYTES;
 /// With less data than this in the average chunk, rounds cost more than they save.
 const SPARSE_CHUNK_BYTES: usize = 512;
 
+/// Processes that each sieve at most this many times their data from the page cache are quicker
+/// than one that reads for all.
+const WIDEST_LOCAL_SIEVE: usize = 8;
+
 /// What a process tells all others about its access.
 #[derive(Serialize, Deserialize)]
 struct Outline {
@@ -36,6 +41,7 @@ struct Outline {
     has_short_runs: bool,
     /// It writes runs that are shorter than a stripe, while other hosts may write the rest.
     shares_stripes: bool,
+    reads_well_alone: bool,
     must_go_alone: bool,
 }
 
@@ -53,6 +59,10 @@ impl Outline {
             len,
             has_short_runs,
             shares_stripes: len > 0 && stripe.is_some_and(is_within_stripes),
+            reads_well_alone: transfer.direction == Direction::Read
+                && transfer.storage.file_system() == FileSystem::Local
+                && transfer.hints.sieve(Direction::Read) != Choice::Disable
+                && region.span().len() / WIDEST_LOCAL_SIEVE <= len,
             must_go_alone: transfer.atomic || !region.is_ascending(),
         }
     }
@@ -92,7 +102,9 @@ fn chunks_to_aggregate(transfer: &Transfer, outlines: &[Outline]) -> Option<Rang
         Choice::Disable => false,
         Choice::Automatic => {
             let interleaved = spans.windows(2).any(|pair| pair[1].start < pair[0].end);
-            interleaved && outlines.iter().any(|outline| outline.has_short_runs)
+            interleaved
+                && outlines.iter().any(|outline| outline.has_short_runs)
+                && !outlines.iter().all(|outline| outline.reads_well_alone)
                 || outlines.iter().filter(|outline| outline.shares_stripes).count() > 1
         }
     };

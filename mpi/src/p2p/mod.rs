@@ -101,6 +101,21 @@ impl Comm {
         engine().try_receive(self.context(), source, tag, room).map(Status::from)
     }
 
+    /// What starts a receive from a rank, if the arguments are sound.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn check_receive(
+        &self,
+        source: u32,
+        tag: Option<i32>,
+    ) -> Option<impl FnOnce(Buffer) -> Request> {
+        let (context, pattern) = (self.context(), Pattern { source: Some(source), tag });
+        (source < self.peer_count() && tag.is_none_or(|tag| tag >= 0)).then_some(
+            #[inline(always)]
+            move |room| Request::of_receive(engine().start_receive(context, pattern, room)),
+        )
+    }
+
     /// Checks a send's arguments. `None` is for [`Peer::Null`].
     #[inline(always)]
     fn destination(&self, dest: Peer, tag: i32) -> Result<Option<u32>> {

@@ -67,6 +67,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits
         .max_qp = MOST_PAIRS,
         .max_qp_wr = MAX_QUEUE_DEPTH,
         .max_sge = MAX_SCATTER,
+        .max_sge_rd = MAX_SCATTER,
         .max_cqe = MAX_COMPLETIONS,
         .max_mr = MOST_REGIONS,
         .max_qp_rd_atom = MAX_READS_IN,

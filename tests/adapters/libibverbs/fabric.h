@@ -138,7 +138,9 @@ struct srq {
 
 struct request {
     struct ibv_send_wr wr;
-    struct ibv_sge local;
+    /* What `wr` lists, and their bytes together. */
+    struct ibv_sge parts[MAX_SCATTER];
+    uint64_t length;
     char inline_bytes[MAX_INLINE];
 };
 

@@ -144,10 +144,11 @@ static int deliver_send(struct pair *peer, char *bytes, uint32_t length) {
 static int carry_out(struct pair *pair, struct request *request) {
     const struct ibv_send_wr *wr = &request->wr;
     bool reads = wr->opcode == IBV_WR_RDMA_READ, is_inline = wr->send_flags & IBV_SEND_INLINE;
-    char *bytes = is_inline ? request->inline_bytes : (char *)request->local.addr;
-    uint32_t length = request->local.length;
+    char *bytes = is_inline ? request->inline_bytes : (char *)request->parts[0].addr;
+    uint64_t length = request->length;
     if (length > MAX_MESSAGE) return IBV_WC_LOC_LEN_ERR;
-    if (!is_inline && !may_access(pair, request->local, reads ? IBV_ACCESS_LOCAL_WRITE : 0)) return IBV_WC_LOC_PROT_ERR;
+    for (int part = 0; !is_inline && part < wr->num_sge; part++)
+        if (!may_access(pair, request->parts[part], reads ? IBV_ACCESS_LOCAL_WRITE : 0)) return IBV_WC_LOC_PROT_ERR;
     struct pair *peer = find_peer(pair, length);
     if (!peer) return LOST;
     struct ibv_qp_attr *ours = &pair->attributes, *theirs = &peer->attributes;
@@ -164,7 +165,12 @@ static int carry_out(struct pair *pair, struct request *request) {
             return reject(peer, IBV_EVENT_QP_REQ_ERR, IBV_WC_REM_INV_REQ_ERR);
         if (!(theirs->qp_access_flags & access) || !may_access(peer, remote, access))
             return reject(peer, IBV_EVENT_QP_ACCESS_ERR, IBV_WC_REM_ACCESS_ERR);
-        status = copy(peer, bytes, remote.addr, length, reads) ? IBV_WC_SUCCESS : LOST;
+        bool is_copied = copy(peer, bytes, remote.addr, request->parts[0].length, reads);
+        for (int part = 1; is_copied && part < wr->num_sge; part++) {
+            remote.addr += request->parts[part - 1].length;
+            is_copied = copy(peer, (char *)request->parts[part].addr, remote.addr, request->parts[part].length, reads);
+        }
+        status = is_copied ? IBV_WC_SUCCESS : LOST;
     }
     if (status == IBV_WC_SUCCESS) ours->sq_psn++, theirs->rq_psn++, fabric->requests_carried++;
     return status;
@@ -241,7 +247,7 @@ static int refuse_work(int error, const char *cause) {
 }
 
 static struct ibv_sge only_part(const struct ibv_sge *parts, int count) {
-    if (count > 1) misuse("the model does not gather or scatter");
+    if (count > 1) misuse("the model gathers and scatters only for RDMA that is not inline");
     return count ? *parts : (struct ibv_sge){0};
 }
 
@@ -253,11 +259,17 @@ static int add_send(struct qp *qp, const struct ibv_send_wr *wr) {
         misuse("the model has no operation %d", wr->opcode);
     struct request *request = &qp->requests[qp->posted % qp->granted.max_send_wr];
     request->wr = *wr;
-    request->local = only_part(wr->sg_list, wr->num_sge);
+    bool may_gather = wr->opcode != IBV_WR_SEND && !(wr->send_flags & IBV_SEND_INLINE);
+    request->parts[0] = only_part(wr->sg_list, may_gather ? wr->num_sge > 0 : wr->num_sge);
+    request->length = 0;
+    for (int part = 0; part < wr->num_sge; part++) {
+        request->parts[part] = wr->sg_list[part];
+        request->length += wr->sg_list[part].length;
+    }
     if (wr->send_flags & IBV_SEND_INLINE) {
         if (wr->opcode == IBV_WR_RDMA_READ) misuse("a read cannot be inline");
-        if (request->local.length > qp->granted.max_inline_data) return refuse_work(ENOMEM, "too much is inline");
-        memcpy(request->inline_bytes, (void *)request->local.addr, request->local.length);
+        if (request->length > qp->granted.max_inline_data) return refuse_work(ENOMEM, "too much is inline");
+        memcpy(request->inline_bytes, (void *)request->parts[0].addr, request->length);
     }
     qp->posted++;
     return 0;

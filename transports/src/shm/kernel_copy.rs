@@ -25,6 +25,7 @@ pub const CAPABILITIES: PathCapabilities = PathCapabilities {
     memory: &[MemoryKind::Host],
     min_len: WORTH_A_CALL,
     segment: usize::MAX,
+    min_block: None,
     uses_cpu: true,
 };
 

@@ -23,12 +23,22 @@ pub struct Depths {
     pub sends: u32,
     /// For all queue pairs together.
     pub send_completions: usize,
+    /// The most parts in the gather list of a read or write. At least one.
+    pub parts: usize,
 }
+
+/// A list of this many makes no adapter's work requests longer than its inline data does.
+pub const MOST_PARTS: usize = 4;
 
 impl Depths {
     /// What a device provides, unless its limits are lower.
-    pub const WANTED: Self =
-        Self { receives: 4096, own_receives: 0, sends: 128, send_completions: 4095 };
+    pub const WANTED: Self = Self {
+        receives: 4096,
+        own_receives: 0,
+        sends: 128,
+        send_completions: 4095,
+        parts: MOST_PARTS,
+    };
 }
 
 /// What a region is registered for. The device may read any of them.
@@ -183,6 +193,13 @@ pub trait Queue: Send {
     /// The local memory must stay valid, and unused by others, until the work is complete or the
     /// queue pair is dropped; if it is inline, during the call.
     unsafe fn post(&mut self, work: Work) -> io::Result<()>;
+
+    /// Posts a signalled read or write whose local memory is `parts`, none of them empty.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::post`].
+    unsafe fn post_list(&mut self, id: u64, verb: Verb, parts: &[Local]) -> io::Result<()>;
 
     /// As [`Device::post_receives`], for a connected queue pair with a receive queue of its own.
     ///

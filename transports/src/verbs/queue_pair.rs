@@ -8,6 +8,7 @@
 //! the bus to the peer's memory. A read cannot pass them there, so a *flush* is a read of one byte.
 
 use std::collections::VecDeque;
+use std::io;
 
 use super::device::{Device, Local, Queue, RemoteAddress, RemoteOp, Verb, Work};
 use super::kept::SLOT;
@@ -229,13 +230,50 @@ impl<D: Device> QueuePair<D> {
         fragment: u32,
         urgent: bool,
     ) {
+        self.take_position(
+            rail,
+            fragment,
+            urgent,
+            #[inline(always)]
+            |queue, id, signalled| {
+                // SAFETY: the caller's promise.
+                unsafe { queue.post(Work { id, verb, local, inline, signalled }) }
+            },
+        );
+    }
+
+    /// As [`Self::post`], for a fragment whose memory is in `parts`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Queue::post_list`].
+    pub unsafe fn post_list(
+        &mut self,
+        rail: &mut Rail<D>,
+        verb: Verb,
+        parts: &[Local],
+        fragment: u32,
+    ) {
+        // SAFETY: the caller's promise.
+        self.take_position(rail, fragment, true, |queue, id, _| unsafe {
+            queue.post_list(id, verb, parts)
+        });
+    }
+
+    /// `post` is given the work's id, and whether it must be signalled.
+    #[inline(always)]
+    fn take_position(
+        &mut self,
+        rail: &mut Rail<D>,
+        fragment: u32,
+        urgent: bool,
+        post: impl FnOnce(&mut D::Queue, u64, bool) -> io::Result<()>,
+    ) {
         self.posted = self.posted.wrapping_add(1);
         let due = self.posted.wrapping_sub(self.signalled) >= self.depth / 2;
         let signalled = due || urgent || fragment != NO_FRAGMENT;
         let id = u64::from(fragment) << 32 | u64::from(self.posted);
-        // SAFETY: the caller's promise.
-        if let Err(error) = unsafe { self.queue.post(Work { id, verb, local, inline, signalled }) }
-        {
+        if let Err(error) = post(&mut self.queue, id, signalled) {
             rail.fail(self.owner.0, format_args!("cannot post work: {error}"));
         }
         rail.posts += 1;

@@ -19,6 +19,8 @@ pub const CAPABILITIES: PathCapabilities = PathCapabilities {
     // One frame is cheaper to copy than to register.
     min_len: MAX_PAYLOAD + 1,
     segment: SEGMENT,
+    // Each block takes a read of its own, which should carry as much as a frame.
+    min_block: Some(MAX_PAYLOAD),
     uses_cpu: false,
 };
 
@@ -40,7 +42,7 @@ impl<D: Device> Rma for Verbs<D> {
         let address = memory.0.start as u64;
         let lease = self.lease(id, memory, device::Access::Source)?;
         let remote_keys = Some(std::array::from_fn(|rail| self.cache.keys(&lease, rail).remote));
-        Some((Key { address, remote_keys }, lease.into_handle()))
+        Some((Key { address, remote_keys, stride: None }, lease.into_handle()))
     }
 
     fn retire(&mut self, exposure: Exposure, moved: usize) {
@@ -94,7 +96,7 @@ impl<D: Device> Rma for Verbs<D> {
             *key = region.keys().remote;
             regions.push(region);
         }
-        let key = Key { address: memory.start as u64, remote_keys: Some(keys) };
+        let key = Key { address: memory.start as u64, remote_keys: Some(keys), stride: None };
         Some(Registration::new(key, memory.len(), regions))
     }
 }

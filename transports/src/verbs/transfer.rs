@@ -1,9 +1,10 @@
 //! Reads and writes of a peer's memory.
 //!
 //! A *transfer* is cut into *fragments*, each one work request on the link's least loaded queue
-//! pair. If the local memory can be registered, the device uses it directly. If it is short,
-//! scattered or beyond the limit for pinning, the fragments pass through send buffers, so a
-//! transfer never fails for want of memory.
+//! pair. If the local memory can be registered, the device uses it directly, by gather lists if it
+//! has long runs. If it is short, finely scattered or beyond the limit for pinning, the fragments
+//! pass through send buffers, so a transfer never fails for want of memory. No fragment spans a gap
+//! in the peer's memory.
 //!
 //! A write is complete once it is acknowledged. Only a flush, which is a transfer of
 //! one fragment for each queue pair that was written, proves that it is in the peer's memory.
@@ -12,13 +13,15 @@ use std::ops::Range;
 
 use ferrule_datatype::{Buffer, MemoryKind};
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::cache::{Cache, Lease};
-use super::device::{Access, Device, Local, RemoteAddress, RemoteOp, Verb};
+use super::device::{Access, Device, Local, MOST_PARTS, RemoteAddress, RemoteOp, Verb};
 use super::interface::Interface;
 use super::packet::MAX_PAYLOAD;
 use super::queue_pair::QueuePair;
 use super::{MAX_RAILS, Verbs};
+use crate::runs::{Runs, Stride};
 use crate::{Key, LinkId, Sink, TransferKind, UnfinishedTransfer};
 
 /// Long enough for full bandwidth, and short enough for rails to share the load and for a lost
@@ -30,19 +33,24 @@ const MOST_LOAD: usize = 4 << 20;
 
 /// A [`Key`] that has a remote key for each of its owner's ports.
 #[derive(Clone, Copy)]
-pub struct Remote(u64, [u32; MAX_RAILS]);
+pub struct Remote(u64, [u32; MAX_RAILS], Option<Stride>);
 
 impl Remote {
     pub fn new(key: Key) -> Option<Self> {
-        Some(Self(key.address, key.remote_keys?))
+        Some(Self(key.address, key.remote_keys?, key.stride))
     }
 
     fn key(&self) -> Key {
-        Key { address: self.0, remote_keys: Some(self.1) }
+        Key { address: self.0, remote_keys: Some(self.1), stride: self.2 }
     }
 
     fn on(&self, peer_rail: usize) -> RemoteAddress {
         RemoteAddress { address: self.0, key: self.1[peer_rail] }
+    }
+
+    /// As [`Stride::locate`].
+    fn locate(&self, offset: usize) -> (usize, usize) {
+        self.2.map_or((offset, usize::MAX), |stride| stride.locate(offset))
     }
 }
 
@@ -58,6 +66,8 @@ struct Transfer {
     range: Range<usize>,
     remote: Remote,
     lease: Option<Lease>,
+    /// Of leased memory that is scattered, what has yet to be posted.
+    runs: Option<Runs>,
     /// For a flush, a bit for each queue pair that has yet to get its fragment.
     qps_to_flush: u8,
     posted: usize,
@@ -76,6 +86,7 @@ impl Transfer {
             range: 0..0,
             remote,
             lease: None,
+            runs: None,
             qps_to_flush: 0,
             posted: 0,
             completed: 0,
@@ -183,9 +194,16 @@ impl<D: Device> Verbs<D> {
         }
         let least = if op == RemoteOp::Write { Access::Source } else { Access::Payload };
         let (kind, is_long) = (buffer.memory_kind(), range.len() > MAX_PAYLOAD);
-        let start = buffer.first_address().filter(|_| is_long).map(|first| first + range.start);
-        let lease =
-            start.and_then(|start| self.lease(id, (start..start + range.len(), kind), least));
+        let (span, runs) = match buffer.first_address() {
+            _ if !is_long => (None, None),
+            Some(first) => (Some(first + range.start..first + range.end), None),
+            None => {
+                let runs = Runs::of(&buffer, &range, self.shortest_gathered_run(id));
+                (runs.as_ref().map(Runs::span), runs)
+            }
+        };
+        let lease = span.and_then(|span| self.lease(id, (span, kind), least));
+        let runs = runs.filter(|_| lease.is_some());
         if lease.is_none() && is_long && kind == MemoryKind::Cuda {
             return false;
         }
@@ -193,8 +211,21 @@ impl<D: Device> Verbs<D> {
             if lease.is_some() { &mut self.counts.direct } else { &mut self.counts.frames };
         *(if op == RemoteOp::Write { &mut traffic.sent } else { &mut traffic.received }) +=
             range.len() as u64;
-        self.enqueue(Transfer { op, buffer, range, lease, ..Transfer::empty(id, remote, token) });
+        self.enqueue(Transfer {
+            op,
+            buffer,
+            range,
+            lease,
+            runs,
+            ..Transfer::empty(id, remote, token)
+        });
         true
+    }
+
+    /// A full gather list of such runs moves as much as a packed fragment, and saves the copy.
+    fn shortest_gathered_run(&self, id: LinkId) -> usize {
+        let parts = |qp: &QueuePair<D>| self.rails[qp.rail].interface.device.depths().parts;
+        MAX_PAYLOAD / self.links[id].qps.iter().map(parts).min().unwrap_or(1)
     }
 
     /// The sink hears of `token` once the writes that were started before are in the
@@ -272,7 +303,7 @@ impl<D: Device> Verbs<D> {
     /// Whether a queue pair had room.
     fn post_fragment(&mut self, index: usize) -> bool {
         let transfer = &mut self.transfers.all[index];
-        let Transfer { op, ref buffer, ref range, ref lease, posted, .. } = *transfer;
+        let Transfer { op, ref buffer, ref range, ref lease, ref mut runs, posted, .. } = *transfer;
         let qps = &mut self.links[transfer.link].qps;
         let share = match lease {
             Some(_) => range.len().div_ceil(qps.len()).clamp(FRAGMENT.start, FRAGMENT.end),
@@ -284,16 +315,26 @@ impl<D: Device> Verbs<D> {
         });
         let Some(qp) = usable.min_by_key(|qp| qp.load) else { return false };
         let rail = &mut self.rails[qp.rail];
-        let (offset, len) =
-            (range.start + posted, share.min(qp.max_message).min(range.len() - posted));
-        let verb = Verb::Remote(op, transfer.remote.on(qp.peer_rail).at(posted));
+        let (offset, (distance, to_gap)) = (range.start + posted, transfer.remote.locate(posted));
+        let mut len = share.min(qp.max_message).min(range.len() - posted).min(to_gap);
+        let verb = Verb::Remote(op, transfer.remote.on(qp.peer_rail).at(distance));
         let entry = self.transfers.fragments.vacant_entry();
         let (fragment, mut landing) = (entry.key() as u32, None);
-        if let (Some(lease), Some(start)) = (lease, buffer.first_address()) {
+        if let Some(lease) = lease {
             let key = self.cache.keys(lease, qp.rail).local;
-            let local = Local { address: start + offset, len: len as u32, key };
+            let local =
+                |run: Range<usize>| Local { address: run.start, len: run.len() as u32, key };
+            let parts: SmallVec<[_; MOST_PARTS]> = match (runs, buffer.first_address()) {
+                (Some(runs), _) => {
+                    runs.take(len).take(rail.interface.device.depths().parts).map(local).collect()
+                }
+                (None, first) => {
+                    first.iter().map(|first| local(first + offset..first + offset + len)).collect()
+                }
+            };
+            len = parts.iter().map(|part| part.len as usize).sum();
             // SAFETY: `buffer` vouches for the memory, which `start` has claimed until we report.
-            unsafe { qp.post(rail, verb, local, false, fragment, true) };
+            unsafe { qp.post_list(rail, verb, &parts, fragment) };
         } else if op == RemoteOp::Write {
             qp.post_copy((rail, &mut self.scratch), verb, len, fragment, |it| {
                 buffer.pack(offset, it)

@@ -74,11 +74,12 @@ pub enum Flag {
 /// For each rank, its last event that is known to have happened.
 type Clock = Vec<u32>;
 
-/// A byte of shared memory. Only its owner writes it.
+/// A byte of shared memory.
 #[derive(Default)]
 struct Byte {
     value: Symbol,
-    /// The owner's time then, or zero.
+    /// Who wrote it, and that rank's time then, or zero.
+    writer: u32,
     written: u32,
     /// The readers since, and their times.
     reads: Vec<(u32, u32)>,
@@ -246,16 +247,16 @@ impl Node {
     }
 
     pub fn read(&mut self, rank: u32, place: Place, offset: usize) -> Symbol {
-        let owner = match place {
+        match place {
             Place::Input => return self.buffers(rank)[0][offset],
             Place::Output => return self.buffers(rank)[1][offset],
-            Place::Payload { rank, .. } | Place::CallSize { rank, .. } => rank,
-        };
+            Place::Payload { .. } | Place::CallSize { .. } => {}
+        }
         let clock = &self.ranks[rank as usize].clock;
         let byte = self.bytes.entry((place, offset)).or_default();
         byte.reads.push((rank, clock[rank as usize]));
         let value = byte.value;
-        if byte.written > clock[owner as usize] {
+        if byte.written > clock[byte.writer as usize] {
             self.report(|| format!("{place:?} may be overwritten before this rank reads it"));
         }
         value
@@ -264,17 +265,16 @@ impl Node {
     pub fn write(&mut self, rank: u32, place: Place, offset: usize, value: Symbol) {
         match place {
             Place::Output => return self.buffers(rank)[1][offset] = value,
-            Place::Payload { rank: owner, .. } | Place::CallSize { rank: owner, .. }
-                if owner == rank => {}
+            Place::Payload { .. } => {}
+            Place::CallSize { rank: owner, .. } if owner == rank => {}
             _ => return self.report(|| format!("it writes to {place:?}, which it may only read")),
         }
         let clock = &self.ranks[rank as usize].clock;
-        let new = Byte { value, written: clock[rank as usize], reads: Vec::new() };
-        let reads = self.bytes.insert((place, offset), new).unwrap_or_default().reads;
-        if let Some((reader, _)) =
-            reads.iter().find(|&&(reader, time)| time > clock[reader as usize])
-        {
-            self.report(|| format!("{place:?} may be overwritten before rank {reader} reads it"));
+        let new = Byte { value, writer: rank, written: clock[rank as usize], reads: Vec::new() };
+        let old = self.bytes.insert((place, offset), new).unwrap_or_default();
+        let mut uses = old.reads.into_iter().chain([(old.writer, old.written)]);
+        if let Some((user, _)) = uses.find(|&(user, time)| time > clock[user as usize]) {
+            self.report(|| format!("{place:?} may be overwritten before rank {user} has used it"));
         }
     }
 

@@ -7,14 +7,16 @@ use std::ffi::c_int;
 use std::ptr::slice_from_raw_parts_mut;
 
 use ferrule::comm::Comm;
-use ferrule::datatype::Datatype;
+use ferrule::datatype::{Buffer, Datatype};
+use ferrule::request::Request;
 
 use crate::abi::{Abi, Raw};
-use crate::handle::{TRIVIAL, find};
+use crate::failure::Owner;
+use crate::handle::{Object, TRIVIAL, find};
 use crate::status::StatusOut;
 
 #[inline(always)]
-fn bytes<A: Abi>(buf: *mut u8, count: i64, datatype: A::Handle) -> Option<*mut [u8]> {
+pub fn bytes<A: Abi>(buf: *mut u8, count: i64, datatype: A::Handle) -> Option<*mut [u8]> {
     let len = find::<Datatype>(datatype.bits())?.dense_len_on_host(buf, count as usize)?;
     (buf.addr() != A::IN_PLACE).then(|| slice_from_raw_parts_mut(buf, len))
 }
@@ -68,5 +70,29 @@ pub unsafe fn receive<A: Abi>(
         unsafe { (&mut *bytes::<A>(buf, count.into(), datatype)?, StatusOut::<A>::of(status)?) };
     let tag = (tag != A::ANY_TAG).then_some(tag);
     status.set(&find::<Comm>(comm.bits())?.try_receive(room, source.cast_unsigned(), tag)?);
+    Some(())
+}
+
+#[inline(always)]
+pub unsafe fn start_receive<A: Abi>(
+    buf: *mut u8,
+    count: impl Into<i64>,
+    datatype: A::Handle,
+    source: c_int,
+    tag: c_int,
+    comm: A::Handle,
+    request: *mut A::Handle,
+) -> Option<()> {
+    let (room, owner) =
+        (bytes::<A>(buf, count.into(), datatype)?, Owner::of::<A, Comm>(comm.bits()));
+    // SAFETY: the arguments are the program's.
+    let (room, request) = unsafe { (Buffer::contiguous(buf, room.len()), request.as_mut()?) };
+    let (comm, tag) = (find::<Comm>(comm.bits())?, (tag != A::ANY_TAG).then_some(tag));
+    let start = comm.check_receive(source.cast_unsigned(), tag)?;
+    *request = Raw::from_bits(Request::table().insert_if_spare(
+        owner,
+        #[inline(always)]
+        || start(room),
+    )?);
     Some(())
 }

@@ -1,6 +1,6 @@
 //! Sends, receives and probes.
 
-mod direct;
+pub(super) mod direct;
 
 use ferrule::datatype::{Buffer, Datatype};
 use ferrule::error::Result;

@@ -21,6 +21,7 @@ fn programs() -> Vec<(&'static str, PathBuf)> {
         ("sniff", "verbs/sniff.c"),
         ("stale", "verbs/stale.c"),
         ("steady", "verbs/steady.c"),
+        ("strided", "verbs/strided.c"),
         ("suite", "p2p/suite.c"),
     ];
     sources.map(|(name, source)| (name, compile(source))).into()
@@ -45,6 +46,7 @@ fn two_nodes_with_no_setting() {
             ("gpu", r#"LD_LIBRARY_PATH=$cuda TEST_MEMORY=host,device $pair "$suite" 1 300000 1"#),
             ("small", r#"$pair "$steady" 320"#),
             ("large", r#"$pair "$repeat" 65536 200"#),
+            ("strided", r#"$pair "$strided" long"#),
             ("no-userfaultfd", r#"$pair "$confine" "$repeat" 1048576 22"#),
             (
                 "no-userfaultfd-at-one-end",
@@ -103,6 +105,7 @@ fn two_nodes_with_no_setting() {
     small.counts("verbs_work_requests", 320..335).counts("verbs_send_completions", ..=320 / 32);
     let large = cases["large"].succeeds_on_verbs().counts("verbs_sent", 100 * 65536..);
     large.counts("cache_registrations", 1..=1).counts("verbs_copied", ..2 * LITTLE);
+    cases["strided"].succeeds_on_verbs().says("ok").counts("verbs_copied", ..2 * LITTLE);
 
     cases["no-userfaultfd"].succeeds_on_verbs().counts("cache_registrations", ..=0);
     cases["no-userfaultfd-at-one-end"].succeeds_on_verbs().counts("cache_registrations", ..=1);

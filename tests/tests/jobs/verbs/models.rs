@@ -39,6 +39,20 @@ mod slow {
     }
 
     #[test]
+    fn strided_data_arrives_whole_and_long_runs_are_not_copied() {
+        for adapter in ADAPTERS {
+            passes_in_silence(job(adapter, 2, "verbs/strided.c").arg("any"));
+            let job = job(adapter, 2, "verbs/strided.c").arg("long").env("FERRULE_STATS", "1");
+            let outcome = job.succeeds();
+            let words = outcome.prints("ok").stderr.split_whitespace();
+            let copied = words.filter_map(|word| word.strip_prefix("verbs_copied="));
+            let is_little =
+                Vec::from_iter(copied.map(|bytes| bytes.parse::<u64>().unwrap() < 8192));
+            assert_eq!(is_little, [true; 2], "{outcome}");
+        }
+    }
+
+    #[test]
     fn a_job_outlives_the_loss_of_one_rail_or_both() {
         let mut cuts = [("next", "verbs", "after a failover"), ("3", "verbs,tcp", "using TCP")];
         for adapter in ADAPTERS {

@@ -49,7 +49,8 @@ impl UdQueue {
             ..Blank::blank()
         };
         // SAFETY: as above.
-        let (pair, max_inline) = unsafe { create_pair(objects, objects.domain.raw, wish, depths)? };
+        let (pair, max_inline) =
+            unsafe { create_pair(objects, objects.domain.raw, wish, depths, 1)? };
         let attributes = || ibv_qp_attr {
             port_num: objects.number,
             pkey_index: partition,

@@ -192,6 +192,7 @@ impl Adapter {
             own_receives: if is_shared { 0 } else { most(OWN_RECEIVES, limits.max_qp_wr) },
             sends: Depths::WANTED.sends.min(limits.max_qp_wr as u32),
             send_completions: most(Depths::WANTED.send_completions, limits.max_cqe),
+            parts: most(Depths::WANTED.parts, limits.max_sge.min(limits.max_sge_rd).max(1)),
         };
         let attr = ibv_srq_attr { max_wr: depths.receives as u32, max_sge: 1, srq_limit: 0 };
         let mut shared = ibv_srq_init_attr { srq_context: null_mut(), attr };

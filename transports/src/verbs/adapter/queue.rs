@@ -8,11 +8,12 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
 use rdma_mummy_sys::*;
+use smallvec::SmallVec;
 
 use super::library::{Blank, Owned, check};
 use super::thread_domain::ThreadDomain;
 use super::{Objects, REMOTE_ACCESS};
-use crate::verbs::device::{Depths, Local, Queue, RemoteOp, Side, Verb, Work};
+use crate::verbs::device::{Depths, Local, MOST_PARTS, Queue, RemoteOp, Side, Verb, Work};
 use crate::verbs::pool::BATCH;
 use crate::verbs::route::PathRecord;
 use crate::verbs::site::Site;
@@ -84,11 +85,12 @@ pub(super) unsafe fn create_pair(
     domain: *mut ibv_pd,
     wish: impl Fn() -> ibv_qp_init_attr,
     [max_send_wr, max_recv_wr]: [u32; 2],
+    max_send_sge: u32,
 ) -> io::Result<(Owned<ibv_qp>, usize)> {
     let create = |max_inline_data| {
         let max_recv_sge = (max_recv_wr != 0).into();
         let cap =
-            ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge, max_inline_data };
+            ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data };
         let mut wish = ibv_qp_init_attr { cap, ..wish() };
         // bnxt_re refuses without setting it, and an old error would mislead the user.
         Errno::clear();
@@ -127,14 +129,30 @@ impl RcQueue {
             qp_type: ibv_qp_type::IBV_QPT_RC,
             ..Blank::blank()
         };
-        let depths = [depths.sends, depths.own_receives as u32];
+        let (parts, depths) = (depths.parts as u32, [depths.sends, depths.own_receives as u32]);
         // SAFETY: `self` keeps the domain and `objects` alive for longer.
-        let (pair, max_inline) = unsafe { create_pair(objects, domain, wish, depths)? };
+        let (pair, max_inline) = unsafe { create_pair(objects, domain, wish, depths, parts)? };
         Ok(Self { pair, _thread_domain: thread_domain, objects: objects.clone(), max_inline })
     }
 
     fn enter(&mut self, state: u32, attributes: ibv_qp_attr, mask: Mask) -> io::Result<()> {
         enter(&self.objects, &self.pair, state, attributes, mask)
+    }
+
+    /// # Safety
+    ///
+    /// The request's list is valid, and its memory is as [`Queue::post`] needs it.
+    #[inline(always)]
+    unsafe fn submit(&mut self, mut request: ibv_send_wr, verb: Verb) -> io::Result<()> {
+        if let Verb::Remote(op, remote) = verb {
+            request.wr = wr_t { rdma: rdma_t { remote_addr: remote.address, rkey: remote.key } };
+            request.opcode = match op {
+                RemoteOp::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
+                RemoteOp::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+            };
+        }
+        // SAFETY: the request lives during the call, and the caller vouches for its memory.
+        check(unsafe { ibv_post_send(self.pair.raw, &mut request, &mut null_mut()) })
     }
 }
 
@@ -187,18 +205,22 @@ impl Queue for RcQueue {
 
     #[inline(always)]
     unsafe fn post(&mut self, work: Work) -> io::Result<()> {
-        use ibv_wr_opcode::*;
         let mut part = scatter(work.local);
-        let mut request = send_request(work, &mut part);
-        if let Verb::Remote(op, remote) = work.verb {
-            request.wr = wr_t { rdma: rdma_t { remote_addr: remote.address, rkey: remote.key } };
-            request.opcode = match op {
-                RemoteOp::Read => IBV_WR_RDMA_READ,
-                RemoteOp::Write => IBV_WR_RDMA_WRITE,
-            };
-        }
-        // SAFETY: the request lives during the call, and the caller vouches for its memory.
-        check(unsafe { ibv_post_send(self.pair.raw, &mut request, &mut null_mut()) })
+        // SAFETY: the part outlives the call, and the caller vouches for its memory.
+        unsafe { self.submit(send_request(work, &mut part), work.verb) }
+    }
+
+    unsafe fn post_list(&mut self, id: u64, verb: Verb, parts: &[Local]) -> io::Result<()> {
+        let mut list: SmallVec<[_; MOST_PARTS]> = parts.iter().copied().map(scatter).collect();
+        let request = ibv_send_wr {
+            wr_id: id,
+            sg_list: list.as_mut_ptr(),
+            num_sge: list.len() as i32,
+            send_flags: ibv_send_flags::IBV_SEND_SIGNALED.0,
+            ..Blank::blank()
+        };
+        // SAFETY: the list outlives the call, and the caller vouches for its memory.
+        unsafe { self.submit(request, verb) }
     }
 
     unsafe fn post_receives(

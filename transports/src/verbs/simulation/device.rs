@@ -181,6 +181,42 @@ impl Handle {
         self.fabric.with(|fabric| action(fabric.pairs.get_mut(&self.number).unwrap()))
     }
 
+    /// # Safety
+    ///
+    /// As for [`Queue::post`].
+    unsafe fn enqueue(&mut self, work: Work, parts: &[Local]) {
+        let (model, Local { address, len, .. }) = (self.model(), work.local);
+        let may_be_inline = matches!(work.verb, Verb::Send | Verb::Remote(RemoteOp::Write, _));
+        assert!(!work.inline || may_be_inline && len as usize <= model.max_inline);
+        assert!(len <= model.max_message && parts.len() <= model.depths.parts);
+        self.fabric.with(|fabric| {
+            let pair = fabric.pairs.get_mut(&self.number).unwrap();
+            pair.posted += 1;
+            assert!(
+                pair.posted - pair.retired <= model.depths.sends.into(),
+                "the send queue overran"
+            );
+            if pair.failed && !pair.is_halted && !model.flushes_late_work {
+                return;
+            }
+            let start = std::ptr::with_exposed_provenance(address);
+            // SAFETY: the caller vouches for inline bytes during the call.
+            let bytes =
+                work.inline.then(|| unsafe { std::slice::from_raw_parts(start, len as usize) });
+            let inline_bytes = bytes.unwrap_or_default().to_vec();
+            pair.work.push_back(Posted {
+                work,
+                parts: parts.to_vec(),
+                inline_bytes,
+                number: pair.posted,
+            });
+            if !fabric.busy.contains(&self.number) {
+                fabric.busy.push(self.number);
+            }
+        });
+        self.fabric.notify();
+    }
+
     fn model(&self) -> Model {
         self.fabric.with(|fabric| fabric.nics[self.nic].model)
     }
@@ -246,31 +282,16 @@ impl Queue for Handle {
     }
 
     unsafe fn post(&mut self, work: Work) -> io::Result<()> {
-        let (model, Local { address, len, .. }) = (self.model(), work.local);
-        let may_be_inline = matches!(work.verb, Verb::Send | Verb::Remote(RemoteOp::Write, _));
-        assert!(!work.inline || may_be_inline && len as usize <= model.max_inline);
-        assert!(len <= model.max_message);
-        self.fabric.with(|fabric| {
-            let pair = fabric.pairs.get_mut(&self.number).unwrap();
-            pair.posted += 1;
-            assert!(
-                pair.posted - pair.retired <= model.depths.sends.into(),
-                "the send queue overran"
-            );
-            if pair.failed && !pair.is_halted && !model.flushes_late_work {
-                return;
-            }
-            let start = std::ptr::with_exposed_provenance(address);
-            // SAFETY: the caller vouches for inline bytes during the call.
-            let bytes =
-                work.inline.then(|| unsafe { std::slice::from_raw_parts(start, len as usize) });
-            let inline_bytes = bytes.unwrap_or_default().to_vec();
-            pair.work.push_back(Posted { work, inline_bytes, number: pair.posted });
-            if !fabric.busy.contains(&self.number) {
-                fabric.busy.push(self.number);
-            }
-        });
-        self.fabric.notify();
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(work, &[]) };
+        Ok(())
+    }
+
+    unsafe fn post_list(&mut self, id: u64, verb: Verb, parts: &[Local]) -> io::Result<()> {
+        assert!(matches!(verb, Verb::Remote(..)) && parts.iter().all(|part| part.len > 0));
+        let local = Local { len: parts.iter().map(|part| part.len).sum(), ..Local::NOTHING };
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(Work { id, verb, local, inline: false, signalled: true }, parts) };
         Ok(())
     }
 

@@ -94,6 +94,8 @@ pub struct Nic {
 
 pub struct Posted {
     pub work: Work,
+    /// The gather list, if it has one. The work's own memory is then only a length.
+    pub parts: Vec<Local>,
     pub inline_bytes: Vec<u8>,
     pub number: u64,
 }
@@ -376,9 +378,11 @@ impl Fabric {
         if self.nics[here].is_cut && !is_landing || fetches && self.nics[there].is_cut {
             return Ok(Progress::Lost);
         }
-        let ours = match inline || len == 0 {
-            true => posted.inline_bytes.as_mut_ptr(),
-            false => self.nics[here].local(local, fetches),
+        let in_place = |it: &Local| (self.nics[here].local(*it, fetches), it.len as usize);
+        let ours = match &posted.parts[..] {
+            [] if inline || len == 0 => vec![(posted.inline_bytes.as_mut_ptr(), len)],
+            [] => vec![in_place(&local)],
+            parts => parts.iter().map(in_place).collect(),
         };
         let (op, theirs) = match verb {
             Verb::Remote(..) if len == 0 => return Ok(self.answer(here, there)),
@@ -392,7 +396,7 @@ impl Fabric {
                 };
                 assert!(local.len <= room.len, "a send is longer than its receive");
                 // SAFETY: both are within regions that are registered.
-                unsafe { copy_nonoverlapping(ours, nic.local(room, true), len) };
+                unsafe { copy_nonoverlapping(ours[0].0, nic.local(room, true), len) };
                 nic.store(Store::Arrival(Completion::new(id, peer, local.len, 0)));
                 return Ok(self.answer(here, there));
             }
@@ -406,20 +410,25 @@ impl Fabric {
             }
         }
         let (part, is_last) = (unplaced[unplaced.len() - 1].clone(), unplaced.len() == 1);
-        let (ours, theirs) = (ours.wrapping_add(part.start), theirs.wrapping_add(part.start));
+        let (ours, theirs) = (cut(&ours, &part), theirs.wrapping_add(part.start));
         let is_answered = if len > mtu || is_last { self.count_packet(here, there) } else { true };
         match op {
             RemoteOp::Read if !is_answered => return Ok(Progress::Lost),
             RemoteOp::Read => {
                 self.nics[here].bytes_fetched += part.len();
                 self.nics[there].land_all();
-                // SAFETY: both are within regions that are registered.
-                unsafe { copy_nonoverlapping(theirs, ours, part.len()) };
+                ours.fold(theirs, |theirs, (ours, len)| {
+                    // SAFETY: both are within regions that are registered.
+                    unsafe { copy_nonoverlapping(theirs, ours, len) };
+                    theirs.wrapping_add(len)
+                });
             }
             RemoteOp::Write => {
                 // SAFETY: they are inline, or within a region that is registered.
-                let bytes = unsafe { std::slice::from_raw_parts(ours, part.len()) };
-                self.nics[there].store(Store::Bytes(theirs.expose_provenance(), bytes.to_vec()));
+                let runs =
+                    ours.map(|(first, len)| unsafe { std::slice::from_raw_parts(first, len) });
+                let bytes = Vec::from_iter(runs).concat();
+                self.nics[there].store(Store::Bytes(theirs.expose_provenance(), bytes));
             }
         }
         self.pairs.get_mut(&number).unwrap().unplaced.pop();
@@ -434,4 +443,13 @@ impl Fabric {
     fn answer(&mut self, from: usize, to: usize) -> Progress {
         if self.count_packet(from, to) { Progress::Acknowledged } else { Progress::Unacknowledged }
     }
+}
+
+/// What a list of starts and lengths has of its bytes `range`.
+fn cut(list: &[(*mut u8, usize)], range: &Range<usize>) -> impl Iterator<Item = (*mut u8, usize)> {
+    list.iter().scan(0, |before, &(first, len)| {
+        let [start, end] = [range.start, range.end].map(|at| at.saturating_sub(*before).min(len));
+        *before += len;
+        Some((first.wrapping_add(start), end - start))
+    })
 }

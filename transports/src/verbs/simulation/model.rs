@@ -73,6 +73,7 @@ impl Model {
                 own_receives: if shared == 0 { OWN_RECEIVES.min(queue) } else { 0 },
                 sends: wanted.sends.min(queue as u32),
                 send_completions: wanted.send_completions.min(completions),
+                parts: wanted.parts.min(number("MAX_SCATTER")),
             },
             max_inline: number("MAX_INLINE"),
             max_message: number("MAX_MESSAGE") as u32,

@@ -11,7 +11,8 @@ use ferrule_base::counters::Counter;
 use super::cluster::{Cluster, OPTIONS, link};
 use super::fabric::{Model, RETRIES_EXCEEDED};
 
-const SHALLOW: Depths = Depths { receives: 16, own_receives: 0, sends: 8, send_completions: 64 };
+const SHALLOW: Depths =
+    Depths { receives: 16, own_receives: 0, sends: 8, send_completions: 64, parts: 1 };
 
 fn warm_ring(cluster: &mut Cluster, from: usize, to: usize) {
     let count = |cluster: &Cluster| cluster.processes[from].counter(Counter::VerbsRingMessages);
