@@ -65,4 +65,4 @@ pub use self::packet::Envelope;
 pub use self::progress::Idle;
 pub use self::request::{Outcome, Request};
 pub use self::stall::StallHook;
-pub use self::tag::{Binding, Message, Slots};
+pub use self::tag::{Binding, Claimed, Message, Slots};

@@ -18,7 +18,7 @@ use crate::operation::Waker;
 use crate::packet::{Address, Control, EAGER, Envelope};
 use crate::request::{Outcome, Request, Stage};
 use crate::rma;
-use crate::tag::Message;
+use crate::tag::{Claimed, Message};
 
 /// Descriptors are numbered from one.
 const NOT_SHARED: u64 = 0;
@@ -176,6 +176,16 @@ impl Engine {
         pattern: Pattern,
     ) -> Result<Option<(Message, Envelope)>, Error> {
         self.with(|worker| worker.probe(id, pattern, true))
+    }
+
+    /// As [`Self::claim`], but a message that has arrived whole needs no receive.
+    #[inline]
+    pub fn claim_bytes(&self, id: ContextId, pattern: Pattern) -> Option<(Claimed, Envelope)> {
+        self.with(|worker| {
+            let (message, envelope) = worker.probe(id, pattern, true).ok()??;
+            let Protocols { tags, endpoints, .. } = &mut worker.protocols;
+            Some((tags.take_if_whole(message, endpoints), envelope))
+        })
     }
 }
 

@@ -10,6 +10,7 @@ mod spares;
 mod unexpected;
 
 pub use self::context::{Binding, Context, Contexts, Route, Slots};
+pub use self::spares::Bytes;
 use self::unexpected::{Arrival, Body, MessageId, Unexpected};
 use crate::endpoint::Endpoints;
 use crate::error::Error;
@@ -22,6 +23,12 @@ use crate::request::{Deferred, Requests, Stage};
 #[derive(Debug)]
 #[must_use]
 pub struct Message(MessageId);
+
+/// A claimed message, or its bytes if they are all here.
+pub enum Claimed {
+    Whole(Bytes),
+    Message(Message),
+}
 
 /// Where a peer's next fragments go.
 #[derive(Clone, Copy)]
@@ -158,6 +165,12 @@ impl Tags {
             Body::Local(send) => copy_locally(send, receive, requests),
             Body::Lost(loss) => requests.set_error(receive, loss),
         }
+    }
+
+    #[inline]
+    pub fn take_if_whole(&mut self, Message(id): Message, endpoints: &mut Endpoints) -> Claimed {
+        let bytes = self.unexpected.remove_whole(id, endpoints);
+        bytes.map_or(Claimed::Message(Message(id)), Claimed::Whole)
     }
 
     fn redirect(&mut self, from: EndpointId, destination: Destination) {

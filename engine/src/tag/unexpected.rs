@@ -101,6 +101,18 @@ impl Unexpected {
         arrival
     }
 
+    /// `None`, and it stays, unless all its bytes have arrived.
+    #[inline]
+    pub fn remove_whole(&mut self, id: MessageId, endpoints: &mut Endpoints) -> Option<Bytes> {
+        let Arrival { body: Body::Bytes(bytes), envelope, .. } = &mut self.arrivals[id.0 as usize]
+        else {
+            return None;
+        };
+        let bytes = (bytes.len() == envelope.len).then(|| std::mem::take(bytes))?;
+        self.remove(id, endpoints);
+        Some(bytes)
+    }
+
     pub fn envelope(&self, id: MessageId) -> Envelope {
         self.arrivals[id.0 as usize].envelope
     }

@@ -3,6 +3,8 @@
 //! An active message is one send, followed by its operand if that is long. A target answers each
 //! origin in turn, so replies need no numbers: the origin posts their receives in the same order.
 
+use std::borrow::Cow;
+
 use ferrule_datatype::Buffer;
 use ferrule_engine::{Pattern, SendMode};
 use serde::{Deserialize, Serialize};
@@ -22,8 +24,8 @@ pub(super) const INLINE: usize = 2048;
 pub(super) const ACKNOWLEDGEMENT: [u8; 1] = [0];
 /// With more transfers to one target under way, each new one makes progress.
 pub(super) const BACKLOG: usize = 64;
-/// Enough for an active message whose region is contiguous.
-const USUAL_HEADER: usize = 64;
+/// Enough for an active message with a contiguous region and a few values.
+const USUAL_LEN: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ActiveMessage {
@@ -42,15 +44,29 @@ pub(super) enum ActiveMessage {
 }
 
 impl ActiveMessage {
-    /// With its operand, if that is short.
-    fn encode(&self, operand: &Buffer) -> Staging {
+    /// With its operand, if that is short. It is put in `room` if it fits.
+    #[inline(always)]
+    fn encode<'a>(&self, operand: &Buffer, room: &'a mut [u8; USUAL_LEN]) -> Cow<'a, [u8]> {
         let inline = if operand.len() <= INLINE { operand.len() } else { 0 };
-        let bytes = postcard::to_extend(self, Vec::with_capacity(USUAL_HEADER + inline));
+        if let Ok(head) = postcard::to_slice(self, room).map(|head| head.len())
+            && head + inline <= USUAL_LEN
+        {
+            operand.pack(0, &mut room[head..head + inline]);
+            return room[..head + inline].into();
+        }
+        let bytes = postcard::to_extend(self, Vec::with_capacity(USUAL_LEN + inline));
         let mut bytes = bytes.expect("an active message is plain data");
         let head = bytes.len();
         bytes.resize(head + inline, 0);
         operand.pack(0, &mut bytes[head..]);
         bytes.into()
+    }
+
+    pub fn region(&self) -> Option<&Region> {
+        match self {
+            Self::Put(region) | Self::Get(region) | Self::Update { region, .. } => Some(region),
+            Self::Flush | Self::Lock(_) | Self::Unlock(_) => None,
+        }
     }
 
     pub fn operand_len(&self) -> usize {
@@ -72,7 +88,8 @@ impl Window {
         reply: Option<Buffer>,
     ) -> Result<()> {
         let reply = reply.map(|room| self.expect_reply(rank, room, Staging::default()));
-        let encoded = message.encode(&operand);
+        let mut room = [0; USUAL_LEN];
+        let encoded = message.encode(&operand, &mut room);
         operand.check_gpu()?;
         if self.transmit(rank, (message, encoded), operand, reply) > BACKLOG {
             progress();
@@ -86,7 +103,12 @@ impl Window {
         // SAFETY: `Outstanding` keeps the staging until the reply has arrived.
         let room = unsafe { staging.buffer() };
         let reply = Some(self.expect_reply(rank, room, staging));
-        self.transmit(rank, (message, message.encode(&Buffer::EMPTY)), Buffer::EMPTY, reply);
+        self.transmit(
+            rank,
+            (message, message.encode(&Buffer::EMPTY, &mut [0; USUAL_LEN])),
+            Buffer::EMPTY,
+            reply,
+        );
     }
 
     /// Waits until the buffers of all accesses to the target may be used again.
@@ -120,13 +142,10 @@ impl Window {
     fn transmit(
         &self,
         rank: u32,
-        (message, staging): (&ActiveMessage, Staging),
+        (message, encoded): (&ActiveMessage, Cow<[u8]>),
         operand: Buffer,
         reply: Option<impl FnOnce() -> Pending>,
     ) -> usize {
-        // SAFETY: `Outstanding` keeps the staging until the send is done.
-        let encoded = unsafe { staging.buffer() };
-
         // One lock around all three keeps the threads' messages, operands and replies in order.
         let mut outstanding = self.0.outstanding.lock();
         match message {
@@ -138,15 +157,17 @@ impl Window {
             }
             _ => {}
         }
-        let reply = reply.map(|post| post());
-        let sent = self.start_send(rank, tags::ACTIVE_MESSAGE, encoded);
-        let mut backlog = outstanding.push(rank, Pending { _staging: staging, ..sent.into() });
-        let operand =
-            (operand.len() > INLINE).then(|| self.start_send(rank, tags::OPERAND, operand));
-        for pending in operand.map(Pending::from).into_iter().chain(reply) {
-            backlog = outstanding.push(rank, pending);
+        let mut backlog = 0;
+        if !engine().try_send(self.0.comm.context(), rank, tags::ACTIVE_MESSAGE, &encoded) {
+            let staging = Staging::from(encoded.into_owned());
+            // SAFETY: `Outstanding` keeps the staging until the send is done.
+            let sent = self.start_send(rank, tags::ACTIVE_MESSAGE, unsafe { staging.buffer() });
+            backlog = outstanding.push(rank, Pending { _staging: staging, ..sent.into() });
         }
-        backlog
+        if operand.len() > INLINE {
+            backlog = outstanding.push(rank, self.start_send(rank, tags::OPERAND, operand).into());
+        }
+        reply.map_or(backlog, |post| outstanding.push(rank, post()))
     }
 
     pub(super) fn start_send(&self, rank: u32, tag: i32, data: Buffer) -> Request {

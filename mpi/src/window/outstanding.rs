@@ -44,18 +44,26 @@ struct TargetQueue {
 }
 
 impl TargetQueue {
+    #[inline(always)]
     fn retire(&mut self, rank: u32) {
         while let Some(done) = self.pending.pop_front_if(|oldest| oldest.request.is_done()) {
-            self.retired += 1;
-            let failure = match done.request.finish().into_result() {
-                Ok(status) if done.reply.is_some_and(|len| len != status.len) => Some(error!(
+            self.finish(done, rank);
+        }
+    }
+
+    fn finish(&mut self, Pending { request, reply, _staging }: Pending, rank: u32) {
+        self.retired += 1;
+        let failure = match request.finish().into_result() {
+            Ok(status) if reply.is_none_or(|len| len == status.len) => return,
+            Ok(_) => {
+                error!(
                     RmaRange,
                     "an access reached outside the memory that rank {rank} has attached"
-                )),
-                result => result.err(),
-            };
-            self.failure = self.failure.take().or(failure);
-        }
+                )
+            }
+            Err(failure) => failure,
+        };
+        self.failure.get_or_insert(failure);
     }
 }
 
@@ -71,7 +79,9 @@ pub(super) struct Outstanding {
 
 impl Outstanding {
     fn queue(&mut self, rank: u32) -> &mut TargetQueue {
-        self.queues.resize_with(self.queues.len().max(rank as usize + 1), TargetQueue::default);
+        if self.queues.len() <= rank as usize {
+            self.queues.resize_with(rank as usize + 1, TargetQueue::default);
+        }
         let queue = &mut self.queues[rank as usize];
         if !std::mem::replace(&mut queue.listed, true) {
             self.busy.push(rank);
@@ -82,8 +92,10 @@ impl Outstanding {
     /// Returns how many transfers to the target are under way.
     pub fn push(&mut self, rank: u32, pending: Pending) -> usize {
         let queue = self.queue(rank);
-        queue.pending.push_back(pending);
         queue.retire(rank);
+        if !pending.request.is_trivial() {
+            queue.pending.push_back(pending);
+        }
         queue.pending.len()
     }
 

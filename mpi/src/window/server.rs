@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ferrule_datatype::Buffer;
-use ferrule_engine::Pattern;
+use ferrule_engine::{Claimed, Pattern};
 
 use super::active_message::{ACKNOWLEDGEMENT, ActiveMessage, INLINE};
 use super::control::Ticket;
@@ -18,6 +18,7 @@ use super::lock::EpochLock;
 use super::progress::SERVED_WINDOWS;
 use super::region::Region;
 use super::{LockKind, Window, tags};
+use crate::datatype::Equivalent;
 use crate::error::Result;
 use crate::request::{Cause, Operation, Request, Waker, wait_until};
 use crate::runtime::{self, engine};
@@ -81,12 +82,6 @@ struct Step {
     staging: Staging,
 }
 
-impl Step {
-    fn check_gpu(&self) {
-        or_abort(self.there.as_ref().map_or(Ok(()), Buffer::check_gpu).map_err(Into::into));
-    }
-}
-
 impl Operation for Serving {
     type Output = ();
 
@@ -130,16 +125,28 @@ impl Serving {
             engine.wake_on_arrival(context, waker);
         }
         let pattern = Pattern { source: None, tag: Some(tags::ACTIVE_MESSAGE) };
-        while let Ok(Some((message, envelope))) = engine.claim(context, pattern) {
-            let (rank, staging) = (envelope.source, or_abort(Staging::zeroed(envelope.len)));
-            // SAFETY: the staging is kept, and not read, until the receive is done.
-            let receive = engine.start_receive_claimed(message, unsafe { staging.buffer() });
-            origins.resize_with(origins.len().max(rank as usize + 1), Origin::default);
+        while let Some((claimed, envelope)) = engine.claim_bytes(context, pattern) {
+            let rank = envelope.source;
+            if origins.len() <= rank as usize {
+                origins.resize_with(rank as usize + 1, Origin::default);
+            }
             let origin = &mut origins[rank as usize];
             let was_idle = origin.is_idle();
-            origin.arriving.push_back((Request::of_receive(receive), staging));
+            match claimed {
+                Claimed::Whole(bytes) if window.serve_at_once(rank, &bytes, origin) => {}
+                Claimed::Whole(bytes) => {
+                    origin.arriving.push_back((Request::DONE, bytes.into_vec().into()));
+                }
+                Claimed::Message(message) => {
+                    let staging = or_abort(Staging::zeroed(envelope.len));
+                    // SAFETY: the staging is kept, and not read, until the receive is done.
+                    let receive =
+                        engine.start_receive_claimed(message, unsafe { staging.buffer() });
+                    origin.arriving.push_back((Request::of_receive(receive), staging));
+                }
+            }
             // An origin that is busy already advances once, after this loop.
-            if was_idle {
+            if was_idle && !origin.is_idle() {
                 window.advance((rank, origin), staged, waker);
                 busy.extend((!origin.is_idle()).then_some(rank));
             }
@@ -172,6 +179,23 @@ impl Window {
         SERVED_WINDOWS.fetch_sub(1, Relaxed);
         engine().abort(waker, Cause::System("the window has been freed".into()));
         wait_until(|| Arc::get_mut(&mut alive).map(drop));
+    }
+
+    /// False, and nothing has happened, if the active message has to wait for anything.
+    #[inline]
+    fn serve_at_once(&self, rank: u32, bytes: &[u8], origin: &mut Origin) -> bool {
+        if !origin.arriving.is_empty() || !origin.steps.is_empty() {
+            return false;
+        }
+        match postcard::take_from_bytes::<ActiveMessage>(bytes) {
+            Ok((ActiveMessage::Lock(_), _)) | Err(_) => false,
+            Ok((header, _)) if header.operand_len() > INLINE => false,
+            Ok((header, inline)) => {
+                let there = or_abort(self.locate(&header, inline.len()));
+                // SAFETY: the operand is only read, and only during this call.
+                self.carry_out((rank, origin), &header, &there, &unsafe { u8::source(inline) })
+            }
+        }
     }
 
     /// A receive fails only if the origin is lost, and its active message with it.
@@ -221,14 +245,7 @@ impl Window {
     fn decode(&self, rank: u32, mut staging: Staging) -> Result<Step> {
         let (header, inline) = postcard::take_from_bytes::<ActiveMessage>(&staging)?;
         let (inline, len) = (inline.len(), header.operand_len());
-        let there = match &header {
-            ActiveMessage::Put(region)
-            | ActiveMessage::Get(region)
-            | ActiveMessage::Update { region, .. } => {
-                self.locate(region)?.filter(|there| len.max(inline) <= there.len())
-            }
-            ActiveMessage::Flush | ActiveMessage::Lock(_) | ActiveMessage::Unlock(_) => None,
-        };
+        let there = self.locate(&header, inline)?;
         let fetch = |room| Some(self.start_receive(rank, tags::OPERAND, room));
         let (operand, receive) = match (&header, &there) {
             _ if len <= INLINE => {
@@ -246,8 +263,13 @@ impl Window {
         Ok(Step { header, there, operand, receive, ticket: None, staging })
     }
 
-    fn locate(&self, region: &Region) -> Result<Option<Buffer>> {
-        if self.may_touch(self.myself(), region) { self.myself().buffer(region) } else { Ok(None) }
+    /// What an active message with so many bytes of operand touches, if that is within the window.
+    #[inline(always)]
+    fn locate(&self, header: &ActiveMessage, inline: usize) -> Result<Option<Buffer>> {
+        let fits = |region: &&Region| {
+            header.operand_len().max(inline) <= region.len && self.may_touch(self.myself(), region)
+        };
+        header.region().filter(fits).map_or(Ok(None), |region| self.myself().buffer(region))
     }
 
     fn own_lock(&self) -> EpochLock<'_> {
@@ -266,7 +288,7 @@ impl Window {
             return false;
         }
         if step.receive.take().is_some_and(|receive| receive.finish().error.is_some()) {
-            step.check_gpu();
+            check_gpu(&step.there);
             return true;
         }
         if let ActiveMessage::Lock(kind) = step.header
@@ -276,8 +298,7 @@ impl Window {
             waker.inspect(|&waker| engine().wake_on_each_pass(waker));
             return false;
         }
-        let is_over = self.carry_out(rank, step, origin);
-        step.check_gpu();
+        let is_over = self.carry_out((rank, origin), &step.header, &step.there, &step.operand);
         if !is_over {
             // The guard's holder wakes nobody, and has probably lost its core.
             std::thread::yield_now();
@@ -301,21 +322,29 @@ impl Window {
     }
 
     /// Does nothing, and returns false, if another accumulate holds the guard.
-    fn carry_out(&self, rank: u32, step: &Step, origin: &mut Origin) -> bool {
+    fn carry_out(
+        &self,
+        (rank, origin): (u32, &mut Origin),
+        header: &ActiveMessage,
+        there: &Option<Buffer>,
+        operand: &Buffer,
+    ) -> bool {
         let Origin { replies, refused, .. } = origin;
         let mut send = |data: Buffer, kept: Staging| {
             let reply = self.start_send(rank, tags::REPLY, data);
-            replies.extend((!reply.is_trivial()).then_some((reply, kept)));
+            if !reply.is_trivial() {
+                replies.push_back((reply, kept));
+            }
         };
         // SAFETY: the staging is kept until the send is done.
         let mut reply = |staging: Staging| send(unsafe { staging.buffer() }, staging);
-        match (&step.header, &step.there) {
-            (ActiveMessage::Put(_), Some(there)) => step.operand.copy_to(there),
+        match (header, there) {
+            (ActiveMessage::Put(_), Some(there)) => operand.copy_to(there),
             (ActiveMessage::Get(_), Some(there)) => send(there.clone(), Staging::default()),
             (ActiveMessage::Update { update, fetch, .. }, Some(there)) => {
                 let apply = || {
                     let old = fetch.then(|| Staging::copy_of(there));
-                    update.apply(&step.operand, there);
+                    update.apply(operand, there);
                     old
                 };
                 let Some(old) = self.try_guarded(self.own_lock().control, apply) else {
@@ -329,19 +358,24 @@ impl Window {
             (ActiveMessage::Get(_) | ActiveMessage::Update { .. }, None) => {
                 reply(Staging::default())
             }
-            (
-                header @ (ActiveMessage::Flush | ActiveMessage::Lock(_) | ActiveMessage::Unlock(_)),
-                _,
-            ) => {
+            (ActiveMessage::Flush | ActiveMessage::Lock(_) | ActiveMessage::Unlock(_), _) => {
                 if let ActiveMessage::Unlock(kind) = *header {
                     self.own_lock().release(rank, kind);
                 }
-                let answer = if std::mem::take(refused) { &[][..] } else { &ACKNOWLEDGEMENT };
-                reply(answer.to_vec().into());
+                let answer: &'static [u8] =
+                    if std::mem::take(refused) { &[] } else { &ACKNOWLEDGEMENT };
+                // SAFETY: the bytes are constants, and are only read.
+                send(unsafe { u8::source(answer) }, Staging::default());
             }
         }
+        check_gpu(there);
         true
     }
+}
+
+#[inline]
+fn check_gpu(there: &Option<Buffer>) {
+    or_abort(there.as_ref().map_or(Ok(()), Buffer::check_gpu).map_err(Into::into));
 }
 
 /// Drops the oldest transfers as far as they are done.
@@ -359,7 +393,6 @@ fn or_abort<T>(result: Result<T>) -> T {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::datatype::Equivalent;
     use crate::info::Info;
 
     #[test]
