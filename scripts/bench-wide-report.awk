@@ -1,8 +1,8 @@
 # Reads "MPI ROUND CELL MICROSECONDS [CROSSING]...". A cell's ratio is the best other MPI's time over Ferrule's, and
 # counts only if every MPI has a figure. Each line starts with a key to sort by.
 #
-# Runs that have timed a cache line's crossing compare within one placement. Of the others, an MPI's best run
-# is the one on the nearest cores, so those compare.
+# Runs that have timed a cache line's crossing compare within one placement, which is a cluster of such
+# times, named by its least. Of the others, an MPI's best run is the one on the nearest cores, so those compare.
 function sorted(list, values,    count, i, j, value) {
     count = split(list, values)
     for (i = 2; i <= count; i++)
@@ -34,14 +34,14 @@ function compare(kind,    cell, mpi, best, time, winner, is_whole, ours, count, 
 NF == 6 && !seen[$5, $6]++ { crossings = crossings " " $5 " " $6 }
 END {
     count = sorted(crossings, all)
-    near = all[int(0.03 * count) + 1]; far = all[int(0.97 * count) + 1]
-    border = far > 2 * near ? sqrt(near * far) : 0
+    for (i = 1; i <= count; i++) {
+        if (i == 1 || all[i] > 1.5 * all[i - 1]) least = all[i]
+        placement[all[i]] = sprintf(",%.0fns", least * 1e9)
+    }
     for (row in rows) {
         $0 = rows[row]
-        if (border && NF == 6) {
-            if (($5 < border) != ($6 < border)) continue
-            $3 = $3 ($5 < border ? ",near" : ",far")
-        }
+        if (NF == 6 && placement[$5] != placement[$6]) continue
+        if (NF == 6) $3 = $3 placement[$5]
         cells[$3]; times[$1, $3] = times[$1, $3] " " $4
     }
     for (mpi in mpis) names = names " " mpi
