@@ -152,7 +152,7 @@ impl Window {
                 return Ok(Issued(None));
             }
             Route::Message => {
-                self.send_access(access.rank, &ActiveMessage::Put(access.region), data, None)?
+                self.send_access(access.rank, ActiveMessage::Put(access.region), data, None)?
             }
         }
         Ok(issued)
@@ -177,7 +177,7 @@ impl Window {
             }
             Route::Message => self.send_access(
                 access.rank,
-                &ActiveMessage::Get(access.region),
+                ActiveMessage::Get(access.region),
                 Buffer::EMPTY,
                 Some(room),
             )?,
@@ -290,7 +290,7 @@ impl Window {
         }
         let (region, fetch) = (access.region, result.is_some());
         let message = ActiveMessage::Update { region, update, operand: operand.len(), fetch };
-        self.send_access(access.rank, &message, operand, result)?;
+        self.send_access(access.rank, message, operand, result)?;
         Ok(Issued(Some(access.rank)))
     }
 }

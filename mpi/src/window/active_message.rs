@@ -2,6 +2,9 @@
 //!
 //! An active message is one send, followed by its operand if that is long. A target answers each
 //! origin in turn, so replies need no numbers: the origin posts their receives in the same order.
+//!
+//! Where each flush follows a single access, that access asks for the acknowledgement itself, and
+//! the flush sends nothing.
 
 use std::borrow::Cow;
 
@@ -31,19 +34,20 @@ const USUAL_LEN: usize = 64;
 pub(super) enum ActiveMessage {
     Put(Region),
     Get(Region),
-    Update {
-        region: Region,
-        update: Update,
-        operand: usize,
-        fetch: bool,
-    },
-    /// These are acknowledged once all earlier active messages have been carried out.
+    Update { region: Region, update: Update, operand: usize, fetch: bool },
     Flush,
     Lock(LockKind),
     Unlock(LockKind),
 }
 
-impl ActiveMessage {
+#[derive(Serialize, Deserialize)]
+pub(super) struct Header {
+    pub message: ActiveMessage,
+    /// The target answers once it has carried out this one, and so all earlier ones.
+    pub is_acknowledged: bool,
+}
+
+impl Header {
     /// With its operand, if that is short. It is put in `room` if it fits.
     #[inline(always)]
     fn encode<'a>(&self, operand: &Buffer, room: &'a mut [u8; USUAL_LEN]) -> Cow<'a, [u8]> {
@@ -61,7 +65,9 @@ impl ActiveMessage {
         operand.pack(0, &mut bytes[head..]);
         bytes.into()
     }
+}
 
+impl ActiveMessage {
     pub fn region(&self) -> Option<&Region> {
         match self {
             Self::Put(region) | Self::Get(region) | Self::Update { region, .. } => Some(region),
@@ -83,31 +89,28 @@ impl Window {
     pub(super) fn send_access(
         &self,
         rank: u32,
-        message: &ActiveMessage,
+        message: ActiveMessage,
         operand: Buffer,
         reply: Option<Buffer>,
     ) -> Result<()> {
-        let reply = reply.map(|room| self.expect_reply(rank, room, Staging::default()));
-        let mut room = [0; USUAL_LEN];
-        let encoded = message.encode(&operand, &mut room);
+        let is_acknowledged = reply.is_none() && self.0.outstanding.lock().count_unanswered(rank);
+        let (header, mut room) = (Header { message, is_acknowledged }, [0; USUAL_LEN]);
+        let encoded = header.encode(&operand, &mut room);
         operand.check_gpu()?;
-        if self.transmit(rank, (message, encoded), operand, reply) > BACKLOG {
+        if self.transmit(rank, (&header, encoded), operand, reply) > BACKLOG {
             progress();
         }
         Ok(())
     }
 
-    /// Sends an active message that is acknowledged.
-    pub(super) fn send_acknowledged(&self, rank: u32, message: &ActiveMessage) {
-        let staging = Staging::from(ACKNOWLEDGEMENT.to_vec());
-        // SAFETY: `Outstanding` keeps the staging until the reply has arrived.
-        let room = unsafe { staging.buffer() };
-        let reply = Some(self.expect_reply(rank, room, staging));
+    /// Sends an active message that touches no data.
+    pub(super) fn send_acknowledged(&self, rank: u32, message: ActiveMessage) {
+        let (header, mut room) = (Header { message, is_acknowledged: true }, [0; USUAL_LEN]);
         self.transmit(
             rank,
-            (message, message.encode(&Buffer::EMPTY, &mut [0; USUAL_LEN])),
+            (&header, header.encode(&Buffer::EMPTY, &mut room)),
             Buffer::EMPTY,
-            reply,
+            None,
         );
     }
 
@@ -123,40 +126,27 @@ impl Window {
     /// Afterwards, [`Self::wait_for_transfers`] also waits until the accesses have taken effect.
     pub(super) fn start_flush(&self, rank: u32) {
         self.flush_writes(rank);
-        if self.0.outstanding.lock().is_unacknowledged(rank) {
-            self.send_acknowledged(rank, &ActiveMessage::Flush);
+        if self.0.outstanding.lock().begin_flush(rank, false) {
+            self.send_acknowledged(rank, ActiveMessage::Flush);
         }
     }
 
-    /// The receive is posted later, while `outstanding` is locked.
-    fn expect_reply(&self, rank: u32, room: Buffer, staging: Staging) -> impl FnOnce() -> Pending {
-        move || {
-            let (reply, pattern) =
-                (Some(room.len()), Pattern { source: Some(rank), tag: Some(tags::REPLY) });
-            let receive = engine().start_receive(self.0.comm.context(), pattern, room);
-            Pending { reply, _staging: staging, ..Request::of_receive(receive).into() }
-        }
+    /// The room is in `staging`, if that is not empty.
+    fn expect_reply(&self, rank: u32, room: Buffer, staging: Staging) -> Pending {
+        let reply = Some(room.len());
+        Pending { reply, _staging: staging, request: self.start_receive(rank, tags::REPLY, room) }
     }
 
     /// Returns how many transfers to the target are under way.
     fn transmit(
         &self,
         rank: u32,
-        (message, encoded): (&ActiveMessage, Cow<[u8]>),
+        (header, encoded): (&Header, Cow<[u8]>),
         operand: Buffer,
-        reply: Option<impl FnOnce() -> Pending>,
+        reply: Option<Buffer>,
     ) -> usize {
         // One lock around all three keeps the threads' messages, operands and replies in order.
         let mut outstanding = self.0.outstanding.lock();
-        match message {
-            ActiveMessage::Put(_) | ActiveMessage::Update { fetch: false, .. } => {
-                outstanding.set_unacknowledged(rank, true)
-            }
-            ActiveMessage::Flush | ActiveMessage::Unlock(_) => {
-                outstanding.set_unacknowledged(rank, false)
-            }
-            _ => {}
-        }
         let mut backlog = 0;
         if !engine().try_send(self.0.comm.context(), rank, tags::ACTIVE_MESSAGE, &encoded) {
             let staging = Staging::from(encoded.into_owned());
@@ -167,7 +157,20 @@ impl Window {
         if operand.len() > INLINE {
             backlog = outstanding.push(rank, self.start_send(rank, tags::OPERAND, operand).into());
         }
-        reply.map_or(backlog, |post| outstanding.push(rank, post()))
+        if let Some(room) = reply {
+            return outstanding.push(rank, self.expect_reply(rank, room, Staging::default()));
+        }
+        outstanding.set_unacknowledged(rank, !header.is_acknowledged);
+        if header.is_acknowledged {
+            let staging = Staging::from(ACKNOWLEDGEMENT.to_vec());
+            // SAFETY: `Outstanding` keeps the staging until the reply has arrived.
+            let acknowledgement = self.expect_reply(rank, unsafe { staging.buffer() }, staging);
+            match header.message.region() {
+                Some(_) => outstanding.keep_early(rank, acknowledgement),
+                None => backlog = outstanding.push(rank, acknowledgement),
+            }
+        }
+        backlog
     }
 
     pub(super) fn start_send(&self, rank: u32, tag: i32, data: Buffer) -> Request {

@@ -35,6 +35,11 @@ struct TargetQueue {
     retired: u64,
     /// An active message may not have been carried out, though its transfers are done.
     unacknowledged: bool,
+    /// The acknowledgement of an access that has asked for one itself. Only a flush waits for it.
+    early: Option<Pending>,
+    /// The active messages since the last flush that fetch nothing, and whether that flush had one.
+    unanswered: u32,
+    was_lone: bool,
     /// Counts the puts by RDMA, and those of them that a flush in `pending` or before it covers.
     writes: u64,
     flushed: u64,
@@ -103,15 +108,34 @@ impl Outstanding {
         self.queue(rank).unacknowledged = unacknowledged;
     }
 
-    pub fn is_unacknowledged(&self, rank: u32) -> bool {
-        self.queues.get(rank as usize).is_some_and(|queue| queue.unacknowledged)
+    /// Counts an access that fetches nothing. True if it is likely to be the only one before a flush.
+    pub fn count_unanswered(&mut self, rank: u32) -> bool {
+        let queue = self.queue(rank);
+        queue.unanswered = queue.unanswered.saturating_add(1);
+        std::mem::take(&mut queue.was_lone)
+    }
+
+    pub fn keep_early(&mut self, rank: u32, acknowledgement: Pending) {
+        let queue = self.queue(rank);
+        queue.pending.extend(queue.early.replace(acknowledgement));
+    }
+
+    /// Whether the flush needs an active message. One that `is_unlock` has that anyway.
+    pub fn begin_flush(&mut self, rank: u32, is_unlock: bool) -> bool {
+        let Some(queue) = self.queues.get_mut(rank as usize) else { return false };
+        if let Some(early) = queue.early.take() {
+            queue.pending.push_back(early);
+        }
+        let accesses = std::mem::take(&mut queue.unanswered);
+        queue.was_lone = !is_unlock && (accesses == 1 || accesses == 0 && queue.was_lone);
+        queue.unacknowledged
     }
 
     /// Whether all active messages to the target have been carried out.
     pub fn is_settled(&mut self, rank: u32) -> bool {
         self.queues.get_mut(rank as usize).is_none_or(|queue| {
             queue.retire(rank);
-            queue.pending.is_empty() && !queue.unacknowledged
+            queue.pending.is_empty() && queue.early.is_none() && !queue.unacknowledged
         })
     }
 
@@ -145,7 +169,8 @@ impl Outstanding {
     pub fn busy(&mut self) -> Vec<u32> {
         self.busy.retain(|&rank| {
             let queue = &mut self.queues[rank as usize];
-            let is_done = queue.pending.is_empty() && queue.failure.is_none();
+            let is_done =
+                queue.pending.is_empty() && queue.early.is_none() && queue.failure.is_none();
             queue.listed = queue.unacknowledged || queue.flushed < queue.writes || !is_done;
             queue.listed
         });

@@ -170,7 +170,7 @@ impl Window {
         match self.epoch_lock(rank) {
             Some(lock) => lock.acquire(kind)?,
             None => {
-                self.send_acknowledged(rank, &ActiveMessage::Lock(kind));
+                self.send_acknowledged(rank, ActiveMessage::Lock(kind));
                 self.wait_for_transfers(rank)?;
             }
         }
@@ -210,7 +210,8 @@ impl Window {
         // The target cannot tell when RDMA, or the reading of a long get, is over.
         self.flush_writes(rank);
         let settled = self.wait_for_transfers(rank);
-        self.send_acknowledged(rank, &ActiveMessage::Unlock(kind));
+        self.0.outstanding.lock().begin_flush(rank, true);
+        self.send_acknowledged(rank, ActiveMessage::Unlock(kind));
         settled
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use ferrule_datatype::Buffer;
 use ferrule_engine::{Claimed, Pattern};
 
-use super::active_message::{ACKNOWLEDGEMENT, ActiveMessage, INLINE};
+use super::active_message::{ACKNOWLEDGEMENT, ActiveMessage, Header, INLINE};
 use super::control::Ticket;
 use super::lock::EpochLock;
 use super::progress::SERVED_WINDOWS;
@@ -65,14 +65,14 @@ impl Origin {
     }
 
     fn may_fetch(&self) -> bool {
-        let is_lock = |step: &Step| matches!(step.header, ActiveMessage::Lock(_));
+        let is_lock = |step: &Step| matches!(step.header.message, ActiveMessage::Lock(_));
         self.staged < MOST_STAGED && !self.steps.back().is_some_and(is_lock)
     }
 }
 
 /// An active message that has been read.
 struct Step {
-    header: ActiveMessage,
+    header: Header,
     /// What it touches, if that is within the window.
     there: Option<Buffer>,
     /// Empty for a long put, which is received in place.
@@ -187,11 +187,11 @@ impl Window {
         if !origin.arriving.is_empty() || !origin.steps.is_empty() {
             return false;
         }
-        match postcard::take_from_bytes::<ActiveMessage>(bytes) {
-            Ok((ActiveMessage::Lock(_), _)) | Err(_) => false,
-            Ok((header, _)) if header.operand_len() > INLINE => false,
+        match postcard::take_from_bytes::<Header>(bytes) {
+            Ok((Header { message: ActiveMessage::Lock(_), .. }, _)) | Err(_) => false,
+            Ok((header, _)) if header.message.operand_len() > INLINE => false,
             Ok((header, inline)) => {
-                let there = or_abort(self.locate(&header, inline.len()));
+                let there = or_abort(self.locate(&header.message, inline.len()));
                 // SAFETY: the operand is only read, and only during this call.
                 self.carry_out((rank, origin), &header, &there, &unsafe { u8::source(inline) })
             }
@@ -243,11 +243,11 @@ impl Window {
     }
 
     fn decode(&self, rank: u32, mut staging: Staging) -> Result<Step> {
-        let (header, inline) = postcard::take_from_bytes::<ActiveMessage>(&staging)?;
-        let (inline, len) = (inline.len(), header.operand_len());
-        let there = self.locate(&header, inline)?;
+        let (header, inline) = postcard::take_from_bytes::<Header>(&staging)?;
+        let (inline, len) = (inline.len(), header.message.operand_len());
+        let there = self.locate(&header.message, inline)?;
         let fetch = |room| Some(self.start_receive(rank, tags::OPERAND, room));
-        let (operand, receive) = match (&header, &there) {
+        let (operand, receive) = match (&header.message, &there) {
             _ if len <= INLINE => {
                 // SAFETY: the step owns the staging, and outlives the buffer.
                 (unsafe { staging.buffer() }.part(staging.len() - inline, inline), None)
@@ -265,11 +265,11 @@ impl Window {
 
     /// What an active message with so many bytes of operand touches, if that is within the window.
     #[inline(always)]
-    fn locate(&self, header: &ActiveMessage, inline: usize) -> Result<Option<Buffer>> {
+    fn locate(&self, message: &ActiveMessage, inline: usize) -> Result<Option<Buffer>> {
         let fits = |region: &&Region| {
-            header.operand_len().max(inline) <= region.len && self.may_touch(self.myself(), region)
+            message.operand_len().max(inline) <= region.len && self.may_touch(self.myself(), region)
         };
-        header.region().filter(fits).map_or(Ok(None), |region| self.myself().buffer(region))
+        message.region().filter(fits).map_or(Ok(None), |region| self.myself().buffer(region))
     }
 
     fn own_lock(&self) -> EpochLock<'_> {
@@ -291,7 +291,7 @@ impl Window {
             check_gpu(&step.there);
             return true;
         }
-        if let ActiveMessage::Lock(kind) = step.header
+        if let ActiveMessage::Lock(kind) = step.header.message
             && !self.is_admitted(rank, kind, &mut step.ticket)
         {
             // Whoever releases the lock rings this process's doorbell.
@@ -325,7 +325,7 @@ impl Window {
     fn carry_out(
         &self,
         (rank, origin): (u32, &mut Origin),
-        header: &ActiveMessage,
+        header: &Header,
         there: &Option<Buffer>,
         operand: &Buffer,
     ) -> bool {
@@ -338,7 +338,7 @@ impl Window {
         };
         // SAFETY: the staging is kept until the send is done.
         let mut reply = |staging: Staging| send(unsafe { staging.buffer() }, staging);
-        match (header, there) {
+        match (&header.message, there) {
             (ActiveMessage::Put(_), Some(there)) => operand.copy_to(there),
             (ActiveMessage::Get(_), Some(there)) => send(there.clone(), Staging::default()),
             (ActiveMessage::Update { update, fetch, .. }, Some(there)) => {
@@ -358,17 +358,16 @@ impl Window {
             (ActiveMessage::Get(_) | ActiveMessage::Update { .. }, None) => {
                 reply(Staging::default())
             }
-            (ActiveMessage::Flush | ActiveMessage::Lock(_) | ActiveMessage::Unlock(_), _) => {
-                if let ActiveMessage::Unlock(kind) = *header {
-                    self.own_lock().release(rank, kind);
-                }
-                let answer: &'static [u8] =
-                    if std::mem::take(refused) { &[] } else { &ACKNOWLEDGEMENT };
-                // SAFETY: the bytes are constants, and are only read.
-                send(unsafe { u8::source(answer) }, Staging::default());
-            }
+            (ActiveMessage::Unlock(kind), _) => self.own_lock().release(rank, *kind),
+            (ActiveMessage::Flush | ActiveMessage::Lock(_), _) => {}
         }
         check_gpu(there);
+        if header.is_acknowledged {
+            let answer: &'static [u8] =
+                if std::mem::take(refused) { &[] } else { &ACKNOWLEDGEMENT };
+            // SAFETY: the bytes are constants, and are only read.
+            send(unsafe { u8::source(answer) }, Staging::default());
+        }
         true
     }
 }
@@ -406,7 +405,8 @@ mod tests {
             window.start_serving();
             let comm = &window.0.comm;
             // The server then waits for the operand, which it would receive into the window.
-            let put = ActiveMessage::Put(Region::new(0, LEN, &u8::datatype()).unwrap());
+            let message = ActiveMessage::Put(Region::new(0, LEN, &u8::datatype()).unwrap());
+            let put = Header { message, is_acknowledged: false };
             comm.send(&postcard::to_stdvec(&put)?, 0, tags::ACTIVE_MESSAGE)?;
             while engine().pass() {}
             assert_eq!(engine().pending(false).len(), 1);

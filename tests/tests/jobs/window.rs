@@ -41,6 +41,11 @@ fn neighbours_map_what_alloc_mem_has_given() {
 }
 
 #[test]
+fn a_lone_access_is_completed_by_a_flush_and_not_by_a_local_one() {
+    on_both_transports(2, "window/lone_accesses.c");
+}
+
+#[test]
 fn a_window_spans_merged_jobs() {
     on_both_transports(2, "window/merged.c");
 }
