@@ -10,6 +10,9 @@ use super::steps::Steps;
 use crate::error::{Result, check_fits};
 use crate::{Collective, Error};
 
+/// An alltoall pushes payloads above this fraction of the longest. A short one shares a line with its post.
+const PUSHED_FROM: usize = 64;
+
 /// Cuts `len` bytes into pieces. No bytes make one empty piece, so that sizes are still compared.
 #[inline(always)]
 fn pieces(len: usize, piece: usize) -> impl Iterator<Item = Range<usize>> {
@@ -286,6 +289,9 @@ impl<M: Memory> Steps<M> {
     }
 
     /// `inputs` is `None` if they are in place. A payload holds one piece for each other rank.
+    ///
+    /// In every other lap a piece is *pushed* into its receiver's payload. So each rank writes where
+    /// it has last read, and need not take those lines back from another core.
     fn alltoall(&mut self, inputs: Option<&M::Buffer>, outputs: &M::Buffer) -> Result<()> {
         let (me, size) = (self.rank(), self.size() as usize);
         let (len, sent) = (outputs.len() / size, inputs.unwrap_or(outputs).len() / size);
@@ -293,19 +299,22 @@ impl<M: Memory> Steps<M> {
         let going = |to| block(inputs.unwrap_or(outputs), sent, to);
         for piece in pieces(len, self.max_payload() / (size - 1)) {
             let (step, payload_len) = (self.next_step(), piece.len() * (size - 1));
-            let place = |payload: &M::Buffer, from: u32, to: u32| {
-                block(payload, piece.len(), to - u32::from(to > from))
+            let is_pushed =
+                payload_len > self.max_payload() / PUSHED_FROM && self.is_in_odd_lap(step);
+            let place = |steps: &Self, from: u32, to: u32| {
+                let (owner, other) = if is_pushed { (to, from) } else { (from, to) };
+                let payload = steps.payload(owner, step, payload_len);
+                block(&payload, piece.len(), other - u32::from(other > owner))
             };
-            let payload = self.reserve(step, payload_len)?;
-            self.others()
-                .for_each(|to| self.store(&cut(&going(to), &piece), place(&payload, me, to)));
+            self.reserve(step, payload_len)?;
+            self.others().for_each(|to| self.store(&cut(&going(to), &piece), place(self, me, to)));
             self.post(step, len);
             if inputs.is_some() {
                 self.copy(&cut(&going(me), &piece), &cut(&block(outputs, len, me), &piece));
             }
             for from in self.others() {
-                let theirs = self.read(from, step, payload_len, len)?;
-                self.copy(&place(&theirs, from, me), &cut(&block(outputs, len, from), &piece));
+                self.read(from, step, 0, len)?;
+                self.copy(&place(self, from, me), &cut(&block(outputs, len, from), &piece));
             }
             self.finish_with_all(step);
         }

@@ -1,8 +1,8 @@
 //! The rules for using the slots.
 //!
 //! The ranks go through the same numbered *steps*. In a step, a rank may *post* one slot, which any
-//! other may read until it *finishes* that step. A part that is meant for one rank is that rank's to
-//! overwrite.
+//! other may read until it *finishes* that step. The part of a payload that concerns only one other
+//! rank may be written by that rank.
 //!
 //! Invariant: a rank reuses a slot only when every rank has finished the step that used it last.
 
@@ -72,6 +72,18 @@ impl<M: Memory> Steps<M> {
             self.wait_for_readers(needed)?;
         }
         Ok(self.memory.payload(self.rank(), self.slot(step), len))
+    }
+
+    /// It changes each time that the steps have gone through all slots.
+    #[inline(always)]
+    pub fn is_in_odd_lap(&self, step: Step) -> bool {
+        step.0 & self.memory.limits().slots != 0
+    }
+
+    /// Any rank's room for a step that we have reserved or seen posted.
+    #[inline(always)]
+    pub fn payload(&self, rank: u32, step: Step, len: usize) -> M::Buffer {
+        self.memory.payload(rank, self.slot(step), len)
     }
 
     #[inline(never)]
