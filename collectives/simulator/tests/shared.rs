@@ -10,7 +10,8 @@ fn mixed_calls_hold_with_few_slots() {
     for (ranks, seeds) in [(2, 200), (3, 200), (4, 100), (5, 40), (8, 8), (13, 4)] {
         for seed in 0..seeds {
             let limits = small_limits(ranks, 2 << (seed % 3));
-            let limits = Limits { has_central_barrier: seed % 2 == 1, ..limits };
+            let batch = if seed % 4 < 2 { 1 } else { limits.slots as usize / 2 };
+            let limits = Limits { has_central_barrier: seed % 2 == 1, batch, ..limits };
             check(ranks, limits, 30, seed).unwrap();
         }
     }

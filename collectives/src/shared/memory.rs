@@ -27,6 +27,8 @@ pub struct Limits {
     pub solo_reduction: usize,
     /// In a barrier, the first rank waits for all and the others for it. Otherwise all wait for all.
     pub has_central_barrier: bool,
+    /// An alltoall of up to this many steps posts all before it reads any. At most half the slots.
+    pub batch: usize,
 }
 
 /// One rank's view of the memory. Each rank has a ring of slots and a count of finished steps,

@@ -97,7 +97,7 @@ impl Sharing {
                 let has_no_driver = steps.vote(!ferrule_cuda::is_supported())?;
                 steps.memory_mut().set_has_drivers(!has_no_driver);
                 if !steps.vote(!engine.is_oversubscribed())? {
-                    steps.memory_mut().use_central_barrier();
+                    steps.memory_mut().adapt_to_shared_cores();
                 }
                 Self::Open { steps, _permit }
             }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::memory::{Extent, Memory};
-use super::steps::Steps;
+use super::steps::{Step, Steps};
 use crate::error::{Result, check_fits};
 use crate::{Collective, Error};
 
@@ -297,26 +297,41 @@ impl<M: Memory> Steps<M> {
         let (len, sent) = (outputs.len() / size, inputs.unwrap_or(outputs).len() / size);
         let block = |all: &M::Buffer, len: usize, rank: u32| all.part(rank as usize * len, len);
         let going = |to| block(inputs.unwrap_or(outputs), sent, to);
-        for piece in pieces(len, self.max_payload() / (size - 1)) {
-            let (step, payload_len) = (self.next_step(), piece.len() * (size - 1));
+        let place = |steps: &Self, step: Step, len: usize, [from, to]: [u32; 2]| {
+            let payload_len = len * (size - 1);
             let is_pushed =
-                payload_len > self.max_payload() / PUSHED_FROM && self.is_in_odd_lap(step);
-            let place = |steps: &Self, from: u32, to: u32| {
-                let (owner, other) = if is_pushed { (to, from) } else { (from, to) };
-                let payload = steps.payload(owner, step, payload_len);
-                block(&payload, piece.len(), other - u32::from(other > owner))
+                payload_len > steps.max_payload() / PUSHED_FROM && steps.is_in_odd_lap(step);
+            let (owner, other) = if is_pushed { (to, from) } else { (from, to) };
+            block(&steps.payload(owner, step, payload_len), len, other - u32::from(other > owner))
+        };
+        let longest = self.max_payload() / (size - 1);
+        // Batch after batch would lose more in the cache than it saves in turns.
+        let is_one_batch = len <= longest * self.memory().limits().batch;
+        for batch in pieces(len, if is_one_batch { len } else { longest }) {
+            let first = self.coming_step();
+            let parts = || {
+                pieces(batch.len(), longest).map(|it| batch.start + it.start..batch.start + it.end)
             };
-            self.reserve(step, payload_len)?;
-            self.others().for_each(|to| self.store(&cut(&going(to), &piece), place(self, me, to)));
-            self.post(step, len);
+            for piece in parts() {
+                let step = self.next_step();
+                self.reserve(step, 0)?;
+                for to in self.others() {
+                    self.store(&cut(&going(to), &piece), place(self, step, piece.len(), [me, to]));
+                }
+                self.post(step, len);
+            }
             if inputs.is_some() {
-                self.copy(&cut(&going(me), &piece), &cut(&block(outputs, len, me), &piece));
+                self.copy(&cut(&going(me), &batch), &cut(&block(outputs, len, me), &batch));
             }
-            for from in self.others() {
-                self.read(from, step, 0, len)?;
-                self.copy(&place(self, from, me), &cut(&block(outputs, len, from), &piece));
+            for (piece, step) in parts().zip(first.onwards()) {
+                for from in self.others() {
+                    self.read(from, step, 0, len)?;
+                    let theirs = place(self, step, piece.len(), [from, me]);
+                    self.copy(&theirs, &cut(&block(outputs, len, from), &piece));
+                }
+                // Only a batch's first post shows how far its writer has read.
+                if step == first { self.finish_with_all(step) } else { self.finish(step) }
             }
-            self.finish_with_all(step);
         }
         check_fits(sent, len)
     }

@@ -37,6 +37,7 @@ pub fn limits_for(ranks: u32) -> Limits {
         payload: LONGEST_PAYLOAD.min(each / slots),
         solo_reduction: 8 << 10,
         has_central_barrier: ranks > MOST_IN_FLAT_BARRIER,
+        batch: 1,
     }
 }
 
@@ -146,9 +147,11 @@ impl SegmentMemory {
         self.has_drivers = has_drivers;
     }
 
-    /// Ranks that take turns on cores then leave a barrier behind the first, which is the usual root.
-    pub fn use_central_barrier(&mut self) {
+    /// Ranks that take turns on cores then leave a barrier behind the first, which is the usual root,
+    /// and get further in each turn.
+    pub fn adapt_to_shared_cores(&mut self) {
         self.limits.has_central_barrier = true;
+        self.limits.batch = self.limits.slots as usize / 4;
     }
 
     /// A writer comes here before its readers, so the pages lie in its own memory.

@@ -10,8 +10,16 @@ use super::memory::{Extent, Memory};
 use crate::Error;
 use crate::error::Result;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Step(u64);
+
+impl Step {
+    /// This one and those after it.
+    #[inline(always)]
+    pub fn onwards(self) -> impl Iterator<Item = Self> {
+        (self.0..).map(Self)
+    }
+}
 
 /// One rank's place in the sequence of steps.
 #[derive(Clone)]
@@ -51,6 +59,12 @@ impl<M: Memory> Steps<M> {
     pub fn others(&self) -> impl Iterator<Item = u32> + use<M> {
         // Starting after our own rank spreads the readers over the writers.
         (self.rank() + 1..self.size()).chain(0..self.rank())
+    }
+
+    /// What [`Self::next_step`] will return.
+    #[inline(always)]
+    pub fn coming_step(&self) -> Step {
+        Step(self.last.0 + 1)
     }
 
     #[inline(always)]
@@ -144,8 +158,8 @@ impl<M: Memory> Steps<M> {
         self.memory.finish(step.0);
     }
 
-    /// As `finish`, having seen every rank's post. No rank posts for a step before it has finished
-    /// the last but one, so that saves looking at how far they are.
+    /// As `finish`, having seen every rank's post, for a step that no rank posts before it has
+    /// finished the last but one. That saves looking at how far they are.
     #[inline(always)]
     pub fn finish_with_all(&mut self, step: Step) {
         self.finish(step);

@@ -21,7 +21,7 @@ use self::node::Node;
 /// So small that a few short calls reuse every slot and take every branch.
 pub fn small_limits(ranks: u32, slots: u64) -> Limits {
     let len = 2 * ranks as usize;
-    Limits { slots, payload: len.max(6), solo_reduction: len, has_central_barrier: false }
+    Limits { slots, payload: len.max(6), solo_reduction: len, has_central_barrier: false, batch: 1 }
 }
 
 /// What the library does for one call.
