@@ -60,10 +60,12 @@ int main(int argc, char **argv) {
         if (strcmp(argv[round], "window") == 0) access_all(rank, size);
         else exchange(rank, size, round, atol(argv[round]));
     }
-    /* A handshake or a check has a socket for a moment, so the least of several looks counts. */
+    /* A handshake or a check has a socket for a while, so the least of several looks counts. A lost
+     * packet of TCP's own handshake costs seconds, and a move to a new link needs progress. */
     int held[2] = {open_descriptors(), tcp_connections()}, most[2];
-    for (int look = 0; look < 20 && held[1] > 0 && getenv("AWAIT_NO_SOCKET"); look++) {
+    for (int look = 0, found; look < 300 && held[1] > 0 && getenv("AWAIT_NO_SOCKET"); look++) {
         usleep(100000);
+        MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
         held[1] = tcp_connections();
     }
     MPI_Reduce(held, most, 2, MPI_INT, MPI_MAX, 0, MPI_COMM_WORLD);

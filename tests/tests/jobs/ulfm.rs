@@ -199,11 +199,15 @@ mod lab {
         }
     }
 
-    #[test]
-    fn the_example_outlives_kills_over_rdma() {
-        let run = format!("FERRULE_TRANSPORTS=shm,verbs {MPIEXEC} -hosts node0,node1");
-        let job = kill_the_example(&run, 20, [6000, 200]).using(optimised_prefix());
-        hits_everything(job.in_rdma_lab(2).timeout(600));
+    mod long {
+        use super::*;
+
+        #[test]
+        fn the_example_outlives_kills_over_rdma() {
+            let run = format!("FERRULE_TRANSPORTS=shm,verbs {MPIEXEC} -hosts node0,node1");
+            let job = kill_the_example(&run, 20, [6000, 200]).using(optimised_prefix());
+            hits_everything(job.in_rdma_lab(2).timeout(600));
+        }
     }
 
     #[test]

@@ -146,69 +146,75 @@ fn two_nodes_with_no_setting() {
     exhausted.says("on rxe0:1").says("RDMA cgroup has run out");
 }
 
-#[test]
-fn four_nodes_with_two_rails() {
-    let cases = boot(
-        4,
-        &["--rails", "2"],
-        &programs(),
-        &[
-            (
-                "four-nodes",
-                r#"mpiexec -hosts node0,node1,node2,node3 -ppn 1 -n 4 "$suite" 2 40000 1"#,
-            ),
-            ("two-rails", r#"$pair "$suite" 3 1100000 4"#),
-            ("no-rings", r#"FERRULE_VERBS_RINGS=0 $pair "$suite" 4 40000 4"#),
-            (
-                "no-shared-receive-queue",
-                r#"$pair env FERRULE_INTERNAL_NO_SHARED_RECEIVES=1 "$suite" 4 40000 4"#,
-            ),
-            (
-                "huge",
-                r#"$pair "$repeat" 27000000 1
+mod long {
+    use super::*;
+
+    #[test]
+    fn four_nodes_with_two_rails() {
+        let cases = boot(
+            4,
+            &["--rails", "2"],
+            &programs(),
+            &[
+                (
+                    "four-nodes",
+                    r#"mpiexec -hosts node0,node1,node2,node3 -ppn 1 -n 4 "$suite" 2 40000 1"#,
+                ),
+                ("two-rails", r#"$pair "$suite" 3 1100000 4"#),
+                ("no-rings", r#"FERRULE_VERBS_RINGS=0 $pair "$suite" 4 40000 4"#),
+                (
+                    "no-shared-receive-queue",
+                    r#"$pair env FERRULE_INTERNAL_NO_SHARED_RECEIVES=1 "$suite" 4 40000 4"#,
+                ),
+                (
+                    "huge",
+                    r#"$pair "$repeat" 27000000 1
                 for rail in 0 1; do echo "rail_bytes=$(</sys/class/net/eth$rail/statistics/tx_bytes)"; done"#,
-            ),
-            (
-                "check-with-faults",
-                r#"ssh node3 ip link set eth1 down
+                ),
+                (
+                    "check-with-faults",
+                    r#"ssh node3 ip link set eth1 down
                 trap 'ssh node3 ip link set eth1 up' EXIT
                 FERRULE_INTERFACES=eth0 mpiexec -hosts node0,node1,node2,node3 -ppn 1 \
                     -n 1 env FERRULE_TRANSPORTS=tcp ferrule-info --check --timeout 60 : -n 3 ferrule-info --check --timeout 60"#,
-            ),
-            (
-                "loss",
-                r#"for node in node2 node3; do ssh $node tc qdisc add dev eth0 root netem loss 2%; done
+                ),
+                (
+                    "loss",
+                    r#"for node in node2 node3; do ssh $node tc qdisc add dev eth0 root netem loss 2%; done
                 export FERRULE_VERBS_DEVICES=rxe0 FERRULE_VERBS_ACK_TIMEOUT=15
                 mpiexec -hosts node2,node3 -ppn 1 -n 2 "$suite" 5 100000 2
                 ssh node2 rdma statistic show link rxe0/1 | sed 's/.*completer_retry_err \([0-9]*\).*/retries=\1/'"#,
-            ),
-            (
-                "gid-tables-differ",
-                r#"ip address flush dev eth1; ip address add 10.66.0.1/24 dev eth1; ip address add 10.77.1.1/24 dev eth1
+                ),
+                (
+                    "gid-tables-differ",
+                    r#"ip address flush dev eth1; ip address add 10.66.0.1/24 dev eth1; ip address add 10.77.1.1/24 dev eth1
                 FERRULE_VERBS_DEVICES=rxe1 $pair ferrule-info --check --timeout 100"#,
-            ),
-        ],
-    );
-    for name in ["four-nodes", "two-rails", "no-rings", "no-shared-receive-queue", "loss"] {
-        cases[name].succeeds_on_verbs().says("ok");
+                ),
+            ],
+        );
+        for name in ["four-nodes", "two-rails", "no-rings", "no-shared-receive-queue", "loss"] {
+            cases[name].succeeds_on_verbs().says("ok");
+        }
+        cases["two-rails"]
+            .holds(cases["two-rails"].numbers("verbs_ring_messages") != [0, 0], "rings are used");
+        cases["no-rings"].counts("verbs_ring_messages", ..=0);
+        cases["huge"]
+            .succeeds_on_verbs()
+            .counts("rail_bytes", 9_000_000..)
+            .counts("verbs_copied", ..LITTLE);
+        cases["check-with-faults"]
+            .fails()
+            .says("PROBLEM: node3: rxe1:1 is DOWN, but other nodes use theirs")
+            .says(
+                "PROBLEM: both links of node0: TCP is used and not RDMA, since FERRULE_TRANSPORTS",
+            )
+            .says("node1 <-> node2: verbs on rxe0:1 (RoCE, ")
+            .says(") and rxe1:1 (RoCE, ");
+        cases["loss"].counts("retries", 1..);
+        cases["gid-tables-differ"]
+            .succeeds()
+            .says("(10.77.1.1/24) <- rxe1:1, RoCE, GID 1 (10.77.1.2/24)");
     }
-    cases["two-rails"]
-        .holds(cases["two-rails"].numbers("verbs_ring_messages") != [0, 0], "rings are used");
-    cases["no-rings"].counts("verbs_ring_messages", ..=0);
-    cases["huge"]
-        .succeeds_on_verbs()
-        .counts("rail_bytes", 9_000_000..)
-        .counts("verbs_copied", ..LITTLE);
-    cases["check-with-faults"]
-        .fails()
-        .says("PROBLEM: node3: rxe1:1 is DOWN, but other nodes use theirs")
-        .says("PROBLEM: both links of node0: TCP is used and not RDMA, since FERRULE_TRANSPORTS")
-        .says("node1 <-> node2: verbs on rxe0:1 (RoCE, ")
-        .says(") and rxe1:1 (RoCE, ");
-    cases["loss"].counts("retries", 1..);
-    cases["gid-tables-differ"]
-        .succeeds()
-        .says("(10.77.1.1/24) <- rxe1:1, RoCE, GID 1 (10.77.1.2/24)");
 }
 
 #[test]
